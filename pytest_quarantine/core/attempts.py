@@ -1,0 +1,111 @@
+"""What happened when a test ran once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from pytest_quarantine.core import wildcards
+from pytest_quarantine.core.rules import Word
+
+
+class Outcome(Word):
+    """How an attempt ended, before any rule is applied."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+
+
+class Kind(Word):
+    """What sort of failure this is, which decides what may shield it."""
+
+    ORDINARY = "ordinary"
+    CRASH = "crash"
+    # A test that pytest's own xfail marker, or unittest's expectedFailure, said would fail.
+    PASSED_UNEXPECTEDLY = "passed-unexpectedly"
+    # Not the test's own: a wider fixture's teardown, a usage error, an attempt to stop the run.
+    FINAL = "final"
+
+
+class Text(NamedTuple):
+    """One text that a rule's `error` is held against."""
+
+    text: str
+    # The module of the exception's type, for errors written as pytest prints them.
+    module: str = ""
+
+    def fits(self, error: str) -> bool:
+        return wildcards.matches(f"*{error}*", self.text) or (
+            bool(self.module)
+            and error.startswith(f"{self.module}.")
+            and wildcards.matches(f"{error}*", f"{self.module}.{self.text}")
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One failed phase or subtest."""
+
+    phase: str
+    # `Type: message`.
+    error: str
+    traceback: str = ""
+    kind: Kind = Kind.ORDINARY
+    # For a failed assertion, its source.
+    statement: str = ""
+    subtest: str = ""
+    repro: str = ""
+    # For each leaf of an exception group, or for the one exception: its text, its explicit
+    # causes' and its failing statement. Empty if `error` is all there is.
+    leaves: tuple[tuple[Text, ...], ...] = ()
+
+    def matches(self, error: str) -> bool:
+        leaves = self.leaves or ((Text(self.error),),)
+        return all(any(text.fits(error) for text in leaf) for leaf in leaves)
+
+    def to_data(self) -> dict[str, Any]:
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        leaves = [[list(text) for text in leaf] for leaf in self.leaves]
+        return {**data, "kind": self.kind.value, "leaves": leaves}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Failure:
+        leaves = tuple(tuple(Text(*text) for text in leaf) for leaf in data["leaves"])
+        return cls(**{**data, "kind": Kind(data["kind"]), "leaves": leaves})
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One run of a test: its setup, call, subtests and teardown."""
+
+    outcome: Outcome
+    duration: float = 0.0
+    failures: tuple[Failure, ...] = ()
+    # The subtests that skipped or called pytest.xfail(); "" stands for the test itself.
+    gave_up: tuple[str, ...] = ()
+    # It ran alone, in a new process.
+    fresh: bool = False
+
+    @property
+    def error(self) -> str | None:
+        return self.failures[0].error if self.failures else None
+
+    @property
+    def traceback(self) -> str:
+        return "\n\n".join(failure.traceback for failure in self.failures)
+
+    def has(self, kind: Kind) -> bool:
+        return any(failure.kind is kind for failure in self.failures)
+
+    def to_data(self) -> list[Any]:
+        failures = [failure.to_data() for failure in self.failures]
+        return [self.outcome.value, self.duration, failures, list(self.gave_up), self.fresh]
+
+    @classmethod
+    def from_data(cls, data: list[Any]) -> Attempt:
+        outcome, duration, failures, gave_up, fresh = data
+        found = tuple(map(Failure.from_data, failures))
+        return cls(Outcome(outcome), duration, found, tuple(gave_up), fresh)

@@ -1,0 +1,254 @@
+"""Find the rules that select a test, at a cost that does not grow with the list."""
+
+from __future__ import annotations
+
+import datetime
+import fnmatch
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_quarantine.core import platforms, rules, selectors, versions, wildcards
+from pytest_quarantine.core.rules import Rule
+
+
+class Target(NamedTuple):
+    """A test, class, file or folder, under one of its names."""
+
+    # From the rootdir, with forward slashes. Empty for an alias that has no path.
+    path: str
+    names: tuple[str, ...] = ()
+    params: str | None = None
+    # Dotted names for what holds `names`, other than the path.
+    modules: tuple[str, ...] = ()
+    # An alias written with `__main__`: it answers to a selector that names any module.
+    any_module: bool = False
+    # The brackets are part of a method's own name, so the name without them is another test.
+    indivisible: bool = False
+
+    @classmethod
+    def from_id(cls, test_id: str) -> Target:
+        path, _, rest = test_id.partition("::")
+        names, params = selectors.split_params(rest)
+        return cls(path, tuple(names.split("::")) if names else (), params)
+
+    def aliased(self, alias: str) -> Target:
+        """Return this test under another name, which is written like a selector."""
+        parsed = selectors.parse(alias)
+        if parsed.name:
+            path, names = "", tuple(parsed.name.split("."))
+        else:
+            path, names, *_ = Target.from_id(parsed.path)
+        params = self.params if parsed.params is None else parsed.params
+        return Target(path, names, params, self.modules, parsed.any_module, self.indivisible)
+
+
+class Index:
+    """Rules, filed by what their selectors name. Conditions are not its business."""
+
+    def __init__(self, initial: Iterable[Rule] = ()) -> None:
+        self._rules: list[Rule] = []
+        self._bases: set[str] = set()
+        # Keyed by base, path and literal params, so that a test with a thousand listed
+        # parameter sets costs one look-up, not a thousand.
+        self._by_path: dict[tuple[str, str, str | None], list[int]] = {}
+        # Last part of the name -> (last two parts, literal params) -> rules.
+        self._by_name: dict[str, dict[tuple[str, str | None], list[int]]] = {}
+        self._wild: wildcards.Sieve[int] = wildcards.Sieve()
+        self.extend(initial)
+
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    def extend(self, more: Iterable[Rule]) -> None:
+        for number, rule in enumerate(more, len(self._rules)):
+            self._rules.append(rule)
+            path, name, params, _, _ = rules.selector(rule)
+            if path:
+                self._bases.add(rules.origin(rule).base)
+            if "*" in path or "*" in name:
+                self._wild.add(name or path, number)
+                continue
+            if path:
+                self._by_path.setdefault((rules.origin(rule).base, path, params), []).append(number)
+            if name:
+                parts = name.rsplit(".", 2)[-2:]
+                bucket = self._by_name.setdefault(parts[-1], {})
+                bucket.setdefault((".".join(parts), params), []).append(number)
+
+    def select(self, target: Target, aliases: Sequence[Target] = ()) -> list[Rule]:
+        """Return the rules that cover `target` under any of its names, in the list's order."""
+        found: set[int] = set()
+        for each in (target, *aliases):
+            if self._by_path and each.path:
+                self._find_paths(each, found)
+            if self._by_name:
+                self._find_names(each, found)
+            if self._wild:
+                self._find_wild(each, found)
+        if not found:
+            return []
+        chosen = (self._rules[number] for number in sorted(found))
+        return [rule for rule in chosen if params_fit(rule, target.params)]
+
+    def _find_paths(self, target: Target, found: set[int]) -> None:
+        table = self._by_path
+        for base in self._bases:
+            levels = _levels(target, base)
+            for level in levels[:-1] if target.indivisible else levels:
+                if numbers := table.get((base, level, None)):
+                    found.update(numbers)
+            if target.params is not None:
+                found.update(table.get((base, levels[-1], target.params), ()))
+
+    def _find_names(self, target: Target, found: set[int]) -> None:
+        for depth, name in enumerate(target.names, 1):
+            last = name.rpartition(".")[2]
+            bucket = self._by_name.get(last)
+            if bucket is None:
+                continue
+            own = "." + ".".join(target.names[:depth])
+            if own.count(".") > 1:
+                keys = {last, ".".join(own.rsplit(".", 2)[1:])}
+            else:
+                keys = {last, *(m.rpartition(".")[2] + own for m in _modules(target))}
+            for params in _params_at(target, depth):
+                for key in keys:
+                    for number in bucket.get((key, params), ()):
+                        if _name_fits(rules.selector(self._rules[number]).name, own, target):
+                            found.add(number)
+
+    def _find_wild(self, target: Target, found: set[int]) -> None:
+        brackets = "" if target.params is None else f"[{target.params}]"
+        text = ":".join([*self._bases, *target.modules, target.path, *target.names]) + brackets
+        for number in self._wild.candidates(text):
+            rule = self._rules[number]
+            path, name, params, _, _ = rules.selector(rule)
+            if path and _wild_fits(path, params, _path_forms(target, rule), target):
+                found.add(number)
+            if name and _wild_fits(name, params, _name_forms(target, name), target):
+                found.add(number)
+
+
+def names_exactly(rule: Rule, path: str) -> bool:
+    """Say whether a rule names this very file or folder, and not something around it."""
+    return rules.selector(rule).path == _rebased(path, rules.origin(rule).base)
+
+
+def _rebased(path: str, base: str) -> str:
+    if path == ".":
+        return base.removesuffix("/") or path
+    while base and path.startswith("../"):
+        base, path = base[: base.rfind("/", 0, -1) + 1], path[3:]
+    return base + path
+
+
+def _levels(target: Target, base: str) -> list[str]:
+    """Return the ids of all that holds the target, from the top folder down to itself."""
+    level = _rebased(target.path, base) if base else target.path
+    levels = []
+    slash = level.find("/")
+    while slash >= 0:
+        levels.append(level[:slash])
+        slash = level.find("/", slash + 1)
+    levels.append(level)
+    for name in target.names:
+        level = f"{level}::{name}"
+        levels.append(level)
+    return levels
+
+
+def _modules(target: Target) -> tuple[str, ...]:
+    if not target.path.endswith(".py"):
+        return target.modules
+    return (target.path[:-3].replace("/", "."), *target.modules)
+
+
+def _params_at(target: Target, depth: int) -> tuple[str | None, ...]:
+    """Return what a selector that ends at this depth may have in brackets."""
+    if depth < len(target.names) or target.params is None:
+        return (None,)
+    return (target.params,) if target.indivisible else (None, target.params)
+
+
+def _name_fits(name: str, own: str, target: Target) -> bool:
+    dotted = "." + name
+    return (
+        own.endswith(dotted)
+        or (target.any_module and dotted.endswith(own))
+        or any(f".{module}{own}".endswith(dotted) for module in _modules(target))
+    )
+
+
+def _path_forms(target: Target, rule: Rule) -> Iterator[tuple[str, bool]]:
+    if target.path:
+        levels = _levels(target, rules.origin(rule).base)
+        yield from ((level, level is levels[-1]) for level in levels)
+
+
+def _name_forms(target: Target, pattern: str) -> Iterator[tuple[str, bool]]:
+    """Yield the dotted names that a pattern may fit, and whether each is the test's own."""
+    names = target.names
+    parts = pattern.count(".") + 1
+    for end in range(1, len(names) + 1):
+        for start in range(end):
+            yield ".".join(names[start:end]), end == len(names)
+        # Only the pattern's own dots reach into the module: `test_a*` is not all of test_api.py.
+        if parts > end:
+            for module in _modules(target):
+                qualified = [*module.split("."), *names[:end]][-parts:]
+                yield ".".join(qualified), end == len(names)
+
+
+def _wild_fits(
+    pattern: str, params: str | None, forms: Iterable[tuple[str, bool]], target: Target
+) -> bool:
+    for form, is_own in forms:
+        if params is not None:
+            if is_own and params == target.params and wildcards.matches(pattern, form):
+                return True
+        elif wildcards.matches(pattern, form) or (
+            is_own
+            and target.params is not None
+            and wildcards.matches(pattern, f"{form}[{target.params}]")
+        ):
+            return True
+    return False
+
+
+def params_fit(rule: Rule, params: str | None) -> bool:
+    regex = rules.selector(rule).regex
+    if params is None:
+        return regex is None and rule.params is None
+    return (regex is None or regex.match(params) is not None) and (
+        rule.params is None or fnmatch.fnmatchcase(params, rule.params)
+    )
+
+
+class Conditions:
+    """What a run is like, and so which of the rules that select a test apply to it."""
+
+    def __init__(
+        self, tags: frozenset[str], today: datetime.date, installed: versions.Installed
+    ) -> None:
+        self.tags = tags
+        self._today = today
+        self._installed = installed
+        self._known: dict[tuple[Sequence[str], Sequence[str]], bool] = {}
+
+    def split(self, selected: Iterable[Rule]) -> tuple[tuple[Rule, ...], tuple[Rule, ...]]:
+        """Return the rules that apply, and those that would if they had not expired."""
+        active: list[Rule] = []
+        expired: list[Rule] = []
+        for rule in selected:
+            if self._hold(rule):
+                lapsed = rule.expires is not None and rule.expires < self._today
+                (expired if lapsed else active).append(rule)
+        return tuple(active), tuple(expired)
+
+    def _hold(self, rule: Rule) -> bool:
+        key = (rule.platforms, rule.versions)
+        if key not in self._known:
+            self._known[key] = platforms.hold(tuple(rule.platforms), self.tags) and versions.hold(
+                tuple(rule.versions), self._installed
+            )
+        return self._known[key]

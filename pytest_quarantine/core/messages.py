@@ -1,0 +1,67 @@
+"""The words for what rules did. All that comes from a list or a test is made safe to print here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_quarantine.core.attempts import Kind
+from pytest_quarantine.core.rules import Action, Rule, origin
+from pytest_quarantine.core.text import one_line
+from pytest_quarantine.core.verdicts import Result, Verdict
+
+
+def about(rule: Rule) -> str:
+    """Return what is shown wherever a rule acts: why, which issue, whose, until when."""
+    until = f"until {rule.expires}" if rule.expires else None
+    parts = [one_line(part, 300) for part in (rule.reason, rule.issue, rule.owner, until) if part]
+    return ", ".join(parts) or one_line(str(origin(rule)))
+
+
+def headline(error: str) -> str:
+    """Return the first line of an error."""
+    return one_line(error.strip().partition("\n")[0], 300)
+
+
+def skip_reason(rule: Rule) -> str:
+    return f"quarantined: {about(rule)}"
+
+
+def shielded_reason(verdict: Verdict, rule: Rule, error: str) -> str:
+    word = "muted" if verdict is Verdict.MUTED else "expected to fail"
+    return f"{word} ({about(rule)}): {headline(error)}"
+
+
+def expected_where(rule: Rule) -> str:
+    return f"expected to fail on {' or '.join(rule.platforms)}".removesuffix(" on ")
+
+
+def what_to_remove(result: Result) -> str:
+    rules = [rule for rule in result.rules if rule.action == Action.XFAIL]
+    targets = dict.fromkeys(one_line(origin(rule).as_target(), 2000) for rule in rules)
+    return f"If you fixed it, remove {' and '.join(targets)}"
+
+
+def unexpected_success(result: Result, rule: Rule) -> str:
+    test = one_line(result.test, 2000)
+    return (
+        f"unexpected success: {test} passed, but is {expected_where(rule)}.\n"
+        f"{what_to_remove(result)}"
+    )
+
+
+def expiry(rule: Rule) -> str:
+    where = one_line(str(origin(rule)))
+    return f"{where} expired on {rule.expires}, so {one_line(rule.test)} counts again"
+
+
+def why_not_shielded(result: Result) -> Iterator[str]:
+    """Explain a failure to someone who knows that the test is quarantined."""
+    yield from map(expiry, result.expired)
+    attempt = result.attempts[result.shown]
+    if result.rules and attempt.has(Kind.FINAL):
+        yield "No rule or retry covers a wider fixture's teardown, or an attempt to stop the run."
+        return
+    for rule in result.rules:
+        if rule.error and not all(failure.matches(rule.error) for failure in attempt.failures):
+            where, error = one_line(str(origin(rule))), one_line(rule.error)
+            yield f'{where} covers only "{error}"; this is a different failure'

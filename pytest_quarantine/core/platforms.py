@@ -1,0 +1,58 @@
+"""Platform tags: their spellings, and whether a rule's platforms hold for a run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from pytest_quarantine.core.errors import InputError
+
+ALIASES = {
+    "mac": "macos",
+    "darwin": "macos",
+    "win": "windows",
+    "win32": "windows",
+    "amd64": "x86_64",
+    "aarch64": "arm64",
+}
+_TAG = re.compile(r"[\w.-]+")
+_FALSE = frozenset({"", "0", "false", "no", "off", "n", "f"})
+
+
+def tag(text: str) -> str:
+    """Return the one spelling of a tag."""
+    name = text.strip().lower()
+    if not _TAG.fullmatch(name):
+        raise InputError(
+            f'"{text}" is not a platform; write tags such as linux, '
+            "joined by + where both must hold and by commas where either will do"
+        )
+    return ALIASES.get(name, name)
+
+
+def platform(text: str) -> str:
+    """Return the one spelling of `a` or `a+b`."""
+    parts = text.split("+")
+    if not all(part.strip() for part in parts):
+        parts = [text]
+    return "+".join(dict.fromkeys(map(tag, parts)))
+
+
+def narrowed(platforms: tuple[str, ...], limit: str) -> tuple[str, ...]:
+    """Return platforms that hold only where both `platforms` and `limit` do."""
+    return tuple(platform(f"{limit}+{each}") for each in platforms) or (platform(limit),)
+
+
+def hold(platforms: tuple[str, ...], tags: frozenset[str]) -> bool:
+    return not platforms or any(tags.issuperset(each.split("+")) for each in platforms)
+
+
+def is_true(value: str | None) -> bool:
+    """Say whether an environment variable with this value is switched on."""
+    return value is not None and value.strip().lower() not in _FALSE
+
+
+def from_variables(bindings: Iterable[str], environ: Mapping[str, str]) -> set[str]:
+    """Return the tags of those `TAG=VARIABLE` bindings whose variable is true."""
+    pairs = (binding.split("=") for binding in bindings)
+    return {name for name, variable in pairs if is_true(environ.get(variable))}

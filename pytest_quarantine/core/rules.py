@@ -1,0 +1,217 @@
+"""A rule: these tests, under these conditions, get this action."""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
+
+from pytest_quarantine.core import platforms, selectors, versions
+from pytest_quarantine.core.errors import InputError, unknown
+
+DEFAULT_RERUNS = 2
+
+
+class Word(str, enum.Enum):
+    """An enum whose members print as, and compare equal to, the word that users write."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Action(Word):
+    SKIP = "skip"
+    MUTE = "mute"
+    RERUN = "rerun"
+    XFAIL = "xfail"
+
+
+class Origin(NamedTuple):
+    """Where a rule was written."""
+
+    source: str = ""
+    # `rule 3` or `line 12`; empty if the source holds nothing but this rule.
+    place: str = ""
+    # The rootdir, seen from the folder that the rule's paths are relative to: `` or `sub/`.
+    base: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source}, {self.place}" if self.place else self.source
+
+    def as_target(self) -> str:
+        """Return the words that follow "remove"."""
+        return f"{self.place} from {self.source}" if self.place else self.source
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """These tests, under these conditions, get this action.
+
+    The fields are those of a `[[rule]]` in quarantine.toml. A bad value raises ValueError.
+    """
+
+    test: str
+    action: str | None = None
+    _: KW_ONLY
+    params: str | None = None
+    platforms: Sequence[str] = ()
+    versions: Sequence[str] = ()
+    error: str | None = None
+    reruns: int | None = None
+    reason: str | None = None
+    issue: str | None = None
+    owner: str | None = None
+    managed: bool = False
+    expires: datetime.date | None = None
+    _origin: Origin = field(default=Origin(), compare=False, repr=False)
+    _selector: selectors.Selector = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.test, str):
+            raise InputError(f"test must be text, not {self.test!r}")
+        object.__setattr__(self, "test", self.test.strip())
+        object.__setattr__(self, "_selector", selectors.parse(self.test))
+        for name, convert in _CONVERTERS.items():
+            value = getattr(self, name)
+            if value is not None and value != () and value is not False:
+                object.__setattr__(self, name, convert(name, value))
+            elif value is not _DEFAULTS[name]:
+                # False is a value only for `managed`; None is "left out" for every field.
+                default = convert(name, value) if value is False else _DEFAULTS[name]
+                object.__setattr__(self, name, default)
+
+
+def origin(rule: Rule) -> Origin:
+    return rule._origin
+
+
+def selector(rule: Rule) -> selectors.Selector:
+    return rule._selector
+
+
+def parse_action(value: object) -> Action:
+    word = str(value).strip()
+    try:
+        return Action(word.lower())
+    except ValueError:
+        raise unknown("action", word, [action.value for action in Action]) from None
+
+
+def parse_bool(name: str, value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise InputError(f'{name} must be true or false, not "{value}"')
+    return platforms.is_true(word)
+
+
+def parse_count(name: str, value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
+        raise InputError(f'{name} must be a whole number, 0 or more, not "{value}"')
+    return int(str(value))
+
+
+def _text(name: str, value: object) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{name} must be text, not {value!r}")
+    return str(value).strip() or None
+
+
+def _condition(name: str, value: object) -> str:
+    # Most likely a variable that was not set. Read as "any", it would widen the rule.
+    if (text := _text(name, value)) is None:
+        raise InputError(f"{name} is blank; leave it out to mean any")
+    return text
+
+
+def _texts(name: str, value: object, separator: str) -> list[str]:
+    values = [value] if isinstance(value, str) else value
+    if not isinstance(values, list | tuple | set | frozenset) or not all(
+        isinstance(each, str) for each in values
+    ):
+        raise InputError(f"{name} must be a list of texts, not {value!r}")
+    parts = [part.strip() for each in values for part in re.split(separator, each)]
+    if parts and not any(parts):
+        raise InputError(f"{name} is blank; leave it out to mean all")
+    return [part for part in parts if part]
+
+
+def _platforms(name: str, value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(platforms.platform, _texts(name, value, ","))))
+
+
+def _versions(name: str, value: object) -> tuple[str, ...]:
+    # A comma before a letter starts another package; one before an operator goes on with a range.
+    return tuple(map(versions.requirement, _texts(name, value, r",\s*(?=[A-Za-z])")))
+
+
+def _date(name: str, value: object) -> datetime.date:
+    if isinstance(value, datetime.datetime):
+        return (value.astimezone(datetime.timezone.utc) if value.tzinfo else value).date()
+    if isinstance(value, datetime.date):
+        return value
+    try:
+        return datetime.date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise InputError(f'{name} must be a date such as 2027-02-01, not "{value}"') from None
+
+
+_CONVERTERS: dict[str, Callable[[str, Any], object]] = {
+    "action": lambda _, value: parse_action(value),
+    "params": _condition,
+    "platforms": _platforms,
+    "versions": _versions,
+    "error": _condition,
+    "reruns": parse_count,
+    "reason": _text,
+    "issue": _text,
+    "owner": _text,
+    "managed": parse_bool,
+    "expires": _date,
+}
+_DEFAULTS: dict[str, object] = {
+    **dict.fromkeys(_CONVERTERS),
+    "platforms": (),
+    "versions": (),
+    "managed": False,
+}
+FIELDS = ("test", *_CONVERTERS)
+
+
+def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
+    """Build a rule from its fields, whose names may be in any case."""
+    fields: dict[str, Any] = {}
+    for key, value in written.items():
+        name = key.strip().lower()
+        if name not in FIELDS:
+            raise unknown("key", key, FIELDS)
+        if name in fields:
+            raise InputError(f'"{name}" is given twice')
+        fields[name] = value
+    if "test" not in fields:
+        raise InputError('"test" is missing')
+    return Rule(**fields, _origin=where)
+
+
+def to_fields(rule: Rule) -> dict[str, Any]:
+    """Return the fields that are set, as JSON can hold them."""
+    fields: dict[str, Any] = {"test": rule.test}
+    for name, default in _DEFAULTS.items():
+        value = getattr(rule, name)
+        if value != default:
+            if isinstance(value, Action | datetime.date):
+                value = str(value)
+            fields[name] = list(value) if isinstance(value, tuple) else value
+    return fields
+
+
+def to_data(rule: Rule) -> dict[str, Any]:
+    """Return the rule and its origin as plain data, for another process."""
+    return {**to_fields(rule), "origin": list(origin(rule))}
+
+
+def from_data(data: Mapping[str, Any]) -> Rule:
+    fields = dict(data)
+    return Rule(_origin=Origin(*fields.pop("origin")), **fields)

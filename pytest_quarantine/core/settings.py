@@ -1,0 +1,135 @@
+"""The one table of settings. It yields the flags, ini keys, variables and their docs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from pytest_quarantine.core import platforms as tags
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.rules import Action, parse_action, parse_bool, parse_count
+from pytest_quarantine.core.shell import VARIABLE
+
+
+class Type(NamedTuple):
+    """How a setting's text is read. `parse` takes the setting's name and one value."""
+
+    name: str
+    parse: Callable[[str, Any], Any]
+    # Values from the ini file, the variable and the flags add up.
+    many: bool = False
+
+
+def _seconds(name: str, value: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise InputError(f'{name} must be a number of seconds, 0 or more, not "{value}"')
+    return seconds
+
+
+def _binding(name: str, value: str) -> str:
+    tag, _, variable = value.partition("=")
+    if not VARIABLE.fullmatch(variable.strip()):
+        raise InputError(f'{name} takes TAG=VARIABLE, such as gpu=HAS_GPU, not "{value}"')
+    return f"{tags.tag(tag)}={variable.strip()}"
+
+
+def _text(name: str, value: str) -> str:
+    if not value.strip():
+        raise InputError(f"{name} is empty")
+    return value.strip()
+
+
+SWITCH = Type("switch", parse_bool)
+COUNT = Type("count", parse_count)
+SECONDS = Type("seconds", _seconds)
+PATH = Type("path", _text)
+SOURCES = Type("sources", _text, many=True)
+_ACTION = Type("action", lambda _, value: parse_action(value))
+_TAGS = Type("tags", lambda _, value: tags.tag(value), many=True)
+_BINDINGS = Type("bindings", _binding, many=True)
+_WORDS = Type("words", _text, many=True)
+
+
+class Setting(NamedTuple):
+    name: str
+    type: Type
+    default: Any
+    # `--flag=METAVAR`, or `--flag` for a switch, which then turns the default over.
+    usage: str
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return self.usage.partition("=")[0]
+
+    @property
+    def ini_key(self) -> str:
+        return f"quarantine_{self.name}"
+
+    @property
+    def variable(self) -> str:
+        return f"PYTEST_QUARANTINE_{self.name.upper()}"
+
+
+def _setting(kind: Type, default: Any, usage: str, text: str) -> Any:
+    return field(default=default, metadata={"row": (kind, default, usage, text)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    sources: tuple[str, ...] = _setting(
+        SOURCES, (), "--quarantine=SOURCE", "Where rules come from: [PLATFORM=]LOCATION."
+    )
+    expected_failures: tuple[str, ...] = _setting(
+        SOURCES,
+        (),
+        "--quarantine-expected-failures=SOURCE",
+        "Sources whose rules have the action xfail.",
+    )
+    action: Action = _setting(
+        _ACTION, Action.SKIP, "--quarantine-action=ACTION", "The action of rules that name none."
+    )
+    platforms: tuple[str, ...] = _setting(
+        _TAGS, (), "--quarantine-platform=TAG", "More tags for this run."
+    )
+    platform_env: tuple[str, ...] = _setting(
+        _BINDINGS, (), "", "TAG=VARIABLE: the tag holds when the variable is true."
+    )
+    enabled: bool = _setting(
+        SWITCH,
+        True,
+        "--no-quarantine",
+        "When off, there are no rules and no retries. Tags, records and repro commands stay.",
+    )
+    strict: bool = _setting(
+        SWITCH, False, "--quarantine-strict", "A faulty source or entry ends the run with exit 4."
+    )
+    cache_ttl: float = _setting(
+        SECONDS, 300, "", "Seconds for which a fetched list is used without asking the server."
+    )
+    cache_dir: str | None = _setting(
+        PATH, None, "", "Where fetched lists are kept, in place of pytest's cache folder."
+    )
+    reruns: int = _setting(COUNT, 0, "--quarantine-reruns=N", "Retries for any failing test.")
+    repro: bool = _setting(
+        SWITCH, True, "--quarantine-no-repro", "Give a repro command for each failure."
+    )
+    repro_file: str | None = _setting(
+        PATH, None, "--quarantine-repro-file=PATH", "Also write the repro commands to this file."
+    )
+    repro_env: tuple[str, ...] = _setting(
+        _WORDS, (), "", "Variables (globs) to carry into repro commands."
+    )
+    record: str | None = _setting(
+        PATH, None, "--quarantine-record=DIR", "Write this run's record to a new file there."
+    )
+
+
+def table() -> Iterator[Setting]:
+    return (Setting(each.name, *each.metadata["row"]) for each in fields(Settings))

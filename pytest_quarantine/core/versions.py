@@ -1,0 +1,41 @@
+"""The `versions` field: requirement strings, held against what is installed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pytest_quarantine.core.errors import InputError
+
+# Returns the installed version of a package, or None.
+Installed = Callable[[str], str | None]
+
+
+def requirement(text: str) -> str:
+    """Return `text` if it is a package name with, at most, a version range."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        parsed = Requirement(text)
+    except InvalidRequirement:
+        parsed = None
+    if parsed is None or parsed.url or parsed.marker or parsed.extras or text[0].isdigit():
+        raise InputError(
+            f'"{text}" is not a package with a version range, such as "numpy>=2.1,<2.2"'
+        )
+    return text
+
+
+def hold(requirements: tuple[str, ...], installed: Installed) -> bool:
+    return all(_holds(text, installed) for text in requirements)
+
+
+def _holds(text: str, installed: Installed) -> bool:
+    from packaging.requirements import Requirement
+    from packaging.version import InvalidVersion
+
+    parsed = Requirement(text)
+    version = installed(parsed.name)
+    try:
+        return version is not None and parsed.specifier.contains(version, prereleases=True)
+    except InvalidVersion:
+        return False

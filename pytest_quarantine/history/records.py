@@ -1,0 +1,72 @@
+"""The run record: JSON Lines, written as the run goes. docs/records.md describes it."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.attempts import Attempt, Failure
+from pytest_quarantine.core.verdicts import Result
+
+FORMAT = "pytest-quarantine-record"
+VERSION = 1
+# In our folder of pytest's cache.
+LAST_RUN = "last-run.jsonl"
+
+
+def timestamp(moment: datetime.datetime) -> str:
+    return moment.astimezone(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def run_line(facts: Mapping[str, Any]) -> str:
+    return _line({"kind": "run", "format": FORMAT, "version": VERSION, **facts})
+
+
+def worker_line(name: str, facts: Mapping[str, Any]) -> str:
+    return _line({"kind": "worker", "worker": name, **facts})
+
+
+def test_line(result: Result) -> str:
+    line: dict[str, Any] = {
+        "kind": "test",
+        "test": result.test,
+        "verdict": result.verdict.value,
+        "worker": result.worker,
+        "attempts": [_attempt(attempt) for attempt in result.attempts],
+    }
+    if result.rules:
+        line["rules"] = [
+            {**rules.to_fields(rule), "source": str(rules.origin(rule))} for rule in result.rules
+        ]
+    if result.repro:
+        line["repro"] = result.repro
+    return _line(line)
+
+
+def end_line(exit_code: int, moment: datetime.datetime) -> str:
+    return _line({"kind": "end", "exit": exit_code, "finished": timestamp(moment)})
+
+
+def _line(data: Mapping[str, Any]) -> str:
+    return json.dumps(data) + "\n"
+
+
+def _attempt(attempt: Attempt) -> dict[str, Any]:
+    data: dict[str, Any] = {
+        "outcome": attempt.outcome.value,
+        "duration": round(attempt.duration, 6),
+    }
+    if attempt.fresh:
+        data["fresh"] = True
+    if attempt.failures:
+        data["error"] = attempt.error
+        data["failures"] = [_failure(failure) for failure in attempt.failures]
+    return data
+
+
+def _failure(failure: Failure) -> dict[str, str]:
+    names = ("phase", "kind", "error", "statement", "subtest", "traceback")
+    return {name: str(value) for name in names if (value := getattr(failure, name))}

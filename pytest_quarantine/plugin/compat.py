@@ -1,0 +1,221 @@
+"""Every use of pytest's private parts, each with what it stands in for."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+from _pytest import runner
+from _pytest.config import ConftestImportFailure
+from _pytest.fixtures import FixtureDef
+
+from pytest_quarantine.core.arguments import Option
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+Node = pytest.Item | pytest.Collector
+
+# Options and collection.
+
+
+def known_options(config: pytest.Config) -> dict[str, Option]:
+    """Return what the parser knows about each flag."""
+    parser: Any = config._parser
+    groups = {
+        flag: group.name
+        for group in parser._groups
+        for option in group.options
+        for flag in option.names()
+    }
+    optparser = getattr(parser, "optparser", None) or parser._getparser()
+    return {
+        flag: Option(action.dest, groups.get(flag, ""), 1 if action.nargs is None else action.nargs)
+        for flag, action in optparser._option_string_actions.items()
+    }
+
+
+def collection_error(report: pytest.CollectReport) -> BaseException | None:
+    call = getattr(report, "call", None)
+    return call.excinfo.value if call and call.excinfo else None
+
+
+def forget_collection_error(report: pytest.CollectReport) -> None:
+    """Keep `pytest_exception_interact` from firing for an error that a rule has shielded."""
+    vars(report).pop("call", None)
+
+
+def broken_conftest(error: BaseException | None) -> Any:
+    """Return the path of the conftest that this error is about, or None."""
+    return error.path if isinstance(error, ConftestImportFailure) else None
+
+
+def forgive_arguments(session: pytest.Session, is_excused: Callable[[str], bool]) -> None:
+    """Withdraw "not found" for arguments that point into what a rule kept from being collected."""
+    session._notfound[:] = [entry for entry in session._notfound if not is_excused(entry[0])]
+
+
+# Running a test.
+
+
+def is_interactive(call: pytest.CallInfo[None], report: pytest.TestReport) -> bool:
+    return runner.check_interactive_exception(call, report)
+
+
+def show_item(item: pytest.Item) -> None:
+    """Print the test's line for --setup-show."""
+    show: Any = runner.show_test_item
+    show(item, **({"add_space": True} if "add_space" in inspect.signature(show).parameters else {}))
+
+
+@contextlib.contextmanager
+def fixture_request(item: Any) -> Iterator[None]:
+    """Give an attempt its own fixture request, and let go of the fixtures' values after it."""
+    has_request = hasattr(item, "_request")
+    if has_request and not item._request:
+        item._initrequest()
+    try:
+        yield
+    finally:
+        if has_request:
+            item._request = False
+            item.funcargs = None
+
+
+def unreported_errors(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:
+    """Return the live queue of a TestCase's errors. Each report takes just one from it."""
+    return getattr(item, "_excinfo", None) or []
+
+
+def report_sections(item: pytest.Item) -> list[tuple[str, str, str]]:
+    return item._report_sections
+
+
+def held_instance(item: pytest.Item) -> Any:
+    """Return the instance of the test's class, if pytest has made one."""
+    return vars(item).get("_instance")
+
+
+def held_function(item: pytest.Item) -> Any:
+    return vars(item).get("_obj")
+
+
+def renew_instance(item: Any, old: Any, keep_identity: bool) -> None:
+    """Give the next attempt a new instance of its class, or `old` in a new one's state."""
+    if keep_identity:
+        fresh = item._getinstance()
+        if hasattr(old, "__dict__"):
+            vars(old).clear()
+            vars(old).update(vars(fresh))
+        item._instance = old
+    else:
+        vars(item).pop("_instance", None)
+        item._obj = None
+
+
+def swap_failed_subtests(item: pytest.Item, count: int) -> int:
+    """Set and return the count by which pytest 9 fails the parent of failed subtests."""
+    if pytest.version_tuple[0] == 8:
+        return 0
+    from _pytest.subtests import failed_subtests_key
+
+    counts: Any = item.config.stash.get(failed_subtests_key, {})
+    key = getattr(item, "id", item.nodeid)
+    before: int = counts.pop(key, 0)
+    if count:
+        counts[key] = count
+    return before
+
+
+# Tearing down.
+
+
+def tear_down_to(item: pytest.Item, keep: Node | None) -> None:
+    """Tear down all that `keep` does not need. It may be a collector."""
+    state: Any = item.session._setupstate
+    type(state).teardown_exact(state, keep)
+
+
+def is_torn_down_to(item: pytest.Item, keep: Node | None) -> bool:
+    stack = list(item.session._setupstate.stack)
+    return stack == (keep.listchain() if keep else [])[: len(stack)]
+
+
+@contextlib.contextmanager
+def replaced_teardown(item: pytest.Item, tear_down: Callable[[], None]) -> Iterator[None]:
+    """Have pytest's teardown hook call `tear_down`. The hook itself cannot be called twice."""
+    state: Any = item.session._setupstate
+    state.teardown_exact = lambda nextitem: tear_down()
+    try:
+        yield
+    finally:
+        del state.teardown_exact
+
+
+@contextlib.contextmanager
+def capturing_teardown(item: pytest.Item) -> Iterator[None]:
+    manager: Any = item.config.pluginmanager.get_plugin("capturemanager")
+    with manager.item_capture("teardown", item) if manager else contextlib.nullcontext():
+        yield
+
+
+def broken_collector(item: pytest.Item) -> Any:
+    """Return the outermost collector whose setup failed, an error that pytest would replay."""
+    stack = item.session._setupstate.stack
+    return next((node for node, (_, error) in stack.items() if error and node is not item), None)
+
+
+def cached_error(fixturedef: FixtureDef[Any]) -> BaseException | None:
+    """Return the error that pytest would replay in place of running a fixture again."""
+    error: Any = fixturedef.cached_result and fixturedef.cached_result[2]
+    found: BaseException | None = error[0] if isinstance(error, tuple) else error
+    return found
+
+
+def finishes_wider_fixture(frame: FrameType, item: Node) -> bool:
+    """Say whether a frame tears down a fixture that outlives the test."""
+    if frame.f_code is not FixtureDef.finish.__code__:
+        return False
+    return getattr(frame.f_locals.get("request"), "node", item) is not item
+
+
+# JUnit.
+
+
+class JUnitCase:
+    """The <testcase> that pytest is building for a report."""
+
+    def __init__(self, config: pytest.Config, report: Any) -> None:
+        from _pytest.junitxml import xml_key
+
+        self._xml: Any = config.stash[xml_key]
+        self._case: Any = self._xml.node_reporter(report)
+        self.elements: list[Element] = self._case.nodes
+
+    def add_property(self, name: str, value: str) -> None:
+        self._case.add_property(name, value)
+
+    def built(self) -> Element:
+        """Return the element that will be written, for last changes."""
+        element: Element = self._case.to_xml()
+        self._case.to_xml = lambda: element
+        return element
+
+    def keep_open(self, reports: Sequence[pytest.TestReport]) -> None:
+        """Keep a teardown error after a failed call from starting a second <testcase>."""
+        still_open = [r for r in self._xml.open_reports if all(r is not mine for mine in reports)]
+        # Newer releases see by themselves that the two elements are one test.
+        counts_itself = "node_reporters" in self._xml.pytest_runtest_logreport.__code__.co_names
+        if len(still_open) < len(self._xml.open_reports) and reports[-1].failed:
+            self._xml.cnt_double_fail_tests += not counts_itself
+        self._xml.open_reports[:] = still_open
+
+
+def xml_text(text: str) -> str:
+    from _pytest.junitxml import bin_xml_escape
+
+    return bin_xml_escape(text)

@@ -1,0 +1,78 @@
+"""Add earlier attempts, muted tracebacks and repro commands to pytest's JUnit file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement
+
+import pytest
+
+from pytest_quarantine.core import messages
+from pytest_quarantine.core.attempts import Attempt, Outcome
+from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.plugin import compat, reports
+from pytest_quarantine.plugin.results import Results
+
+# The order that Surefire's schema asks for.
+_ORDER = (
+    *("failure", "rerunFailure", "flakyFailure", "skipped"),
+    *("error", "rerunError", "flakyError", "system-out", "system-err"),
+)
+
+
+class JUnit:
+    def __init__(self, config: pytest.Config, results: Results) -> None:
+        self._config = config
+        self._cases: list[tuple[compat.JUnitCase, Result]] = []
+        results.listeners.append(self._add)
+
+    def _add(self, result: Result, logged: list[Any]) -> None:
+        if not result.repro and not result.failure and len(result.attempts) == 1:
+            return
+        case = compat.JUnitCase(self._config, logged[-1])
+        if result.repro:
+            case.add_property("repro", result.repro)
+        if reports.noted(logged[-1], reports.RESULT):
+            case.keep_open(logged)
+            case.elements.extend(_other_attempts(result))
+            self._cases.append((case, result))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        # Only now has pytest added its own elements to every case.
+        for case, result in self._cases:
+            _finish(case.built(), result)
+
+
+def _finish(case: Element, result: Result) -> None:
+    attempt = result.attempts[result.shown]
+    skipped = case.find("skipped")
+    if skipped is not None and result.rule and attempt.failures:
+        reason = messages.shielded_reason(result.verdict, result.rule, attempt.failures[0].error)
+        skipped.set("message", compat.xml_text(reason))
+        skipped.text = compat.xml_text(attempt.traceback)
+    case[:] = sorted(case, key=lambda child: _ORDER.index(child.tag) if child.tag in _ORDER else -1)
+
+
+def _other_attempts(result: Result) -> Iterator[Element]:
+    prefix = "flaky" if result.verdict is Verdict.FLAKY else "rerun"
+    for number, attempt in enumerate(result.attempts):
+        if number != result.shown and (attempt.failures or _passed_unexpectedly(attempt, result)):
+            yield _element(prefix, attempt)
+
+
+def _passed_unexpectedly(attempt: Attempt, result: Result) -> bool:
+    return attempt.outcome is Outcome.PASSED and any(r.action == "xfail" for r in result.rules)
+
+
+def _element(prefix: str, attempt: Attempt) -> Element:
+    error = attempt.error or "UnexpectedSuccess: it passed, but is expected to fail"
+    in_body = not attempt.failures or attempt.failures[0].phase == "call"
+    element = Element(
+        prefix + ("Failure" if in_body else "Error"),
+        message=compat.xml_text(messages.headline(error)),
+        type=compat.xml_text(messages.headline(error).partition(":")[0]),
+    )
+    SubElement(element, "stackTrace").text = compat.xml_text(attempt.traceback or error)
+    return element

@@ -1,0 +1,83 @@
+"""Watch each test where it runs, and note on its reports what only this process knows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Generator
+
+import pytest
+
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.attempts import Failure, Kind
+from pytest_quarantine.core.messages import skip_reason
+from pytest_quarantine.plugin import exceptions, reports
+from pytest_quarantine.plugin.plans import Plans
+from pytest_quarantine.plugin.repro import Repro
+from pytest_quarantine.plugin.rulebook import Rulebook
+
+
+class Observer:
+    def __init__(self, rulebook: Rulebook, plans: Plans, repro: Repro) -> None:
+        self._rulebook = rulebook
+        self._plans = plans
+        self.repro = repro
+        self._introduced = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item.location[1] is None and (rule := self._plans.of(item).skipped_by):
+            pytest.skip(skip_reason(rule))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.failed:
+            reports.add_failure(report, self._failure_in(report, item, call))
+        elif call.excinfo and isinstance(call.excinfo.value, pytest.xfail.Exception):
+            reports.note(report, reports.GAVE_UP, not _expects_failure(item))
+        if call.when == "setup":
+            plan = self._plans.of(item)
+            if plan.rules or plan.expired:
+                packed = [[rules.to_data(r) for r in each] for each in (plan.rules, plan.expired)]
+                reports.note(report, reports.RULES, packed)
+            if not self._introduced:
+                # On every attempt of the first test, since any of them may be the one logged.
+                with_packages = (
+                    hasattr(item.config, "workerinput") and self._rulebook.settings.record
+                )
+                reports.note(report, reports.WORKER, self._rulebook.facts(bool(with_packages)))
+        return report
+
+    def pytest_runtest_logfinish(self) -> None:
+        self._introduced = True
+
+    def _failure_in(
+        self, report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Failure:
+        if call.excinfo is not None:
+            return self.describe(item, call.excinfo, call.when)
+        return dataclasses.replace(reports.failures_of(report)[0], repro=self.command(item, None))
+
+    def describe(
+        self,
+        item: pytest.Item,
+        excinfo: pytest.ExceptionInfo[BaseException],
+        phase: str,
+        kind: Kind | None = None,
+    ) -> Failure:
+        failure = exceptions.describe(excinfo.value, phase, item)
+        command = self.command(item, excinfo)
+        return dataclasses.replace(failure, repro=command, kind=kind or failure.kind)
+
+    def command(
+        self, item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException] | None
+    ) -> str:
+        return self.repro.for_item(item, excinfo, rules_off=self._plans.may_hide(item))
+
+
+def _expects_failure(item: pytest.Item) -> bool:
+    """Say whether it is unittest's expectedFailure, which pytest turns into pytest.xfail()."""
+    holders = (getattr(item, "cls", None), getattr(getattr(item, "cls", None), item.name, None))
+    return any(getattr(holder, "__unittest_expecting_failure__", False) for holder in holders)

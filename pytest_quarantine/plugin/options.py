@@ -1,0 +1,117 @@
+"""Read the settings from flags, variables and the ini file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.core import settings
+from pytest_quarantine.core.errors import InputError, nearest
+from pytest_quarantine.core.settings import Setting, Settings
+from pytest_quarantine.sources.locations import TOKEN_VARIABLE, Location, absolute
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("quarantine", "skip, mute or rerun tests from a list")
+    for setting in settings.table():
+        text = setting.help
+        parser.addini(setting.ini_key, text, type=_ini_type(setting), default=_unset(setting))
+        if not setting.flag:
+            continue
+        if setting.type is settings.SWITCH:
+            text = f"Turn off: {text}" if setting.default else text
+            how: dict[str, Any] = {"action": "store_const", "const": not setting.default}
+        else:
+            action = "append" if setting.type.many else "store"
+            how = {"action": action, "metavar": setting.usage.partition("=")[2]}
+        group.addoption(setting.flag, dest=setting.ini_key, default=None, help=text, **how)
+
+
+def _unset(setting: Setting) -> list[str] | None:
+    return [] if setting.type.many else None
+
+
+def _ini_type(setting: Setting) -> Any:
+    if setting.type.many:
+        return "linelist"
+    if setting.type is settings.SWITCH:
+        return "bool"
+    # pytest 9's native TOML table takes a number only for a key declared as one.
+    numbers = {"count": "int", "seconds": "float"} if pytest.version_tuple[0] != 8 else {}
+    return numbers.get(setting.type.name, "string")
+
+
+def read(config: pytest.Config) -> Settings:
+    """Return the settings, with every path made absolute."""
+    values: dict[str, Any] = {}
+    for setting in settings.table():
+        given = list(_values(config, setting))
+        if given:
+            values[setting.name] = tuple(dict.fromkeys(given)) if setting.type.many else given[-1]
+    return Settings(**values)
+
+
+def _values(config: pytest.Config, setting: Setting) -> Iterator[Any]:
+    """Yield the values given for a setting, from the weakest to the strongest."""
+    start = config.invocation_params.dir
+    ini = config.inipath
+    in_ini = f"{setting.ini_key} in {ini.name}" if ini else setting.ini_key
+    try:
+        from_ini = config.getini(setting.ini_key)
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        raise InputError(f"{in_ini}: {error}") from None
+    from_variable: Any = os.environ.get(setting.variable, "").strip()
+    if setting.type.many:
+        from_variable = from_variable.split("\n" if "\n" in from_variable else ",")
+    for place, written, folder in (
+        (in_ini, from_ini, ini.parent if ini else config.rootpath),
+        (setting.variable, from_variable, start),
+        (setting.flag, getattr(config.option, setting.ini_key, None), start),
+    ):
+        for value in written if isinstance(written, list | tuple) else [written]:
+            # An empty flag is a shell variable that was not set, and should not pass in silence.
+            if value is None or (place != setting.flag and not str(value).strip()):
+                continue
+            try:
+                yield from _parse(setting, value, folder)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+
+
+def _parse(setting: Setting, value: Any, folder: Path) -> Iterator[Any]:
+    kind = setting.type
+    if kind is settings.SOURCES:
+        location = Location.parse(kind.parse(setting.name, value))
+        if not location.where:
+            raise InputError(f'"{value}" has a platform but no location')
+        yield str(location.anchored(folder))
+    elif kind is settings.PATH:
+        yield absolute(kind.parse(setting.name, value), folder)
+    elif kind.many:
+        yield from (kind.parse(setting.name, part) for part in re.split(r",(?=.*\S)", value))
+    else:
+        yield kind.parse(setting.name, value)
+
+
+def mistakes(config: pytest.Config) -> Iterator[str]:
+    """Yield a warning for each way of giving a setting that may not do what was meant."""
+    table = list(settings.table())
+    known = [TOKEN_VARIABLE.lower(), *(setting.variable.lower() for setting in table)]
+    for name in os.environ:
+        if name.startswith("PYTEST_QUARANTINE_") and name.lower() not in known:
+            guess = nearest(name, known, cutoff=0.85)
+            hint = f"; did you mean {guess.upper()}?" if guess else ""
+            yield f"{name} is not a setting{hint}"
+    path_flags = {s.flag for s in table if s.flag and s.type in (settings.SOURCES, settings.PATH)}
+    words = [str(word) for word in config.invocation_params.args]
+    for flag, value in zip(words, words[1:], strict=False):  # noqa: RUF007
+        if flag in path_flags and "://" not in value:
+            yield (
+                f"write {flag}={value}; after a space, "
+                "pytest takes the path into its choice of rootdir, and test ids may change"
+            )

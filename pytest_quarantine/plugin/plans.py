@@ -1,0 +1,148 @@
+"""Give each collected test its plan, and mark those that rules apply to."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.errors import InputError, nearest
+from pytest_quarantine.core.matching import Target, params_fit
+from pytest_quarantine.core.messages import skip_reason
+from pytest_quarantine.core.rules import Action, Origin, Rule
+from pytest_quarantine.core.verdicts import Plan
+from pytest_quarantine.plugin.rulebook import Rulebook
+from pytest_quarantine.plugin.snapshot import flatten
+from pytest_quarantine.sources.locations import relative
+
+_PLAN = pytest.StashKey[Plan]()
+_ACTIONS = [action.value for action in Action]
+
+
+class Plans:
+    def __init__(self, config: pytest.Config, rulebook: Rulebook) -> None:
+        self._config = config
+        self._rulebook = rulebook
+        settings = rulebook.settings
+        # A debugger session must end with the failure that was debugged.
+        self._retries = settings.enabled and not config.getoption("usepdb", False)
+        self._default = Plan(reruns=settings.reruns if self._retries else 0)
+        self.any_intervenes = self._default.intervenes
+        # How many tests there were before `-k`, `-m` and the like left some out.
+        self.collected = 0
+
+    def of(self, item: pytest.Item) -> Plan:
+        return item.stash.get(_PLAN, self._default)
+
+    def may_hide(self, item: pytest.Item) -> bool:
+        """Say whether a rule or a retry could keep this test's failure from showing."""
+        return _PLAN in item.stash or self._default.intervenes
+
+    def assign(self, items: list[pytest.Item]) -> None:
+        self.collected = len(items)
+        self._rulebook.refresh(collected=True)
+        if not self._rulebook.settings.enabled:
+            return
+        index = self._rulebook.index
+        has_aliases = bool(self._config.hook.pytest_quarantine_aliases.get_hookimpls())
+        for item in items:
+            try:
+                selected = list(_marked(item)) if "quarantine" in item.keywords else []
+                if selected:
+                    selected = [r for r in selected if params_fit(r, _target(item).params)]
+                if len(index):
+                    target = _target(item)
+                    selected += index.select(target, _aliases(item, target) if has_aliases else ())
+            except InputError as error:
+                raise pytest.UsageError(f"{item.nodeid}, {error}") from None
+            if selected:
+                self._apply(item, selected)
+
+    def _apply(self, item: pytest.Item, selected: list[Rule]) -> None:
+        active, old = self._rulebook.conditions.split(selected)
+        if active:
+            item.add_marker("quarantined")
+        if not self._retries:
+            active = tuple(rule for rule in active if rule.action != Action.RERUN)
+        plan = item.stash[_PLAN] = Plan(active, old, self._default.reruns)
+        self.any_intervenes |= plan.intervenes
+        # pytest's skip marker crashes on an item that has no line; the observer skips those.
+        if plan.skipped_by and item.location[1] is not None:
+            item.add_marker(pytest.mark.skip(reason=skip_reason(plan.skipped_by)), append=False)
+
+
+def plain_id(nodeid: str, config: pytest.Config) -> str:
+    """Return a node id without the `@group` that xdist's loadgroup may have added."""
+    option = config.option
+    if getattr(option, "loadgroup", False) or getattr(option, "dist", "") == "loadgroup":
+        at = nodeid.find("@", max(nodeid.rfind("]"), nodeid.rfind("::"), 0))
+        if at > 0:
+            return nodeid[:at]
+    return nodeid
+
+
+def path_of(node: pytest.Item | pytest.Collector) -> str:
+    """Return a node's path from the rootdir. Outside it, pytest's node ids leave the path out."""
+    return relative(node.path, node.config.rootpath)
+
+
+_HOLDER = pytest.StashKey[tuple[str, tuple[str, ...], bool]]()
+
+
+def _target(item: pytest.Item) -> Target:
+    parent = item.parent or item
+    if _HOLDER not in parent.stash:
+        parent.stash[_HOLDER] = (path_of(item), _modules(item), _is_unittest(item))
+    path, modules, is_unittest = parent.stash[_HOLDER]
+    _, names, params, *_ = Target.from_id(plain_id(item.nodeid, item.config))
+    return Target(path, names, params, modules, indivisible=is_unittest and params is not None)
+
+
+def _modules(item: pytest.Item) -> tuple[str, ...]:
+    """Return the module that the test was collected from, and the one that defines its class."""
+    names = [getattr(getattr(item, "module", None), "__name__", "")]
+    if cls := getattr(item, "cls", None):
+        names.append(f"{cls.__module__}.{cls.__qualname__}".rpartition(".")[0])
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def _is_unittest(item: pytest.Item) -> bool:
+    unittest: Any = sys.modules.get("unittest")
+    cls = getattr(item, "cls", None)
+    return bool(unittest and cls and issubclass(cls, unittest.TestCase))
+
+
+def _aliases(item: pytest.Item, target: Target) -> list[Target]:
+    try:
+        names = list(flatten(item.ihook.pytest_quarantine_aliases(item=item), str))
+    except InputError as error:
+        raise InputError(f"pytest_quarantine_aliases: {error}") from None
+    aliases = []
+    for name in names:
+        try:
+            aliases.append(target.aliased(name))
+        except InputError:
+            continue  # No selector can spell it, so none is missed.
+    return aliases
+
+
+def _marked(item: pytest.Item) -> Iterator[Rule]:
+    for mark in item.iter_markers("quarantine"):
+        fields = dict(mark.kwargs)
+        first = mark.args[0] if mark.args else None
+        # Projects have their own markers of this name, with a reason or nothing as argument.
+        if isinstance(first, str) and nearest(first, _ACTIONS, cutoff=0.8):
+            fields["action"] = first
+        if fields.get("action") is None:
+            continue
+        where = Origin(plain_id(item.nodeid, item.config), "the quarantine marker")
+        try:
+            if mark.args[1:]:
+                raise InputError("give the fields after the action by name, as in reason=...")
+            test = f"{path_of(item)}::{where.source.partition('::')[2]}".removesuffix("::")
+            yield rules.from_fields({**fields, "test": test}, where)
+        except InputError as error:
+            raise InputError(f"{where.place}: {error}") from None

@@ -1,0 +1,120 @@
+"""What we note on pytest's reports, and how an attempt is read back from them.
+
+Notes are plain data in report attributes, so that they cross to an xdist controller.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
+from pytest_quarantine.core.text import clip, encodable
+
+Report = pytest.TestReport | pytest.CollectReport
+
+# The failures behind a failed report.
+FAILURES = "quarantine_failures"
+# The test called pytest.xfail(), which says less than the marker does.
+GAVE_UP = "quarantine_gave_up"
+# "muted" or "flaky", on the report that the terminal counts.
+STATUS = "quarantine_status"
+# The rules of a test that ran under pytest's own protocol, on its setup report.
+RULES = "quarantine_rules"
+# The `Result` of a test that we ran, on its last report.
+RESULT = "quarantine_result"
+# A worker's tags and packages, on its first report.
+WORKER = "quarantine_worker"
+
+REPRO_TITLE = "repro"
+_LONGEST_TRACEBACK = 30_000
+
+
+def note(report: Report, name: str, value: object) -> None:
+    setattr(report, name, value)
+
+
+def noted(report: Report, name: str) -> Any:
+    return vars(report).get(name)
+
+
+def add_failure(report: Report, failure: Failure) -> None:
+    note(report, FAILURES, [*(noted(report, FAILURES) or ()), failure.to_data()])
+    add_repro(report, failure.repro)
+
+
+def add_repro(report: Report, command: str) -> None:
+    if command and all(title != REPRO_TITLE for title, _ in report.sections):
+        report.sections.append((REPRO_TITLE, command))
+
+
+def subtest_of(report: Report) -> str:
+    """Return the label of a subtest's report, or "" for any other report."""
+    context = getattr(report, "context", None)
+    if context is None or not hasattr(context, "kwargs"):
+        return ""
+    parts = [f"{key}={value}" for key, value in context.kwargs.items()]
+    return encodable(", ".join([str(context.msg), *parts] if context.msg else parts)) or "subtest"
+
+
+def is_failure(report: Report) -> bool:
+    """Say whether pytest counts this report against the run."""
+    return report.failed and not hasattr(report, "wasxfail")
+
+
+def traceback_of(report: Report) -> str:
+    return encodable(clip(report.longreprtext, _LONGEST_TRACEBACK))
+
+
+def failures_of(report: Report) -> list[Failure]:
+    text = traceback_of(report)
+    found = [Failure.from_data(data) for data in noted(report, FAILURES) or ()]
+    if not found:
+        # Another plugin failed the report, or made it.
+        crash = getattr(report.longrepr, "reprcrash", None)
+        error = encodable(crash.message) if crash else text.strip().rpartition("\n")[2]
+        if report.when == "???":
+            found = [Failure("call", f"Crash: {error}", kind=Kind.CRASH)]
+        else:
+            kind = Kind.PASSED_UNEXPECTEDLY if text.startswith("[XPASS(") else Kind.ORDINARY
+            found = [Failure(str(report.when), error or "failed", kind=kind)]
+    found[0] = dataclasses.replace(
+        found[0], traceback=found[0].traceback or text, subtest=subtest_of(report)
+    )
+    return found
+
+
+def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:
+    """Read an attempt from all its reports: setup, subtests, call and teardown."""
+    duration = 0.0
+    outcome = Outcome.PASSED
+    failures: list[Failure] = []
+    gave_up = []
+    for report in reports:
+        subtest = subtest_of(report)
+        if not subtest:
+            duration += report.duration
+        if report.passed:
+            continue
+        if is_failure(report):
+            if not (failures and _only_counts_subtests(report)):
+                failures += failures_of(report)
+            continue
+        expected = hasattr(report, "wasxfail")
+        if not expected or noted(report, GAVE_UP):
+            gave_up.append(subtest)
+        if expected:
+            outcome = Outcome.XFAILED
+        elif not subtest and outcome is Outcome.PASSED:
+            outcome = Outcome.SKIPPED
+    if failures:
+        outcome = Outcome.FAILED
+    return Attempt(outcome, duration, tuple(failures), tuple(gave_up))
+
+
+def _only_counts_subtests(report: pytest.TestReport) -> bool:
+    """Say whether this is a parent that pytest 9 failed on account of its subtests."""
+    return isinstance(report.longrepr, str) and report.longrepr.startswith("contains ")

@@ -1,0 +1,103 @@
+"""On the controller: turn the reports of each test into its one `Result`, and hand that on."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.core import messages, rules
+from pytest_quarantine.core.verdicts import Plan, Result, Verdict
+from pytest_quarantine.plugin import reports
+from pytest_quarantine.plugin.plans import plain_id
+from pytest_quarantine.plugin.repro import Repro
+from pytest_quarantine.plugin.rulebook import Rulebook
+
+Listener = Callable[[Result, list[Any]], None]
+
+
+class Results:
+    def __init__(self, config: pytest.Config, rulebook: Rulebook, repro: Repro) -> None:
+        self._config = config
+        self._rulebook = rulebook
+        self._repro = repro
+        self._open: dict[tuple[str, object], list[pytest.TestReport]] = {}
+        self._collectors: set[tuple[str, Verdict]] = set()
+        # Each is called with a result and its reports, before pytest's reporters see the last one.
+        self.listeners: list[Listener] = []
+        # Tags, and perhaps packages, by worker.
+        self.workers: dict[str, dict[str, Any]] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        notes = vars(report)
+        key = (report.nodeid, notes.get("node"))
+        self._open.setdefault(key, []).append(report)
+        if reports.WORKER in notes:
+            self.workers[_worker_of(report)] = notes[reports.WORKER]
+        # xdist reports a crash as one report, whose phase is "???".
+        if report.when not in ("setup", "call") or reports.RESULT in notes:
+            self._close(self._open.pop(key))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if data := reports.noted(report, reports.RESULT):
+            result = Result.from_data(data, "main")
+            # Every xdist worker collects the same files.
+            if (result.test, result.verdict) not in self._collectors:
+                self._collectors.add((result.test, result.verdict))
+                self._publish(result, [report])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for unfinished in self._open.values():
+            if any(map(reports.is_failure, unfinished)):
+                self._close(unfinished)
+        self._open.clear()
+
+    def _close(self, logged: list[pytest.TestReport]) -> None:
+        last = logged[-1]
+        if data := reports.noted(last, reports.RESULT):
+            self._publish(Result.from_data(data, _worker_of(last)), logged)
+        else:
+            self._publish(self._observed(logged), logged)
+
+    def _observed(self, logged: list[pytest.TestReport]) -> Result:
+        """Return the result of a test that ran once, with no rule bearing on its outcome."""
+        first = logged[0]
+        attempt = reports.attempt_of(logged)
+        test = plain_id(first.nodeid, self._config)
+        result = Result(test, Verdict(attempt.outcome.value), (attempt,), worker=_worker_of(first))
+        if packed := reports.noted(first, reports.RULES):
+            active, expired = (tuple(map(rules.from_data, each)) for each in packed)
+            plan = Plan(active, expired)
+            rule = plan.skipped_by if result.verdict is Verdict.SKIPPED else None
+            result = dataclasses.replace(result, rules=plan.rules, expired=plan.expired, rule=rule)
+        if attempt.failures:
+            failed = next(filter(reports.is_failure, logged))
+            result = dataclasses.replace(
+                result, repro=attempt.failures[0].repro or self._by_id(test)
+            )
+            reports.add_repro(failed, result.repro)
+            if notes := "\n".join(messages.why_not_shielded(result)):
+                failed.sections.append(("quarantine", notes))
+        return result
+
+    def _by_id(self, test: str) -> str:
+        path, _, names = test.partition("::")
+        snapshot = self._rulebook.snapshot
+        rules_off = bool(snapshot.rules or snapshot.settings.reruns)
+        return self._repro.for_path(self._config.rootpath / path, names, rules_off)
+
+    def _publish(self, result: Result, logged: list[Any]) -> None:
+        for listener in self.listeners:
+            listener(result, logged)
+        if self._config.hook.pytest_quarantine_result.get_hookimpls():
+            self._config.hook.pytest_quarantine_result(result=result)
+
+
+def _worker_of(report: pytest.TestReport) -> str:
+    node = vars(report).get("node")
+    return str(node.gateway.id) if node else "main"

@@ -1,0 +1,144 @@
+"""What the terminal shows: the header, the words "flaky" and "muted", and the summary."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.core import messages
+from pytest_quarantine.core.rules import Rule, origin
+from pytest_quarantine.core.text import one_line, plural
+from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.plugin import reports
+from pytest_quarantine.plugin.results import Results
+from pytest_quarantine.plugin.rulebook import Rulebook
+
+# How many entries of each kind are shown without -v.
+_MOST = 10
+_INDENT = " " * 7
+_LABELS = {
+    Verdict.FLAKY: "FLAKY",
+    Verdict.MUTED: "MUTED",
+    Verdict.UNEXPECTED_SUCCESS: "XPASS",
+    Verdict.FAILED: "FAILED",
+}
+
+
+class Summary:
+    def __init__(self, config: pytest.Config, rulebook: Rulebook, results: Results) -> None:
+        self._config = config
+        self._rulebook = rulebook
+        self._listed: dict[Verdict, list[Result]] = {verdict: [] for verdict in _LABELS}
+        self._counts: Counter[str] = Counter()
+        self._expired: dict[tuple[Rule, object], None] = {}
+        results.listeners.append(self._add)
+
+    def _add(self, result: Result, logged: list[Any]) -> None:
+        if result.verdict in self._listed:
+            self._listed[result.verdict].append(result)
+        elif result.rule:
+            whole = isinstance(logged[0], pytest.CollectReport)
+            self._counts[f"{result.verdict} {'paths' if whole else 'tests'}"] += 1
+            if whole and result.failure:
+                # Nothing else would say that a file's tests did not run.
+                self._listed.setdefault(result.verdict, []).append(result)
+        for rule in result.expired:
+            self._expired[rule, origin(rule)] = None
+
+    def pytest_report_header(self) -> list[str]:
+        snapshot, settings = self._rulebook.snapshot, self._rulebook.settings
+        parts = [one_line(source) for source in snapshot.sources]
+        if settings.enabled and settings.reruns:
+            parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
+        if not parts and not (settings.platforms or settings.platform_env):
+            return []
+        tags = ", ".join(sorted(self._rulebook.conditions.tags))
+        return [*(f"quarantine: {part}" for part in parts), f"quarantine tags: {tags}"]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: reports.Report) -> tuple[str, str, Any] | None:
+        status = reports.noted(report, reports.STATUS)
+        return (status, status[0], (status.upper(), {"yellow": True})) if status else None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        # The terminal asks nobody how to count a collector, and would call this one skipped.
+        data = reports.noted(report, reports.RESULT)
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        stats = getattr(terminal, "stats", {})
+        if data and data["verdict"] == Verdict.MUTED and report in stats.get("skipped", ()):
+            stats["skipped"].remove(report)
+            stats.setdefault("muted", []).append(report)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        lines = list(self._warnings())
+        if not self._config.option.no_summary:
+            lines = [*self._entries(), *self._totals(), *lines]
+        if lines:
+            terminalreporter.write_sep("=", "quarantine")
+        for label, text in lines:
+            if label:
+                is_red = label in ("FAILED", "XPASS")
+                terminalreporter.write(f"{label:<6} ", red=is_red, yellow=not is_red)
+            terminalreporter.write(f"{text}\n")
+
+    def _entries(self) -> Iterator[tuple[str, str]]:
+        option = self._config.option
+        # pytest prints a failure with its command, unless these options hide that part.
+        printed = option.tbstyle not in ("no", "line") and option.showcapture == "all"
+        for verdict, results in self._listed.items():
+            if verdict.fails_run and printed:
+                continue
+            if verdict is Verdict.FAILED and not self._rulebook.settings.repro:
+                continue
+            shown, rest = self._cut(results)
+            for result in shown:
+                first, *more = _describe(result)
+                yield _LABELS.get(verdict, "XFAIL"), first
+                yield from (("", _INDENT + line) for line in more if line)
+            yield from rest
+
+    def _totals(self) -> Iterator[tuple[str, str]]:
+        counts = self._counts
+        skipped = [plural(counts["skipped tests"], "test")] if counts["skipped tests"] else []
+        if paths := counts["skipped paths"]:
+            skipped.append("1 file or folder" if paths == 1 else f"{paths:,} files or folders")
+        if skipped:
+            yield "", f"Rules skipped {' and '.join(skipped)} (-rs gives the reasons)."
+        if expected := counts["xfailed tests"]:
+            yield "", f"{plural(expected, 'test')} failed as expected (-rx lists them)."
+
+    def _warnings(self) -> Iterator[tuple[str, str]]:
+        expired = [messages.expiry(rule) for rule, _ in self._expired]
+        for label, texts in (("expired:", expired), ("warning:", self._rulebook.snapshot.warnings)):
+            # A source that is down matters more than the entries that another one lost.
+            shown, rest = self._cut(sorted(texts, key=lambda text: text.endswith("ignored)")))
+            yield from ((label, one_line(text, 1000)) for text in shown)
+            yield from rest
+
+    def _cut(self, entries: Sequence[Any]) -> tuple[Sequence[Any], list[tuple[str, str]]]:
+        if len(entries) <= _MOST or self._config.option.verbose > 0:
+            return entries, []
+        more = f"{_INDENT}and {len(entries) - _MOST:,} more (-v lists them all)"
+        return entries[:_MOST], [("", more)]
+
+
+def _describe(result: Result) -> list[str]:
+    """Return a result's lines: the test and its rule, its error, its command."""
+    rule, failure = result.rule, result.failure
+    notes = [messages.about(rule)] if rule else []
+    detail = messages.headline(failure.error) if failure else ""
+    if result.verdict is Verdict.UNEXPECTED_SUCCESS and rule:
+        notes = [f"passed, but is {messages.expected_where(rule)}"]
+        detail = messages.what_to_remove(result)
+    elif result.verdict is Verdict.FLAKY:
+        outcome = "passed" if result.attempts[-1].outcome == "passed" else "failed as expected"
+        notes.insert(0, f"{outcome} on attempt {len(result.attempts)} of {result.allowed}")
+        if not result.attempts[0].failures:
+            detail = "It passed unexpectedly at first."
+    elif failure and failure.phase == "collect":
+        notes.insert(0, "could not be collected")
+    return [f"{one_line(result.test, 2000)}  {', '.join(notes)}".rstrip(), detail, result.repro]

@@ -1,0 +1,1 @@
+"""Where rules come from. Nothing outside this package knows a list format."""

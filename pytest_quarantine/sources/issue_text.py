@@ -1,0 +1,127 @@
+"""The `Field: value` lines of an issue's body, or of a file in a directory of rules."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pytest_quarantine.core.errors import InputError, nearest
+from pytest_quarantine.core.rules import FIELDS
+from pytest_quarantine.sources.listing import Listing
+
+_TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
+_FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
+# People decorate: `**Platforms:** linux`, `- Platforms: linux`. To miss such a line
+# would disable the test everywhere.
+_FIELD = re.compile(r"[\s>#*_`+-]*([A-Za-z()]{3,14})[\s*_`]*[:=\uff1a](?:[*_]{1,2}(?=\s|$))?")
+_BARE_PLATFORMS = re.compile(r"[\s>#*_`-]{0,12}platforms?\b[\s*_`-]*([\w.+-]+(\s*,.*)?)?", re.I)
+_PLATFORMS_HEADING = re.compile(r"#+\s*platform(s|\(s\))?:?", re.I)
+_BULLET = re.compile(r"[-*+]\s+([^:]*)")
+_TAGS = re.compile(r"(?:[-*+]\s+)?((?<=\s)[^:]*|[`\w.+-]+(?:,\s*[`\w.+-]+)*)")
+# GitHub's issue forms write "_No response_" under a heading that was left blank.
+_ANSWER = re.compile(r"(?!#|_No response_)(?:[-*+]\s+)?(.*)")
+# unittest heads a traceback with `ERROR: test_x (module.Class)`, and people paste that.
+_UNITTEST_HEADING = re.compile(r"ERROR: \S+ \([\w.<>]+\)")
+_SPELLINGS = {"platform": "platforms", "platform(s)": "platforms"}
+
+
+class Body(NamedTuple):
+    tests: list[str]
+    fields: dict[str, Any]
+    # All that is not a field.
+    prose: str
+
+
+def add_issue(listing: Listing, place: str, title: str, text: str, url: object) -> None:
+    """Add the rules of an issue, if its title starts with DISABLED."""
+    if not (disabled := _TITLE.match(title)):
+        return
+    try:
+        body = parse(text)
+    except InputError as error:
+        listing.drop(place, str(error))
+        return
+    for test in body.tests or [disabled[1]]:
+        listing.add(place, {"managed": True, **body.fields, "issue": url, "test": test})
+
+
+def parse(text: str) -> Body:
+    tests: list[str] = []
+    fields: dict[str, Any] = {}
+    prose: list[str] = []
+    # After a `Platforms:` line left blank, or a heading, the values may follow below.
+    below: re.Pattern[str] | None = None
+    for line in _outside_code(text):
+        if not line.strip():
+            continue
+        if below and (values := below.fullmatch(line.strip())):
+            fields["platforms"] = f"{fields.get('platforms', '')},{_unquoted(values[1])}"
+            below = _BULLET
+            continue
+        if _PLATFORMS_HEADING.fullmatch(line.strip()):
+            below = _ANSWER
+            continue
+        name, value = _field(line)
+        below = _TAGS if name == "platforms" and not value and name not in fields else None
+        if name is None:
+            prose.append(line.strip())
+        elif name == "test" and value:
+            tests.append(value)
+        elif value and fields.setdefault(name, value) != value:
+            raise InputError(f'"{name.capitalize()}:" is given twice; keep one line')
+    return Body(tests, fields, " ".join(prose))
+
+
+def _field(line: str) -> tuple[str | None, str]:
+    found = _FIELD.match(line)
+    if not found:
+        if _BARE_PLATFORMS.fullmatch(line.rstrip()):
+            raise InputError(f'"{line.strip()}" is not understood; write "Platforms: a, b"')
+        return None, ""
+    written = found[1].lower()
+    name = _SPELLINGS.get(written, written)
+    if name not in FIELDS:
+        if guess := nearest(name, FIELDS, cutoff=0.8):
+            raise InputError(f'unknown field "{found[1]}"; did you mean "{guess.capitalize()}"?')
+        return None, ""
+    if _UNITTEST_HEADING.fullmatch(line.strip()):
+        return None, ""
+    value = line[found.end() :]
+    if line.lstrip().startswith("**") and "**" not in line[: found.end()].lstrip()[2:]:
+        value = value.rstrip().removesuffix("**")
+    return name, _unquoted(value)
+
+
+def _unquoted(value: str) -> str:
+    value = value.strip()
+    if value.startswith("`") and value.endswith("`"):
+        return value.replace("`", "") if "`," in value else value.strip("`").strip()
+    return value
+
+
+def _outside_code(text: str) -> Iterator[str]:
+    """Yield the lines that are neither in a code fence nor in an HTML comment."""
+    fence = ""
+    in_comment = False
+    for line in re.split(r"\r\n?|\n", text):
+        if fence:
+            closing = line.strip()
+            if closing.startswith(fence) and not closing.strip(fence[0]):
+                fence = ""
+        elif not in_comment and (opening := _FENCE.match(line)):
+            fence = opening[1]
+        else:
+            visible, in_comment = _without_comments(line, in_comment)
+            yield visible
+
+
+def _without_comments(line: str, in_comment: bool) -> tuple[str, bool]:
+    visible = ""
+    while True:
+        before, mark, line = line.partition("-->" if in_comment else "<!--")
+        if not in_comment:
+            visible += before
+        if not mark:
+            return visible, in_comment
+        in_comment = not in_comment

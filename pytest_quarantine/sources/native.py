@@ -1,0 +1,48 @@
+"""Our own format, as TOML (`[[rule]]`) or JSON (`"rules": [...]`)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_quarantine.core.errors import unknown
+from pytest_quarantine.sources.listing import MAX_RULES, Listing, SourceError, check_count
+
+VERSION = 1
+
+
+def check_headers(text: str) -> None:
+    """Refuse an overlong TOML list before the slow work of parsing it."""
+    if text.count("[[") > MAX_RULES:
+        check_count(len(re.findall(r"^\s*\[\[", text, re.MULTILINE)))
+
+
+def read(document: Mapping[str, Any], listing: Listing) -> None:
+    listing.native = True
+    sections = [(key.strip().lower(), value) for key, value in document.items()]
+    for name, value in sections:
+        if name == "version":
+            _check_version(value)
+    entries: list[Any] = []
+    for name, value in sections:
+        if name in ("rule", "rules"):
+            if not isinstance(value, list):
+                raise SourceError(f'"{name}" must be a list; in TOML, start each with [[rule]]')
+            entries += value
+        elif name != "version":
+            raise SourceError(str(unknown("key", name, ["version", "rule"])))
+    check_count(len(entries))
+    for number, entry in enumerate(entries, 1):
+        if isinstance(entry, dict):
+            listing.add(f"rule {number}", entry)
+        else:
+            listing.drop(f"rule {number}", 'a rule is a table of fields, with at least "test"')
+
+
+def _check_version(version: object) -> None:
+    if str(version).strip() != str(VERSION):
+        raise SourceError(
+            f"its format version is {version!r}, and this release reads only {VERSION}; "
+            "correct it, or upgrade pytest-quarantine"
+        )

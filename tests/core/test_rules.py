@@ -1,0 +1,116 @@
+import datetime
+
+import pytest
+
+from pytest_quarantine import Rule
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.matching import Conditions
+
+TODAY = datetime.date(2027, 2, 1)
+INSTALLED = {"torch": "1.12.0.dev20220427", "numpy": "2.1.0+local", "odd": "not a version"}
+
+
+def split(tags="linux arm64", **fields):
+    conditions = Conditions(frozenset(tags.split()), TODAY, INSTALLED.get)
+    return conditions.split([Rule("test_a", **fields)])
+
+
+def applies(**fields):
+    return bool(split(**fields)[0])
+
+
+@pytest.mark.parametrize(
+    ("platforms", "expected"),
+    [
+        ([], True),
+        (["LINUX"], True),
+        (["macos", "linux"], True),
+        ("windows, linux", True),
+        (["linux + aarch64"], True),
+        (["linux+x86_64"], False),
+        (["linxu"], False),
+        (["cuda"], False),
+    ],
+)
+def test_platforms(platforms, expected):
+    assert applies(platforms=platforms) is expected
+
+
+@pytest.mark.parametrize(
+    ("versions", "expected"),
+    [
+        (["torch>=1.12.0.dev20220426,<1.12.0.dev20220428"], True),
+        (["torch>=1.12.0.dev20220428"], False),
+        (["torch>=1.11"], True),
+        (["numpy==2.1.0"], True),
+        (["numpy"], True),
+        ("numpy>=2,<3, torch<2", True),
+        (["numpy>=2", "torch>=2"], False),
+        (["absent"], False),
+        (["absent!=1"], False),
+        (["odd>=1"], False),
+    ],
+)
+def test_versions(versions, expected):
+    assert applies(versions=versions) is expected
+
+
+def test_a_rule_applies_through_its_last_day():
+    assert applies(expires=TODAY)
+    active, expired = split(expires="2027-01-31")
+    assert (len(active), len(expired)) == (0, 1)
+
+
+def test_a_rule_for_another_platform_is_not_reported_as_expired():
+    assert split(expires="2020-01-01", platforms=["windows"]) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"action": "mutte"}, 'unknown action "mutte"; did you mean "mute"'),
+        ({"action": False}, "unknown action"),
+        ({"platfroms": []}, 'did you mean "platforms"'),
+        ({"platforms": [""]}, "blank"),
+        ({"platforms": ""}, "blank"),
+        ({"platforms": False}, "list of texts"),
+        ({"platforms": ["linux+"]}, "not a platform"),
+        ({"platforms": ["linux macos"]}, "not a platform"),
+        ({"platforms": [["linux"]]}, "list of texts"),
+        ({"versions": ["2.1"]}, "not a package"),
+        ({"versions": ["numpy=2"]}, "not a package"),
+        ({"versions": ["numpy; os_name == 'nt'"]}, "not a package"),
+        ({"reruns": -1}, "whole number"),
+        ({"reruns": True}, "whole number"),
+        ({"expires": "1/2/2027"}, "must be a date"),
+        ({"error": ["a"]}, "must be text"),
+        ({"error": ""}, "blank"),
+        ({"params": " "}, "blank"),
+        ({"managed": "perhaps"}, "true or false"),
+        ({"Test": "test_b"}, "given twice"),
+    ],
+)
+def test_a_bad_field_is_named(fields, message):
+    with pytest.raises(ValueError, match=message):
+        rules.from_fields({"test": "test_a", **fields}, rules.Origin())
+
+
+def test_a_rule_survives_the_trip_to_a_worker():
+    rule = Rule(
+        "tests/test_a.py::test_b",
+        "rerun",
+        params="*x",
+        platforms=["mac+arm64"],
+        versions=["python>=3"],
+        error="E*",
+        reruns=0,
+        reason="r",
+        issue="i",
+        owner="o",
+        managed=True,
+        expires=TODAY,
+        _origin=rules.Origin("a", "b", "c/"),
+    )
+    copy = rules.from_data(rules.to_data(rule))
+    assert (copy, rules.origin(copy)) == (rule, rules.origin(rule))
+    assert list(rules.to_fields(rule)) == list(rules.FIELDS)

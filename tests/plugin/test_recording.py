@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+
+def test_the_record_describes_the_run_and_each_attempt(project):
+    project.tests("def test_b(): pass\ndef test_a(): assert count() > 1")
+    project.rules({"test": "test_a", "action": "rerun", "issue": "#1"})
+    run = project.run("-W", "error", env={"PYTHONHASHSEED": "3"})
+    first, worker, passed, flaky, end = run.record
+    assert (first["format"], first["version"]) == ("pytest-quarantine-record", 1)
+    assert first["packages"]["pytest"] == pytest.__version__
+    assert (first["options"][-2:], first["variables"]) == (["-W", "error"], {"PYTHONHASHSEED": "3"})
+    assert (worker["worker"], worker["tags"]) == ("main", first["tags"])
+    assert (passed["test"], passed["verdict"]) == ("test_it.py::test_b", "passed")
+    assert [attempt["outcome"] for attempt in flaky["attempts"]] == ["failed", "passed"]
+    (failure,) = flaky["attempts"][0]["failures"]
+    assert failure["error"].startswith("AssertionError: assert 1 > 1")
+    assert "test_it.py:4" in failure["traceback"]
+    assert flaky["rules"] == [
+        {"test": "test_a", "action": "rerun", "issue": "#1", "source": "quarantine.toml, rule 1"}
+    ]
+    assert (end["kind"], end["exit"]) == ("end", 0)
+
+
+def test_the_digest_follows_the_rules_and_not_their_order(project):
+    digests = []
+    for names in ("ab", "ba", "a"):
+        project.rules(*({"test": f"test_{name}"} for name in names))
+        digests.append(project.run().record[0]["list_digest"])
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_each_worker_s_order_is_kept(project):
+    project.tests(
+        """
+    @pytest.mark.parametrize("n", range(12))
+    def test_it(n, worker_id): note(f"{worker_id} test_it[{n}]")
+    """
+    )
+    recorded = [f"{line['worker']} {name}" for name, line in project.run("-n2").results.items()]
+    assert sorted(recorded, key=lambda e: e[:3]) == sorted(project.events, key=lambda e: e[:3])
+
+
+def test_a_killed_run_leaves_a_readable_record(project):
+    project.tests("def test_a(): assert False\ndef test_b(): os._exit(9)")
+    run = project.run()
+    assert (run.verdicts, run.record[-1]["kind"]) == ({"test_a": "failed"}, "test")
+
+
+def test_the_last_bad_run_is_kept_in_the_cache(project):
+    project.tests("def test_a(): pass\ndef test_b(): assert count() > 1")
+    last = project.path / ".pytest_cache/d/quarantine/last-run.jsonl"
+    assert [project.run(bare=True).exit for _ in range(2)] == [1, 0]
+    lines = [json.loads(line) for line in last.read_text().splitlines()]
+    assert [line["verdict"] for line in lines if line["kind"] == "test"] == ["passed", "failed"]
+
+
+def test_a_file_that_cannot_be_written_costs_only_a_warning(project):
+    project.tests("def test_a(): pass")
+    run = project.run("--quarantine-record=pytest.ini/x", "--quarantine-repro-file=.", bare=True)
+    assert (run.exit, run.output.count("could not be written")) == (0, 2)
+
+
+def test_long_lists_are_cut_and_verbose_shows_them_whole(project):
+    project.tests("@pytest.mark.parametrize('n', range(25))\ndef test_it(n): assert False")
+    project.rules({"test": "test_it", "action": "mute", "reason": "a\n::error::b ##[group]c"})
+    cut, whole = project.run(), project.run("-v", "-rA")
+    assert (cut.output.count("\nMUTED "), whole.output.count("\nMUTED ")) == (10, 25)
+    cut.shows("*and 15 more (-v lists them all)")
+    assert "\n::" not in whole.output
+    assert "##[" not in whole.output
+
+
+def test_an_error_that_is_not_valid_text_is_still_reported(project):
+    project.tests("def test_it(): raise OSError('bad \\udc80 \\x00 name')")
+    project.rules({"test": "test_it", "action": "mute", "error": "bad * name"})
+    run = project.run()
+    assert (run.verdicts, run.tags_of("test_it")) == ({"test_it": "muted"}, ["skipped"])

@@ -1,0 +1,154 @@
+import gzip
+import json
+import os
+import time
+
+import pytest
+
+from pytest_quarantine.sources import remote
+from pytest_quarantine.sources.cache import Slot
+from pytest_quarantine.sources.listing import MAX_BYTES, Listing
+
+from support.server import Server
+
+HEAD = b"HTTP/1.1 200 OK\r\n"
+FAULTS = {
+    "hangs": (lambda r: r.hang(), "in time"),
+    "drips headers": (lambda r: r.drip(HEAD + b"X-Slow: "), "in time"),
+    "drips its body": (lambda r: r.drip(HEAD + b"Content-Length: 999\r\n\r\n"), "in time"),
+    "resets": (lambda r: r.reset(), "connection failed"),
+    "loops": (lambda r: r.answer(status=302, Location=r.path), "redirects in a loop"),
+    "500": (lambda r: r.answer(b"test_b\n", 500), "answered 500"),
+    "404": (lambda r: r.answer(b"test_b\n", 404), "answered 404"),
+    "206": (lambda r: r.answer(b"test_b\n", 206), "answered 206"),
+    "html": (lambda r: r.answer(b"\n<!doctype html>\ntest_b\n"), "HTML"),
+    "error text": (lambda r: r.answer(b"Service is unavailable\n"), "no line names a test"),
+    "error json": (lambda r: r.answer(b'{"message": "slow down"}'), "not a list"),
+    "cut short": (lambda r: r.answer(b"tests/\n", length=99), "cut short"),
+    "cut, no length": (lambda r: r.wfile.write(HEAD + b"\r\ntest_b\ntests/"), "cut short"),
+    "cut chunks": (
+        lambda r: r.wfile.write(HEAD + b"Transfer-Encoding: chunked\r\n\r\n7\r\ntests/\n\r\n"),
+        "cut short",
+    ),
+    "gzip bomb": (lambda r: r.answer(gzip.compress(b"\n" * (MAX_BYTES + 1), 1)), "64 MB"),
+    "too long": (lambda r: r.answer(length=MAX_BYTES + 1), "64 MB"),
+}
+
+
+@pytest.fixture
+def fetch(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "TIME_LIMIT", 2.0)
+
+    def fetch(ttl=0, url=server.url, token="", cache=tmp_path):
+        fetched = remote.fetch(url, Listing("list"), cache, ttl, token)
+        fetched.tests = [rule.test for rule in fetched.listing.rules]
+        return fetched
+
+    return fetch
+
+
+def age_cache(folder, url, seconds):
+    slot = Slot(folder, url)
+    slot.write(slot.read()._replace(checked=time.time() - seconds))
+
+
+def test_the_cache_is_trusted_within_its_ttl_and_revalidated_after(server, fetch):
+    server.serve("test_a\n")
+    assert fetch(ttl=300).tests == fetch(ttl=300).tests == ["test_a"]
+    assert len(server.requests) == 1
+    assert fetch().tests == ["test_a"]
+    assert server.requests[-1].status == 304
+    server.serve("test_b\n")
+    assert fetch().tests == ["test_b"]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_bad_answer_falls_back_on_the_cache_and_leaves_it_whole(server, fetch, fault):
+    server.serve("test_a\n")
+    fetch()
+    server.behaviour, message = FAULTS[fault]
+    fetched = fetch()
+    assert message in fetched.fault
+    assert fetched.tests == fetch(ttl=300).tests == ["test_a"]
+
+
+@pytest.mark.parametrize(("days", "expected"), [(2.9, ["test_a"]), (3.1, []), (-1, [])])
+def test_only_a_copy_under_three_days_old_stands_in(server, fetch, tmp_path, days, expected):
+    server.serve("test_a\n")
+    fetch()
+    age_cache(tmp_path, server.url, days * 86400)
+    server.behaviour = FAULTS["404"][0]
+    assert fetch(ttl=300).tests == expected
+
+
+def test_a_passing_fault_is_tried_again(server, fetch):
+    server.behaviour = lambda r: r.answer(b"test_a\n", 503 if len(server.requests) == 1 else 200)
+    fetched = fetch()
+    assert (fetched.tests, fetched.fault) == (["test_a"], "")
+
+
+def test_a_list_that_turns_empty_applies_with_a_warning(server, fetch):
+    server.serve("test_a\n")
+    fetch()
+    server.serve("{}")
+    fetched = fetch()
+    assert fetched.tests == []
+    assert "now empty; it had 1 rule" in fetched.warnings[0]
+
+
+def test_gzip_inside_gzip(server, fetch):
+    body = gzip.compress(gzip.compress(b"test_a\n"))
+    server.behaviour = lambda request: request.answer(body, Content_Encoding="gzip")
+    assert fetch().tests == ["test_a"]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-3], lambda b: b"", lambda b: b"[]\n", lambda b: os.urandom(99)]
+)
+def test_a_damaged_cache_is_fetched_again(server, fetch, tmp_path, damage):
+    server.serve("tests/test_a.py\n")
+    fetch()
+    path = Slot(tmp_path, server.url).path
+    path.write_bytes(damage(path.read_bytes()))
+    fetched = fetch(ttl=300)
+    assert fetched.tests == ["tests/test_a.py"]
+    assert fetched.warnings == ["its cached copy is damaged, and is not used"]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(server, fetch, tmp_path):
+    server.serve("test_a\n")
+    (tmp_path / "file").touch()
+    fetched = fetch(cache=tmp_path / "file" / "cache")
+    assert fetched.tests == ["test_a"]
+    assert "could not be cached" in fetched.warnings[0]
+
+
+def test_a_stuck_lock_does_not_keep_the_list_away(server, fetch, tmp_path):
+    server.serve("test_a\n")
+    with Slot(tmp_path, server.url).locked(1):
+        assert fetch().tests == ["test_a"]
+
+
+def test_the_token_does_not_follow_a_redirect_to_another_server(server, fetch):
+    with Server() as other:
+        other.serve("test_a\n")
+        server.behaviour = lambda request: request.answer(status=302, Location=other.url)
+        assert fetch(token="s3cret").tests == ["test_a"]
+    assert server.requests[0].headers["Authorization"] == "Bearer s3cret"
+    assert "Authorization" not in other.requests[0].headers
+
+
+def test_the_token_is_not_sent_in_the_clear():
+    from pytest_quarantine.sources.http import may_carry_token
+
+    assert may_carry_token("https://lists.example/x")
+    assert may_carry_token("http://localhost:1/x")
+    assert not may_carry_token("http://lists.example/x")
+
+
+def test_one_bad_remote_entry_does_not_revive_the_old_list(server, fetch):
+    server.serve("test_a\n")
+    fetch()
+    server.serve(json.dumps({"version": 1, "rules": [{"test": "test_a", "platfroms": ["mac"]}]}))
+    fetched = fetch()
+    assert (fetched.tests, len(fetched.listing.problems)) == ([], 1)

@@ -1,0 +1,72 @@
+import re
+import shutil
+
+import pytest
+
+from pytest_quarantine import hookspecs
+from pytest_quarantine.core import rules, settings
+from pytest_quarantine.sources import formats
+from pytest_quarantine.sources.listing import Listing
+
+from support import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = re.findall(r"\| `(python .*?)` \|.*\| `(.*)` \|", PAGES[1].read_text("utf-8"))
+
+
+def page(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def settings_table():
+    rows = ["| Name | Flag | Default | Meaning |", "|---|---|---|---|"]
+    for each in settings.table():
+        name = f"`{each.name}`" + " +" * each.type.many
+        flag = each.usage and f"`{each.usage}`"
+        default = "" if each.default in ((), None) else f"`{str(each.default).lower()}`"
+        rows.append(f"| {name} | {flag} | {default} | {each.help} |")
+    return "\n".join(rows)
+
+
+def test_the_settings_table_is_the_code_s():
+    assert f"<!-- settings -->\n{settings_table()}\n<!-- /settings -->" in page("docs/settings.md")
+
+
+def test_every_field_and_hook_is_documented():
+    assert [name for name in rules.FIELDS if f"| `{name}` |" not in page("docs/rules.md")] == []
+    hooks = [name for name in vars(hookspecs) if name.startswith("pytest_quarantine_")]
+    assert [name for name in hooks if f"| `{name}(" not in page("docs/hooks.md")] == []
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
+def test_links_lead_somewhere_and_lists_load(path):
+    text = path.read_text("utf-8")
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (path.parent / target).exists(), target
+    for sample in re.findall(r"```toml\n(version = .*?)```", text, re.DOTALL):
+        listing = Listing(path.name)
+        formats.read(sample.encode(), listing)
+        assert (bool(listing.rules), listing.problems) == (True, [])
+
+
+@pytest.fixture
+def checkout(project):
+    shutil.copytree(ROOT / "examples", project.path / "examples")
+    return project
+
+
+@pytest.mark.parametrize(("command", "ending"), EXAMPLES)
+def test_an_example_ends_as_its_readme_says(checkout, command, ending):
+    done = checkout.shell(command)
+    assert f"= {ending} in " in done.stdout.splitlines()[-1]
+    assert done.returncode == (ending == "1 failed")
+
+
+def test_every_example_is_listed():
+    folders = {path.name for path in ROOT.glob("examples/*/") if path.is_dir()}
+    assert {re.search(r"examples/(\w+)", command)[1] for command, _ in EXAMPLES} == folders
+
+
+def test_the_readme_shows_the_quick_start_s_real_output(checkout):
+    (sample,) = re.findall(r"```\n=+ quarantine =+\n(.*?)\n=", page("README.md"), re.DOTALL)
+    assert sample in checkout.shell("python -m pytest examples/quickstart").stdout
