@@ -87,7 +87,7 @@ def _with_path(text: str) -> Selector | None:
     path = "::".join([posixpath.normpath(head), *parts])
     if is_path:
         return Selector(path=path, params=params)
-    if "*" in head or re.search(r"[\s/]", head + "".join(parts)):
+    if "*" in head or re.search(r"^\W|[\s/]", head + "".join(parts)):
         return Selector(path=path, params=params) if parts else None
     return _named(text, text)._replace(path=path)
 
@@ -112,7 +112,7 @@ def _named(dotted: str, text: str, any_name: bool = False) -> Selector:
     if "[" in name and not any_name:
         raise _no_test(text, 'it does not end with the "]" of its parameters')
     is_prose = not any_name and re.search(r"[\s/]", _PARENTHESES.sub("", name))
-    if is_prose or not all(name.split(".")):
+    if is_prose or not re.match(r"[\w*]", name) or not all(name.split(".")):
         raise _no_test(text, "it is not a test id, a path or a name")
     if name.startswith(_ANY_MODULE):
         return Selector(name=name.partition(".")[2], params=params, any_module=True)

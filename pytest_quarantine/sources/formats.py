@@ -23,6 +23,8 @@ def read(data: bytes, listing: Listing) -> None:
     line = first[1] if first else ""
     if line.startswith("<"):
         raise SourceError("it is an HTML or XML page, not a list")
+    if line.startswith(("```", "~~~", "//", "/*")):
+        raise SourceError(f'it starts with "{line[:10]}", which is no part of a list; remove that')
     if listing.name.lower().endswith(".toml") or (_TOML_LINE.match(line) and line[:2] != '["'):
         native.read(_toml(text), listing)
     elif line.startswith(("{", "[")):

@@ -41,7 +41,7 @@ def read(document: Mapping[str, Any], listing: Listing) -> None:
 
 
 def _check_version(version: object) -> None:
-    if str(version).strip() != str(VERSION):
+    if str(version).strip().removesuffix(".0") != str(VERSION):
         raise SourceError(
             f"its format version is {version!r}, and this release reads only {VERSION}; "
             "correct it, or upgrade pytest-quarantine"

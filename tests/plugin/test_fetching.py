@@ -77,7 +77,7 @@ def test_a_worker_on_another_machine_gets_the_snapshot_and_judges_its_own_tags(p
     with subprocess.Popen(command, cwd=remote, env=env, stdout=subprocess.PIPE) as gateway:
         try:
             assert any(b"Entering Accept loop" in line for line in gateway.stdout)
-            where = ["-d", "--tx", f"socket={address}", f"--quarantine={server.url}"]
+            where = ["-d", "--tx", f"socket={address}//chdir=.", f"--quarantine={server.url}"]
             run = project.run(*where, env={"HERE": "1"})
         finally:
             gateway.kill()

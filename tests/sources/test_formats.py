@@ -50,7 +50,10 @@ SAMPLES = {
     ),
     "plain": ("# why\ntest_b[é x]\n", [{"test": "test_b[é x]", "action": "skip", "reason": "why"}]),
 }
-KEYS = r"\b(version|rules?|test(?=\W* =|\":)|action|platforms|expires|items|title|body|mute|linux|mac)\b"
+KEYS = (
+    r"\b(version|rules?|test(?=\W* =|\":)|action|platforms|expires|items|title|body"
+    r"|mute|linux|mac)\b"
+)
 VARIANTS = {
     "clean": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -75,7 +78,8 @@ def test_each_format_is_known_by_its_content(sample, variant):
 
 def test_plain_text_takes_reasons_from_comments():
     listing = read(
-        "# about the file\n\n# slow,\n# and hangs\n# t/test_old.py::test_gone\ntest_a\ntest_b # own\n"
+        "# about the file\n\n# slow,\n# and hangs\n# t/test_old.py::test_gone\n"
+        "test_a\ntest_b # own\n"
         "test_c[x # y]\ntest_d[x # y] # z\n# see https://x.test/o/r/issues/7\ntest_e\n\ntest_f\n"
     )
     assert [(rule.test, rule.reason) for rule in listing.rules] == [
@@ -121,6 +125,8 @@ def test_a_source_prefix_limits_every_rule():
         ('{"test_a": ["", [', "not valid JSON, or is cut short.*line 1"),
         ('{"message": "rate limit", "errors": []}', "not a list of tests"),
         ('["test_a"]', "JSON array"),
+        ("```json\n{}\n```", 'starts with "```json"'),
+        ("// note\n{}", 'starts with "// note"'),
         ("[" * 100_000, "not valid JSON"),
         ("[[rule]]\ntest = test_a", "not valid TOML.*line 2"),
         ("[rule]\ntest = 'test_a'", r"start each with \[\[rule\]\]"),
@@ -180,7 +186,7 @@ def test_damaged_lists_never_raise_anything_else():
         "Platforms:\nlinux, mac\n\nmore",
         "### Platforms\n\nlinux, mac\n\n### Notes\n\nmore",
         "```\nPlatforms: win\n```\nPlatforms: linux, mac",
-        "````\n```\nPlatforms: win\n````\n<!--\nPlatforms: win\n-->Platforms: linux, mac <!-- or -->",
+        "````\n```\nPlatforms: win\n````\n<!--\nPlatforms: win\n-->Platforms: linux,mac<!-- -->",
         "ERROR: test_a (__main__.T)\nNote: flaky\nPlatforms: linux, mac",
     ],
 )
