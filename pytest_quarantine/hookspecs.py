@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_quarantine.core.results import Result
     from pytest_quarantine.core.rules import Rule
-    from pytest_quarantine.core.verdicts import Result
 
 
 @pytest.hookspec
@@ -40,6 +40,14 @@ def pytest_quarantine_repro_env(
     """Return variables for this failure's repro command.
 
     `excinfo` is None where nothing was raised, as in an unexpected success.
+    """
+
+
+@pytest.hookspec
+def pytest_quarantine_should_rerun(item: pytest.Item, report: pytest.TestReport) -> bool | None:
+    """Return False to veto a retry. True grants nothing that the test was not due anyway.
+
+    `report` is each failed report of the attempt in turn; for an unexpected success, its call's.
     """
 
 

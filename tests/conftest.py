@@ -7,6 +7,8 @@ pytest.register_assert_rewrite("support")
 from support.project import Project  # noqa: E402
 from support.server import Server  # noqa: E402
 
+collect_ignore = ["retry_cases"]
+
 _OUTSIDE = ("PYTEST_", "PYTORCH_", "GITHUB_", "GITLAB_", "CI_", "COV_CORE_", "DISABLED_TESTS")
 
 
@@ -17,6 +19,7 @@ def plain_environment(monkeypatch):
         if name != "PYTEST_CURRENT_TEST" and (name.startswith(_OUTSIDE) or name == "CI"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     monkeypatch.setenv("COLUMNS", "100")
 
 

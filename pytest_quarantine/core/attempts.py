@@ -36,8 +36,12 @@ class Text(NamedTuple):
     text: str
     # The module of the exception's type, for errors written as pytest prints them.
     module: str = ""
+    # It names an exception that failed to happen, which is the opposite of that exception.
+    not_raised: bool = False
 
     def fits(self, error: str) -> bool:
+        if self.not_raised and "raise" not in error.lower():
+            return False
         return wildcards.matches(f"*{error}*", self.text) or (
             bool(self.module)
             and error.startswith(f"{self.module}.")

@@ -118,8 +118,7 @@ class Index:
                             found.add(number)
 
     def _find_wild(self, target: Target, found: set[int]) -> None:
-        brackets = "" if target.params is None else f"[{target.params}]"
-        text = ":".join([*self._bases, *target.modules, target.path, *target.names]) + brackets
+        text = ":".join([*self._bases, *target.modules, target.path, *target.names])
         for number in self._wild.candidates(text):
             rule = self._rules[number]
             path, name, params, _, _ = rules.selector(rule)
@@ -202,17 +201,9 @@ def _name_forms(target: Target, pattern: str) -> Iterator[tuple[str, bool]]:
 def _wild_fits(
     pattern: str, params: str | None, forms: Iterable[tuple[str, bool]], target: Target
 ) -> bool:
-    for form, is_own in forms:
-        if params is not None:
-            if is_own and params == target.params and wildcards.matches(pattern, form):
-                return True
-        elif wildcards.matches(pattern, form) or (
-            is_own
-            and target.params is not None
-            and wildcards.matches(pattern, f"{form}[{target.params}]")
-        ):
-            return True
-    return False
+    if params is not None:
+        forms = (each for each in forms if each[1] and params == target.params)
+    return any(wildcards.matches(pattern, form) for form, _ in forms)
 
 
 def params_fit(rule: Rule, params: str | None) -> bool:

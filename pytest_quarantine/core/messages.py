@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from pytest_quarantine.core.attempts import Kind
+from pytest_quarantine.core.attempts import Kind, Outcome
+from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.rules import Action, Rule, origin
-from pytest_quarantine.core.text import one_line
-from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.core.text import one_line, plural
+from pytest_quarantine.core.verdicts import Verdict, rate_ruled_out
 
 
 def about(rule: Rule) -> str:
@@ -36,6 +38,8 @@ def expected_where(rule: Rule) -> str:
 
 
 def what_to_remove(result: Result) -> str:
+    if failed := sum(bool(attempt.failures) for attempt in result.attempts):
+        return f"It also failed, in {failed} of {len(result.attempts)} runs, so it is not fixed."
     rules = [rule for rule in result.rules if rule.action == Action.XFAIL]
     targets = dict.fromkeys(one_line(origin(rule).as_target(), 2000) for rule in rules)
     return f"If you fixed it, remove {' and '.join(targets)}"
@@ -47,6 +51,19 @@ def unexpected_success(result: Result, rule: Rule) -> str:
         f"unexpected success: {test} passed, but is {expected_where(rule)}.\n"
         f"{what_to_remove(result)}"
     )
+
+
+def tally(result: Result) -> str:
+    """Return how the runs of a stressed or probed test went."""
+    runs = [attempt for attempt in result.attempts if attempt.outcome is not Outcome.SKIPPED]
+    if failed := sum(bool(attempt.failures) for attempt in runs):
+        return f"failed {failed} of {plural(len(runs), 'run')}"
+    return f"passed {len(runs)} of {plural(len(runs), 'run')}"
+
+
+def ruled_out(passes: int) -> str:
+    rate = math.ceil(rate_ruled_out(passes) * 1000) / 10
+    return f"rules out a failure rate above {rate:g}% (95% confidence)"
 
 
 def expiry(rule: Rule) -> str:

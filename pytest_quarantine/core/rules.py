@@ -122,7 +122,7 @@ def _text(name: str, value: object) -> str | None:
 def _condition(name: str, value: object) -> str:
     # Most likely a variable that was not set. Read as "any", it would widen the rule.
     if (text := _text(name, value)) is None:
-        raise InputError(f"{name} is blank; leave it out to mean any")
+        raise InputError(f"{name} is blank; give its value on the same line, or leave it out")
     return text
 
 
@@ -134,7 +134,7 @@ def _texts(name: str, value: object, separator: str) -> list[str]:
         raise InputError(f"{name} must be a list of texts, not {value!r}")
     parts = [part.strip() for each in values for part in re.split(separator, each)]
     if parts and not any(parts):
-        raise InputError(f"{name} is blank; leave it out to mean all")
+        raise InputError(f"{name} is blank; give its value on the same line, or leave it out")
     return [part for part in parts if part]
 
 

@@ -48,6 +48,8 @@ def parse(text: str) -> Selector:
         raise InputError(f"a selector may have at most {MAX_LENGTH:,} characters")
     if _CONTROL.search(text):
         raise _no_test(text, "it holds a line break or control character")
+    if text.startswith("!"):
+        raise _no_test(text, "a list cannot make exceptions; name the tests that it is for")
     if regexp := _REGEXP.fullmatch(text):
         return parse(regexp[1])._replace(regex=_compile(regexp[2]))
     first, second = (_unittest, _with_path) if _IN_MAIN.search(text) else (_with_path, _unittest)
@@ -111,7 +113,7 @@ def _named(dotted: str, text: str, any_name: bool = False) -> Selector:
     name = _DOT.sub(".", name.strip())
     if "[" in name and not any_name:
         raise _no_test(text, 'it does not end with the "]" of its parameters')
-    is_prose = not any_name and re.search(r"[\s/]", _PARENTHESES.sub("", name))
+    is_prose = not any_name and re.search(r"[\s/]|:$", _PARENTHESES.sub("", name))
     if is_prose or not re.match(r"[\w*]", name) or not all(name.split(".")):
         raise _no_test(text, "it is not a test id, a path or a name")
     if name.startswith(_ANY_MODULE):

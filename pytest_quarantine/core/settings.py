@@ -12,6 +12,9 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Action, parse_action, parse_bool, parse_count
 from pytest_quarantine.core.shell import VARIABLE
 
+# For `changed_since` without `stress`.
+DEFAULT_STRESS = 20
+
 
 class Type(NamedTuple):
     """How a setting's text is read. `parse` takes the setting's name and one value."""
@@ -50,6 +53,7 @@ COUNT = Type("count", parse_count)
 SECONDS = Type("seconds", _seconds)
 PATH = Type("path", _text)
 SOURCES = Type("sources", _text, many=True)
+_TEXT = Type("text", _text)
 _ACTION = Type("action", lambda _, value: parse_action(value))
 _TAGS = Type("tags", lambda _, value: tags.tag(value), many=True)
 _BINDINGS = Type("bindings", _binding, many=True)
@@ -117,6 +121,39 @@ class Settings:
         PATH, None, "", "Where fetched lists are kept, in place of pytest's cache folder."
     )
     reruns: int = _setting(COUNT, 0, "--quarantine-reruns=N", "Retries for any failing test.")
+    fresh_reruns: int = _setting(
+        COUNT, 0, "--quarantine-fresh-reruns=N", "Further retries, each alone in a new process."
+    )
+    rerun_delay: float = _setting(
+        SECONDS, 0, "--quarantine-rerun-delay=S", "Seconds to wait before each retry."
+    )
+    max_reruns: int = _setting(
+        COUNT, 1000, "--quarantine-max-reruns=N", "The most retries in one run, over all tests."
+    )
+    fail_on_flaky: bool = _setting(
+        SWITCH, False, "--quarantine-fail-on-flaky", "Exit 1 if any test was flaky."
+    )
+    survive_crashes: bool = _setting(
+        SWITCH,
+        False,
+        "--quarantine-survive-crashes",
+        "A dying process costs one attempt, not the run.",
+    )
+    probe: int = _setting(
+        COUNT,
+        0,
+        "--quarantine-probe=N",
+        "Run only quarantined tests, N times each, and count. Their failures do not fail the run.",
+    )
+    stress: int = _setting(
+        COUNT, 0, "--quarantine-stress=N", "Run each test N times. One failure fails it."
+    )
+    changed_since: str | None = _setting(
+        _TEXT,
+        None,
+        "--quarantine-changed-since=REF",
+        "Stress only the tests added or edited since that git ref. The rest run as usual.",
+    )
     repro: bool = _setting(
         SWITCH, True, "--quarantine-no-repro", "Give a repro command for each failure."
     )
@@ -129,6 +166,23 @@ class Settings:
     record: str | None = _setting(
         PATH, None, "--quarantine-record=DIR", "Write this run's record to a new file there."
     )
+
+    def __post_init__(self) -> None:
+        if self.probe and (self.stress or self.changed_since):
+            other = "stress" if self.stress else "changed_since"
+            raise InputError(f"the settings probe and {other} exclude each other; give only one")
+
+    @property
+    def probing(self) -> bool:
+        return self.enabled and self.probe > 0
+
+    @property
+    def stress_runs(self) -> int:
+        return self.stress or (DEFAULT_STRESS if self.changed_since else 0)
+
+    @property
+    def outlives_crashes(self) -> bool:
+        return self.survive_crashes or self.probing
 
 
 def table() -> Iterator[Setting]:

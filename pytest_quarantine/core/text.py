@@ -8,10 +8,19 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 # GitHub Actions and Azure Pipelines obey these anywhere in a line.
 RUNNER_COMMAND = re.compile(r"(##(?:vso)?)(\[)", re.IGNORECASE)
 _SECRET_NAME = re.compile(
-    r"token|secret|passw(or)?d|passphrase|credential|api_?key|authorization"
-    r"|(^|_)(key|auth|pass|pwd|pat|cookie|dsn)($|_)"
+    r"token(?!s|iz)|secret|passw(or)?d|passphrase|credential|api_?key|authorization"
+    r"|(^|_)(auth|pass|pwd?|pat|cookie|dsn)($|_)"
 )
-_URL = re.compile(r"(?P<scheme>\w://)(?P<user>[^/\s]*@)?(?P<rest>[^\s?]*)(?P<query>\?\S*)?")
+# A short `--sort-key` is no secret, and hiding it would spoil the command.
+_KEY_NAME = re.compile(r"(^|_)key($|_)")
+_SHORTEST_KEY = 12
+# Within a value: `host=h password=x`, `Authorization: Bearer x`.
+_SETTING = re.compile(
+    r"(?<![\w.-])([\w.-]+)(=|: ?)((?:[Bb]earer |[Bb]asic )?[^\s;&,=]+=*(?![^\s;&,]))"
+)
+_URL = re.compile(
+    r"(?P<scheme>\w://)(?P<user>[^/\s]*@|[^/\s]*:(?!\d+/)\S*@)?(?P<rest>[^\s?]*)(?P<query>\?\S*)?"
+)
 MASK = "***"
 
 
@@ -59,12 +68,19 @@ def without_credentials(text: str) -> str:
 
 def masked(name: str, value: str) -> str:
     """Return the value of an option or variable, hidden if it looks like a secret."""
-    if value and _SECRET_NAME.search(name.lower().replace("-", "_")):
+    words = name.lower().replace("-", "_")
+    is_key = len(value) >= _SHORTEST_KEY and _KEY_NAME.search(words)
+    if value and (is_key or _SECRET_NAME.search(words)):
         return MASK
     key, equals, rest = value.partition("=")
-    if equals and re.fullmatch(r"[\w.-]+", key):
+    if equals and re.fullmatch(r"[\w.-]+", key) and " " not in rest:
         return f"{key}={masked(key, rest)}"
-    return _URL.sub(_mask_url, value)
+    return _SETTING.sub(_mask_setting, _URL.sub(_mask_url, value))
+
+
+def _mask_setting(setting: re.Match[str]) -> str:
+    is_secret = _SECRET_NAME.search(setting[1].lower().replace("-", "_"))
+    return f"{setting[1]}{setting[2]}{MASK}" if is_secret else setting[0]
 
 
 def _mask_url(url: re.Match[str]) -> str:

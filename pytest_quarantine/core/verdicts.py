@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pytest_quarantine.core import matching, rules
-from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
+from pytest_quarantine.core import matching
+from pytest_quarantine.core.attempts import Attempt, Kind, Outcome
 from pytest_quarantine.core.rules import DEFAULT_RERUNS, Action, Rule, Word
 
 
@@ -23,6 +23,23 @@ class Verdict(Word):
     @property
     def fails_run(self) -> bool:
         return self in (Verdict.FAILED, Verdict.UNEXPECTED_SUCCESS)
+
+
+class Mode(Word):
+    """Why a test is run more than once."""
+
+    RETRY = "retry"
+    # Every one of its runs must go as expected.
+    STRESS = "stress"
+    # Its runs are only counted.
+    PROBE = "probe"
+
+
+class Step(Word):
+    DONE = "done"
+    # Another attempt in this process, or alone in a new one.
+    HERE = "here"
+    FRESH = "fresh"
 
 
 class Judgement(NamedTuple):
@@ -41,24 +58,34 @@ class Plan:
     # Rules that would apply had they not expired. They change nothing but the summary.
     expired: tuple[Rule, ...] = ()
     reruns: int = 0
+    fresh_reruns: int = 0
+    mode: Mode = Mode.RETRY
+    # How often it is stressed or probed.
+    repeats: int = 0
+    # How many attempts must pass; more than one only for `flaky(min_passes=...)`.
+    min_passes: int = 1
 
     def with_action(self, action: Action) -> list[Rule]:
         return [rule for rule in self.rules if rule.action == action]
 
     @property
     def skipped_by(self) -> Rule | None:
+        if self.mode is Mode.PROBE:
+            return None
         return next(iter(self.with_action(Action.SKIP)), None)
 
     @property
     def intervenes(self) -> bool:
         """Say whether running the test could end otherwise than it would in plain pytest."""
-        return bool(self.reruns or self.rules) and self.skipped_by is None
+        if self.rules:
+            return self.skipped_by is None
+        return bool(self.reruns or self.fresh_reruns or self.repeats or self.min_passes > 1)
 
     def judge(self, attempt: Attempt) -> Judgement:
         """Return the verdict that one attempt would get if there were no other."""
         if attempt.failures:
             return self._judge_failure(attempt)
-        if attempt.outcome is Outcome.PASSED and self.rules:
+        if attempt.outcome is Outcome.PASSED and self.rules and self.mode is not Mode.PROBE:
             expected = self.with_action(Action.XFAIL)
             if expected and not self.with_action(Action.MUTE):
                 return Judgement(Verdict.UNEXPECTED_SUCCESS, expected[0])
@@ -66,6 +93,8 @@ class Plan:
 
     def _judge_failure(self, attempt: Attempt) -> Judgement:
         if not attempt.has(Kind.FINAL):
+            if self.mode is Mode.PROBE and self.rules:
+                return Judgement(Verdict.MUTED, self.rules[0])
             for rule in self.with_action(Action.MUTE):
                 if _covers(rule, attempt):
                     return Judgement(Verdict.MUTED, rule)
@@ -83,26 +112,52 @@ class Plan:
         ]
         return max([self.reruns, *granted])
 
-    def wants_retry(self, attempts: Sequence[Attempt]) -> bool:
+    def allowed(self, attempts: Sequence[Attempt]) -> int:
+        """Return how many attempts the test could have had."""
+        retries = self.retries_for(attempts[0]) + self.fresh_reruns
+        return self.repeats or max(1 + retries, len(attempts))
+
+    def next_step(self, attempts: Sequence[Attempt]) -> Step:
+        last = attempts[-1]
+        if last.has(Kind.FINAL):
+            return Step.DONE
+        if self.repeats:
+            more = len(attempts) < self.repeats and attempts[0].outcome is not Outcome.SKIPPED
+            return Step.HERE if more else Step.DONE
         verdict, _, shown = self.conclude(attempts)
-        if not verdict.fails_run or attempts[-1].has(Kind.FINAL):
-            return False
-        return len(attempts) <= self.retries_for(attempts[shown])
+        passes_missing = self.min_passes - self._passes(attempts)
+        if not verdict.fails_run:
+            return Step.HERE if verdict is Verdict.PASSED and passes_missing > 0 else Step.DONE
+        fresh = sum(attempt.fresh for attempt in attempts)
+        left = 1 + self.retries_for(attempts[shown]) - len(attempts)
+        if not fresh and left >= max(passes_missing, 1):
+            return Step.HERE
+        return Step.FRESH if fresh < self.fresh_reruns else Step.DONE
+
+    def _passes(self, attempts: Sequence[Attempt]) -> int:
+        return sum(self.judge(attempt).verdict in _EXPECTED for attempt in attempts)
 
     def conclude(self, attempts: Sequence[Attempt]) -> Judgement:
         """Return the verdict on a test that made these attempts."""
         judged = [self.judge(attempt)._replace(shown=n) for n, attempt in enumerate(attempts)]
         bad = [judgement for judgement in judged if judgement.verdict.fails_run]
         if not bad:
-            return judged[-1]
-        if _clears(judged[-1], attempts):
+            # Of repeated runs, the one that says most.
+            return max(reversed(judged), key=lambda judgement: _WEIGHT[judgement.verdict])
+        may_clear = not self.repeats and self._passes(attempts) >= self.min_passes
+        if may_clear and _clears(judged[-1], attempts):
             retried = [r for r in self.with_action(Action.RERUN) if _covers(r, attempts[0])]
+            expected = judged[-1].rule
             return judged[-1]._replace(
-                verdict=Verdict.FLAKY, rule=retried[0] if retried else judged[-1].rule
+                verdict=Verdict.FLAKY, rule=expected or next(iter(retried), None)
             )
-        # Nobody is told to remove an expected failure that also failed for real.
+        # A real failure says more than an unexpected success.
         real = [judgement for judgement in bad if judgement.verdict is Verdict.FAILED]
         return (real or bad)[-1]
+
+
+_EXPECTED = (Verdict.PASSED, Verdict.XFAILED)
+_WEIGHT = {Verdict.SKIPPED: 0, Verdict.PASSED: 1, Verdict.XFAILED: 2, Verdict.MUTED: 3}
 
 
 def _covers(rule: Rule, attempt: Attempt) -> bool:
@@ -113,69 +168,29 @@ def _covers(rule: Rule, attempt: Attempt) -> bool:
 
 def _clears(last: Judgement, attempts: Sequence[Attempt]) -> bool:
     """Say whether the last attempt had the test's expected outcome, in all that failed before."""
-    if last.verdict not in (Verdict.PASSED, Verdict.XFAILED):
+    if last.verdict not in _EXPECTED:
         return False
     if any(attempt.has(Kind.FINAL) for attempt in attempts):
         return False
-    failed = {failure.subtest for attempt in attempts for failure in attempt.failures}
-    return failed.union([""]).isdisjoint(attempts[-1].gave_up)
+    gave_up = attempts[-1].gave_up
+    for attempt in attempts:
+        failed = {failure.subtest for failure in attempt.failures} - {""}
+        # A subtest's label may change from one attempt to the next, so they are counted too.
+        if failed and (failed.intersection(gave_up) or len(gave_up) > len(attempt.gave_up)):
+            return False
+    return "" not in gave_up
 
 
-def judge_collection(active: Sequence[Rule], path: str, failure: Failure) -> Judgement:
+def judge_collection(plan: Plan, path: str, attempt: Attempt) -> Judgement:
     """Return the verdict on a file or folder that could not be collected.
 
-    `active` are the rules that cover all of it. Without an `error`, only one that names
-    it outright counts: a rule for a folder must not hide every broken import below.
+    The plan's rules cover all of it. Without an `error`, only one that names it outright
+    counts: a rule for a folder must not hide every broken import below.
     """
-    direct = [rule for rule in active if rule.error or matching.names_exactly(rule, path)]
-    return Plan(tuple(direct)).judge(Attempt(Outcome.FAILED, failures=(failure,)))
+    direct = [rule for rule in plan.rules if rule.error or matching.names_exactly(rule, path)]
+    return (plan if plan.mode is Mode.PROBE else Plan(tuple(direct))).judge(attempt)
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
-    """A test's verdict with all its attempts. Every reporter reads this one value."""
-
-    test: str
-    verdict: Verdict
-    attempts: tuple[Attempt, ...]
-    # The rules that applied to the test, and the one among them that decided its verdict.
-    rules: tuple[Rule, ...] = ()
-    rule: Rule | None = None
-    expired: tuple[Rule, ...] = ()
-    # Which attempt pytest's reports show, and how many attempts the test was allowed.
-    shown: int = 0
-    allowed: int = 1
-    repro: str = ""
-    worker: str = "main"
-
-    @property
-    def failure(self) -> Failure | None:
-        """Return the failure to tell people about: the shown attempt's, or else the first."""
-        for attempt in (self.attempts[self.shown], *self.attempts):
-            if attempt.failures:
-                return attempt.failures[0]
-        return None
-
-    def to_data(self) -> dict[str, Any]:
-        return {
-            "test": self.test,
-            "verdict": self.verdict.value,
-            "attempts": [attempt.to_data() for attempt in self.attempts],
-            "rules": [rules.to_data(rule) for rule in self.rules],
-            "rule": self.rule and rules.to_data(self.rule),
-            "expired": [rules.to_data(rule) for rule in self.expired],
-            "shown": self.shown,
-            "allowed": self.allowed,
-            "repro": self.repro,
-        }
-
-    @classmethod
-    def from_data(cls, data: Mapping[str, Any], worker: str) -> Result:
-        parsed = {
-            "verdict": Verdict(data["verdict"]),
-            "attempts": tuple(map(Attempt.from_data, data["attempts"])),
-            "rules": tuple(map(rules.from_data, data["rules"])),
-            "rule": data["rule"] and rules.from_data(data["rule"]),
-            "expired": tuple(map(rules.from_data, data["expired"])),
-        }
-        return cls(**{**data, **parsed, "worker": worker})
+def rate_ruled_out(passes: int) -> float:
+    """Return the failure rate at which this many passes in a row would happen one time in 20."""
+    return float(1 - 0.05 ** (1 / passes))

@@ -9,7 +9,8 @@ from typing import Any
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Attempt, Failure
-from pytest_quarantine.core.verdicts import Result
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.verdicts import Mode
 
 FORMAT = "pytest-quarantine-record"
 VERSION = 1
@@ -37,6 +38,8 @@ def test_line(result: Result) -> str:
         "worker": result.worker,
         "attempts": [_attempt(attempt) for attempt in result.attempts],
     }
+    if result.mode is not Mode.RETRY:
+        line["mode"] = result.mode.value
     if result.rules:
         line["rules"] = [
             {**rules.to_fields(rule), "source": str(rules.origin(rule))} for rule in result.rules

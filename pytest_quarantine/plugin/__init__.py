@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
+
 import pytest
 
 from pytest_quarantine import hookspecs
-from pytest_quarantine.plugin import options, session
+from pytest_quarantine.plugin import legacy, neighbours, options, session, startup
 from pytest_quarantine.plugin.repro import VARIABLES
 
 
@@ -17,7 +19,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, object]:
+    startup.remember(early_config)
+    neighbours.keep_earlier_coverage(early_config)
+    legacy.keep_values_from_paths(early_config, args)
+    result = yield
+    legacy.offer(early_config, parser, args)
+    return result
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    startup.remember(config)
+    if not legacy.peers(config):
+        config.addinivalue_line("markers", "flaky(reruns=1): retry this test if it fails.")
     config.addinivalue_line(
         "markers",
         "quarantine(action, **fields): a rule for this test; action is skip, mute, rerun or xfail.",

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import traceback
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
-from pytest_quarantine.core.attempts import Attempt, Outcome
+from pytest_quarantine.core.attempts import Attempt, Kind, Outcome
 from pytest_quarantine.core.matching import Target
 from pytest_quarantine.core.messages import shielded_reason, skip_reason
-from pytest_quarantine.core.verdicts import Plan, Result, Verdict, judge_collection
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.verdicts import Plan, Verdict, judge_collection
 from pytest_quarantine.plugin import compat, exceptions, reports
+from pytest_quarantine.plugin.link import Link
 from pytest_quarantine.plugin.plans import Plans, path_of
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.rulebook import Rulebook
@@ -23,20 +24,26 @@ _ALL_QUARANTINED = "quarantine_took_all"
 
 
 class Collection:
-    def __init__(self, rulebook: Rulebook, repro: Repro, plans: Plans) -> None:
+    def __init__(self, rulebook: Rulebook, repro: Repro, plans: Plans, link: Link) -> None:
         self._rulebook = rulebook
         self._repro = repro
         self._plans = plans
+        self._link = link
+        self._crashes = 0
         # The files and folders that gave no tests because of a rule.
         self._excused: list[Path] = []
+        # Whether a rule took what the run was given, and whether anything else was collected.
+        self._took_a_target = self._saw_other_file = False
         self._workers_agree: list[bool] = []
 
     def _plan(self, path: str) -> Plan:
         self._rulebook.refresh()
-        return Plan(*self._rulebook.conditions.split(self._rulebook.index.select(Target(path))))
+        return self._plans.for_rules(self._rulebook.index.select(Target(path)))
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
     def pytest_skip_collector(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if crashed := self._crashed(collector):
+            return crashed
         if not isinstance(collector, pytest.File | pytest.Directory):
             return None
         plan = self._plan(path_of(collector))
@@ -48,6 +55,23 @@ class Collection:
         reports.note(report, reports.RESULT, result.to_data())
         self._excuse(collector, report, skip_reason(plan.skipped_by))
         return report
+
+    def _earlier(self, collector: pytest.Collector) -> list[Attempt]:
+        """Return the attempts in which collecting this has killed a process."""
+        if isinstance(collector, pytest.Session):
+            return []
+        packed = self._link.earlier.collectors.get(collector.nodeid or ".", ())
+        return [Attempt.from_data(data) for data in packed]
+
+    def _crashed(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        """Return the report of a collector that has crashed, unless it is to be tried again."""
+        if not (attempts := self._earlier(collector)):
+            return None
+        plan = self._plan(path_of(collector))
+        is_shielded = judge_collection(plan, path_of(collector), attempts[0]).rule is not None
+        if not is_shielded and len(attempts) <= plan.retries_for(attempts[0]):
+            return None
+        return _crash_report(collector, attempts[0])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(
@@ -63,10 +87,19 @@ class Collection:
             if not self._judge(collector, report, error):
                 raise
             return report
+        if (
+            report.skipped
+            and self._earlier(collector)
+            and not self._is_excused(str(collector.path))
+        ):
+            # It crashed and then skipped, so it has never been imported.
+            report = _crash_report(collector, self._earlier(collector)[0])
         if isinstance(collector, pytest.Session):
             compat.forgive_arguments(collector, self._is_excused)
         elif report.failed:
             self._judge(collector, report, compat.collection_error(report))
+        if isinstance(collector, pytest.File) and not self._is_excused(str(collector.path)):
+            self._saw_other_file = True
         return report
 
     def _judge(
@@ -77,14 +110,25 @@ class Collection:
         path = relative(file, collector.config.rootpath)
         plan = self._plan(path)
         if error is not None:
-            reports.add_failure(report, exceptions.describe(error, "collect", collector))
+            reports.add_failure(report, exceptions.describe(error, "collect"))
         failure = reports.failures_of(report)[0]
         is_file = isinstance(collector, pytest.File | pytest.Class) or file != collector.path
-        verdict, rule, _ = judge_collection(plan.rules, path if is_file else "", failure)
+        attempt = Attempt(Outcome.FAILED, failures=(failure,))
+        verdict, rule, _ = judge_collection(plan, path if is_file else "", attempt)
         command = self._repro.for_path(collector.path, "", rules_off=bool(plan.rules))
-        attempt = Attempt(Outcome.FAILED, failures=(dataclasses.replace(failure, repro=command),))
+        attempts = self._earlier(collector)
+        if failure.kind is not Kind.CRASH:
+            attempts.append(attempt)
+            # After a crash, only a clean import clears it.
+            if len(attempts) > 1:
+                verdict, rule = Verdict.FAILED, None
+        elif rule is None:
+            self._crashes += 1
         test = "::".join([path_of(collector), *collector.nodeid.split("::")[1:]])
-        result = Result(test, verdict, (attempt,), plan.rules, rule, plan.expired, repro=command)
+        shown = len(attempts) - 1
+        result = Result(
+            test, verdict, tuple(attempts), plan.rules, rule, plan.expired, shown, repro=command
+        )
         reports.note(report, reports.RESULT, result.to_data())
         reports.add_repro(report, command)
         if rule is not None:
@@ -96,21 +140,36 @@ class Collection:
         report.longrepr = (str(collector.path), 1, why)
         compat.forget_collection_error(report)
         self._excused.append(collector.path)
+        # A folder that was merely on the way may hold no tests at all.
+        is_target = collector.session.isinitpath(collector.path, with_parents=True)
+        self._took_a_target |= is_target or isinstance(collector, pytest.File)
 
     def _is_excused(self, argument: str) -> bool:
         path = Path(argument.partition("::")[0])
         return any(excused == path or excused in path.parents for excused in self._excused)
 
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # A crash costs its file, where an ordinary collection error stops the run.
+        if 0 < session.testsfailed <= self._crashes:
+            session.config.option.continue_on_collection_errors = True
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:
-        self._workers_agree.append(getattr(node, "workeroutput", {}).get(_ALL_QUARANTINED, False))
+        if (output := getattr(node, "workeroutput", None)) is not None:
+            self._workers_agree.append(output.get(_ALL_QUARANTINED, False))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # A shard that is given one quarantined file has done its job. A mistyped `-k` has not.
-        took_all = bool(self._excused) and not self._plans.collected
+        took_all = self._took_a_target and not self._saw_other_file
         getattr(session.config, "workeroutput", {})[_ALL_QUARANTINED] = took_all
         if self._workers_agree:
             took_all = all(self._workers_agree)
         if took_all and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
+
+
+def _crash_report(collector: pytest.Collector, attempt: Attempt) -> pytest.CollectReport:
+    report = pytest.CollectReport(collector.nodeid, "failed", attempt.traceback, [])
+    reports.add_failure(report, attempt.failures[0])
+    return report

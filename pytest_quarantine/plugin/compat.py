@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +41,10 @@ def known_options(config: pytest.Config) -> dict[str, Option]:
     }
 
 
+def has_ini(config: pytest.Config, key: str) -> bool:
+    return key in config._parser._inidict
+
+
 def collection_error(report: pytest.CollectReport) -> BaseException | None:
     call = getattr(report, "call", None)
     return call.excinfo.value if call and call.excinfo else None
@@ -60,6 +66,14 @@ def forgive_arguments(session: pytest.Session, is_excused: Callable[[str], bool]
 
 
 # Running a test.
+
+
+def hook_without(item: pytest.Item, ihook: Any, name: str, plugins: list[object]) -> Any:
+    """Return one of an item's hooks, less these plugins."""
+    if not plugins:
+        return getattr(ihook, name)
+    other_conftests = vars(ihook).get("remove_mods", ())
+    return item.config.pluginmanager.subset_hook_caller(name, [*other_conftests, *plugins])
 
 
 def is_interactive(call: pytest.CallInfo[None], report: pytest.TestReport) -> bool:
@@ -176,11 +190,57 @@ def cached_error(fixturedef: FixtureDef[Any]) -> BaseException | None:
     return found
 
 
-def finishes_wider_fixture(frame: FrameType, item: Node) -> bool:
-    """Say whether a frame tears down a fixture that outlives the test."""
-    if frame.f_code is not FixtureDef.finish.__code__:
-        return False
-    return getattr(frame.f_locals.get("request"), "node", item) is not item
+def finishes_wider_fixture(frame: FrameType) -> bool:
+    """Say whether a frame tears down a fixture whose scope is wider than a test."""
+    is_finish = frame.f_code is FixtureDef.finish.__code__
+    return is_finish and frame.f_locals["self"].scope != "function"
+
+
+# Child processes.
+
+
+def base_temp(config: pytest.Config) -> Path | None:
+    factory = getattr(config, "_tmp_path_factory", None)
+    return factory.getbasetemp() if factory else None
+
+
+def capture_into(config: pytest.Config, stdout: Path, stderr: Path) -> None:
+    """Have pytest capture into files with names, which outlive the process."""
+    manager: Any = config.pluginmanager.get_plugin("capturemanager")
+    capturing = getattr(manager, "_global_capturing", None)
+    if capturing is None or config.option.capture != "fd":
+        return
+    for capture, path in ((capturing.out, stdout), (capturing.err, stderr)):
+        with path.open("w+b") as file:
+            os.dup2(file.fileno(), capture.tmpfile.fileno(), inheritable=False)
+
+
+def print_into(config: pytest.Config, path: Path) -> None:
+    """Send what pytest would show on its terminal to a file."""
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        file = path.open("a", encoding="utf-8", errors="replace")
+        writer: Any = config.get_terminal_writer()
+        shown, writer._file, writer.hasmarkup = writer._file, file, False
+        config.add_cleanup(file.close)
+        config.add_cleanup(lambda: setattr(writer, "_file", shown))
+
+
+def dump_fatal_timeouts_into(config: pytest.Config, descriptor: int) -> None:
+    from _pytest.faulthandler import fault_handler_stderr_fd_key as key
+
+    name = "faulthandler_exit_on_timeout"
+    if has_ini(config, name) and config.getini(name) and key in config.stash:
+        os.dup2(descriptor, config.stash[key], inheritable=False)
+
+
+def announce_collection(config: pytest.Config, selected: int, deselected: int) -> None:
+    """Print "collected N items" for tests that only a child process has collected."""
+    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if hasattr(terminal, "report_collect"):
+        terminal._numcollected = selected + deselected
+        if deselected:
+            terminal.stats["deselected"] = [object()] * deselected
+        terminal.report_collect(True)
 
 
 # JUnit.

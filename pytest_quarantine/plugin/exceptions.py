@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import linecache
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -17,11 +18,14 @@ from pytest_quarantine.plugin import compat
 
 _LONGEST_MESSAGE = 100_000
 _LONGEST_ERROR = 2_000
+_NOT_RAISED = re.compile(r"Failed: DID NOT RAISE|AssertionError: \S+ not raised")
+_STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
 _NEVER_SHIELDED = (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError)
 
 
-def describe(error: BaseException, phase: str, node: compat.Node) -> Failure:
+def describe(error: BaseException, phase: str) -> Failure:
     leaves = list(_leaves(_unwrapped(error)))
+    leaves += [hidden for leaf in leaves for hidden in _displaced(leaf)]
     first = leaves[0]
     text = _text(first).text
     if len(leaves) > 1:
@@ -30,19 +34,24 @@ def describe(error: BaseException, phase: str, node: compat.Node) -> Failure:
     return Failure(
         phase,
         clip(text, _LONGEST_ERROR),
-        kind=_kind(error, leaves, node),
+        kind=_kind(error, leaves),
         statement=statement,
         leaves=tuple(tuple(_texts(leaf)) for leaf in leaves),
     )
 
 
-def _kind(error: BaseException, leaves: list[BaseException], node: compat.Node) -> Kind:
+def text_of(error: BaseException) -> str:
+    """Return `Type: message`."""
+    return _text(error).text
+
+
+def _kind(error: BaseException, leaves: list[BaseException]) -> Kind:
     if any(isinstance(leaf, _NEVER_SHIELDED) for leaf in leaves):
         return Kind.FINAL
     # When a wider fixture's parameter changes, its teardown runs in the next test's setup.
     for each in (error, *leaves):
         frames = traceback.walk_tb(each.__traceback__)
-        if any(compat.finishes_wider_fixture(frame, node) for frame, _ in frames):
+        if any(compat.finishes_wider_fixture(frame) for frame, _ in frames):
             return Kind.FINAL
     if isinstance(error, pytest.fail.Exception) and str(error).startswith("Unexpected success"):
         return Kind.PASSED_UNEXPECTEDLY
@@ -72,15 +81,33 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield from _leaves(child)
 
 
-def _texts(leaf: BaseException) -> Iterator[Text]:
+def chain(error: BaseException | None, with_context: bool = False) -> Iterator[BaseException]:
+    """Yield an exception and its explicit causes; `with_context`, also what it interrupted."""
     seen = set()
-    error: BaseException | None = leaf
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        yield _text(error)
+        yield error
+        is_implicit = with_context and not error.__suppress_context__
+        error = error.__context__ if is_implicit else error.__cause__
+
+
+def _displaced(leaf: BaseException) -> Iterator[BaseException]:
+    """Yield the failed assertions that `leaf` has hidden, as an error in a `finally` does."""
+    explicit = {id(each) for each in chain(leaf)}
+    for each in chain(leaf, with_context=True):
+        if id(each) not in explicit and isinstance(each, AssertionError | pytest.fail.Exception):
+            yield each
+
+
+def _texts(leaf: BaseException) -> Iterator[Text]:
+    for error in chain(leaf):
+        text = _text(error)
+        not_raised = _NOT_RAISED.match(text.text) is not None
+        yield text._replace(not_raised=not_raised)
+        if not_raised:
+            yield Text(type(error).__name__)
         if statement := _statement(error):
-            yield Text(statement)
-        error = error.__cause__
+            yield Text(statement, not_raised=not_raised)
 
 
 def _text(error: BaseException) -> Text:
@@ -93,7 +120,7 @@ def _message(error: Any) -> str:
     doctest: Any = sys.modules.get("doctest")
     if doctest and isinstance(error, doctest.DocTestFailure):
         example = error.example
-        return f"{example.source.strip()} gave {error.got.strip()}, not {example.want.strip()}"
+        return f"{example.source.strip()} gave {error.got.strip()}"
     if isinstance(error, pytest.FixtureLookupError):
         return error.msg or f"fixture '{error.argname}' not found"
     try:
@@ -112,8 +139,10 @@ def _statement(error: BaseException) -> str:
         # Counting brackets is enough here, and parsing the file would cost milliseconds.
         source = ""
         for line in linecache.getlines(frame.f_code.co_filename)[(number or 1) - 1 :][:20]:
-            source = f"{source} {line.strip()}".strip()
-            if sum(map(source.count, "([{")) <= sum(map(source.count, ")]}")):
+            code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", line)
+            source = f"{source} {code.strip()}".strip()
+            bare = _STRING_OR_COMMENT.sub("", source)
+            if sum(map(bare.count, "([{")) <= sum(map(bare.count, ")]}")):
                 break
         return encodable(source)
     return ""

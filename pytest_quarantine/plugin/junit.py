@@ -10,7 +10,8 @@ import pytest
 
 from pytest_quarantine.core import messages
 from pytest_quarantine.core.attempts import Attempt, Outcome
-from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.plugin import compat, reports
 from pytest_quarantine.plugin.results import Results
 
@@ -28,13 +29,14 @@ class JUnit:
         results.listeners.append(self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:
-        if not result.repro and not result.failure and len(result.attempts) == 1:
+        if not logged or not (result.repro or result.failure or len(result.attempts) > 1):
             return
         case = compat.JUnitCase(self._config, logged[-1])
         if result.repro:
             case.add_property("repro", result.repro)
+        case.keep_open(logged)
+        # Another retry plugin has written its attempts in its own way.
         if reports.noted(logged[-1], reports.RESULT):
-            case.keep_open(logged)
             case.elements.extend(_other_attempts(result))
             self._cases.append((case, result))
 
@@ -63,6 +65,8 @@ def _other_attempts(result: Result) -> Iterator[Element]:
 
 
 def _passed_unexpectedly(attempt: Attempt, result: Result) -> bool:
+    if result.mode is Mode.PROBE:
+        return False
     return attempt.outcome is Outcome.PASSED and any(r.action == "xfail" for r in result.rules)
 
 

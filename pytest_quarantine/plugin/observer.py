@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -15,12 +16,19 @@ from pytest_quarantine.plugin.plans import Plans
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.rulebook import Rulebook
 
+if TYPE_CHECKING:
+    from pytest_quarantine.plugin.witness import Witness
+
+# The exceptions of the attempt that is running, each with its text, for a test that we drive.
+ERRORS = pytest.StashKey[list[tuple[str, BaseException]]]()
+
 
 class Observer:
     def __init__(self, rulebook: Rulebook, plans: Plans, repro: Repro) -> None:
         self._rulebook = rulebook
         self._plans = plans
         self.repro = repro
+        self.witness: Witness | None = None
         self._introduced = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -42,13 +50,16 @@ class Observer:
             if plan.rules or plan.expired:
                 packed = [[rules.to_data(r) for r in each] for each in (plan.rules, plan.expired)]
                 reports.note(report, reports.RULES, packed)
-            if not self._introduced:
-                # On every attempt of the first test, since any of them may be the one logged.
-                with_packages = (
-                    hasattr(item.config, "workerinput") and self._rulebook.settings.record
-                )
-                reports.note(report, reports.WORKER, self._rulebook.facts(bool(with_packages)))
+            self.introduce(report, item.config)
+        if self.witness is not None:
+            self.witness.progress(report)
         return report
+
+    def introduce(self, report: pytest.TestReport, config: pytest.Config) -> None:
+        """Note this process's facts on every report that may be the first that it logs."""
+        if not self._introduced:
+            with_packages = hasattr(config, "workerinput") and self._rulebook.settings.record
+            reports.note(report, reports.WORKER, self._rulebook.facts(bool(with_packages)))
 
     def pytest_runtest_logfinish(self) -> None:
         self._introduced = True
@@ -67,7 +78,9 @@ class Observer:
         phase: str,
         kind: Kind | None = None,
     ) -> Failure:
-        failure = exceptions.describe(excinfo.value, phase, item)
+        failure = exceptions.describe(excinfo.value, phase)
+        if ERRORS in item.stash:
+            item.stash[ERRORS].append((exceptions.text_of(excinfo.value), excinfo.value))
         command = self.command(item, excinfo)
         return dataclasses.replace(failure, repro=command, kind=kind or failure.kind)
 

@@ -46,11 +46,19 @@ class BrokenFixtures:
 class Phases:
     """One attempt. Fixtures wider than the test stay up for as long as a retry may follow."""
 
-    def __init__(self, item: pytest.Item, observer: Observer) -> None:
+    def __init__(
+        self,
+        item: pytest.Item,
+        observer: Observer,
+        held: list[pytest.TestReport],
+        hidden_plugins: list[object],
+    ) -> None:
+        """`held` is empty, unless the attempt has been made in another process."""
         self._item = item
         self._observer = observer
         self._hooks = item.ihook
-        self.reports: list[pytest.TestReport] = []
+        self._hidden_plugins = hidden_plugins
+        self.reports = held
         # What pytest 9 counted, kept for the case that these reports are the ones logged.
         self.failed_subtests = 0
 
@@ -69,7 +77,7 @@ class Phases:
 
     def _phase(self, when: Phase, **more: object) -> pytest.TestReport:
         item, hooks = self._item, self._hooks
-        hook = getattr(hooks, f"pytest_runtest_{when}")
+        hook = compat.hook_without(item, hooks, f"pytest_runtest_{when}", self._hidden_plugins)
         call = self._call(lambda: hook(item=item, **more), when)
         report: pytest.TestReport = hooks.pytest_runtest_makereport(item=item, call=call)
         self.reports.append(report)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,65 +14,112 @@ from pytest_quarantine.core.errors import InputError, nearest
 from pytest_quarantine.core.matching import Target, params_fit
 from pytest_quarantine.core.messages import skip_reason
 from pytest_quarantine.core.rules import Action, Origin, Rule
-from pytest_quarantine.core.verdicts import Plan
+from pytest_quarantine.core.verdicts import Mode, Plan
+from pytest_quarantine.plugin import changes
 from pytest_quarantine.plugin.rulebook import Rulebook
 from pytest_quarantine.plugin.snapshot import flatten
+from pytest_quarantine.plugin.wishes import Wish, Wishes
 from pytest_quarantine.sources.locations import relative
 
 _PLAN = pytest.StashKey[Plan]()
+# A rule or the flaky marker names the test, here or on some other platform.
+_RULED = pytest.StashKey[bool]()
 _ACTIONS = [action.value for action in Action]
 
 
 class Plans:
-    def __init__(self, config: pytest.Config, rulebook: Rulebook) -> None:
+    def __init__(self, config: pytest.Config, rulebook: Rulebook, alone: bool) -> None:
         self._config = config
         self._rulebook = rulebook
-        settings = rulebook.settings
+        self._alone = alone
+        settings = self._settings = rulebook.settings
+        self.wishes = Wishes(config, settings)
         # A debugger session must end with the failure that was debugged.
         self._retries = settings.enabled and not config.getoption("usepdb", False)
-        self._default = Plan(reruns=settings.reruns if self._retries else 0)
+        self._default = Plan()
+        if settings.probing:
+            self._default = Plan(mode=Mode.PROBE, repeats=settings.probe)
+        elif self._retries:
+            self._default = Plan(reruns=self.wishes.own_reruns, fresh_reruns=settings.fresh_reruns)
         self.any_intervenes = self._default.intervenes
-        # How many tests there were before `-k`, `-m` and the like left some out.
-        self.collected = 0
 
     def of(self, item: pytest.Item) -> Plan:
         return item.stash.get(_PLAN, self._default)
 
+    def for_trial(self, item: pytest.Item) -> tuple[Plan, Wish]:
+        """Return the plan of a test that we run, with the retries asked of other plugins."""
+        return self._with_wish(item, self.of(item))
+
+    def _with_wish(self, item: pytest.Item, plan: Plan) -> tuple[Plan, Wish]:
+        if plan.repeats or not self._retries:
+            return plan, Wish()
+        wish = self.wishes.of(item)
+        if (wish.reruns, wish.min_passes) != (plan.reruns, plan.min_passes):
+            plan = dataclasses.replace(plan, reruns=wish.reruns, min_passes=wish.min_passes)
+        return plan, wish
+
+    def for_rules(self, selected: list[Rule]) -> Plan:
+        active, expired = self._rulebook.conditions.split(selected)
+        if not self._retries and not self._settings.probing:
+            active = tuple(rule for rule in active if rule.action != Action.RERUN)
+        if self._config.getoption("runxfail", False):
+            active = tuple(rule for rule in active if rule.action != Action.XFAIL)
+        return dataclasses.replace(self._default, rules=active, expired=expired)
+
     def may_hide(self, item: pytest.Item) -> bool:
         """Say whether a rule or a retry could keep this test's failure from showing."""
-        return _PLAN in item.stash or self._default.intervenes
+        return self._alone or self._default.intervenes or item.stash.get(_RULED, False)
 
     def assign(self, items: list[pytest.Item]) -> None:
-        self.collected = len(items)
         self._rulebook.refresh(collected=True)
-        if not self._rulebook.settings.enabled:
-            return
-        index = self._rulebook.index
         has_aliases = bool(self._config.hook.pytest_quarantine_aliases.get_hookimpls())
         for item in items:
-            try:
-                selected = list(_marked(item)) if "quarantine" in item.keywords else []
-                if selected:
-                    selected = [r for r in selected if params_fit(r, _target(item).params)]
-                if len(index):
-                    target = _target(item)
-                    selected += index.select(target, _aliases(item, target) if has_aliases else ())
-            except InputError as error:
-                raise pytest.UsageError(f"{item.nodeid}, {error}") from None
-            if selected:
-                self._apply(item, selected)
+            plan = self._default
+            if self._settings.enabled and (selected := self._select(item, has_aliases)):
+                plan = self.for_rules(selected)
+                item.stash[_RULED] = True
+            if self._is_stressed(item):
+                repeats = self._settings.stress_runs
+                plan = Plan(plan.rules, plan.expired, mode=Mode.STRESS, repeats=repeats)
+            # With another retry plugin here, the marker alone leaves the test to that plugin.
+            if "flaky" in item.keywords and not self.wishes.peers:
+                plan, wish = self._with_wish(item, plan)
+                if wish is not self.wishes.default and self._retries:
+                    item.stash[_RULED] = True
+            if plan is not self._default:
+                self._adopt(item, plan)
+        if self._settings.probing:
+            others = [item for item in items if not self.of(item).rules]
+            items[:] = [item for item in items if self.of(item).rules]
+            self._config.hook.pytest_deselected(items=others)
 
-    def _apply(self, item: pytest.Item, selected: list[Rule]) -> None:
-        active, old = self._rulebook.conditions.split(selected)
-        if active:
-            item.add_marker("quarantined")
-        if not self._retries:
-            active = tuple(rule for rule in active if rule.action != Action.RERUN)
-        plan = item.stash[_PLAN] = Plan(active, old, self._default.reruns)
+    def _select(self, item: pytest.Item, has_aliases: bool) -> list[Rule]:
+        index = self._rulebook.index
+        try:
+            selected = list(_marked(item)) if "quarantine" in item.keywords else []
+            if selected:
+                selected = [rule for rule in selected if params_fit(rule, _target(item).params)]
+            if len(index):
+                target = _target(item)
+                selected += index.select(target, _aliases(item, target) if has_aliases else ())
+        except InputError as error:
+            raise pytest.UsageError(f"{item.nodeid}, {error}") from None
+        return selected
+
+    def _is_stressed(self, item: pytest.Item) -> bool:
+        if not self._settings.stress_runs:
+            return False
+        changed = self._rulebook.snapshot.changes
+        return changed is None or changes.touches(changed, item, _target(item))
+
+    def _adopt(self, item: pytest.Item, plan: Plan) -> None:
+        item.stash[_PLAN] = plan
         self.any_intervenes |= plan.intervenes
-        # pytest's skip marker crashes on an item that has no line; the observer skips those.
-        if plan.skipped_by and item.location[1] is not None:
-            item.add_marker(pytest.mark.skip(reason=skip_reason(plan.skipped_by)), append=False)
+        if plan.rules:
+            item.add_marker("quarantined")
+            # pytest's skip marker crashes on an item that has no line; the observer skips those.
+            if plan.skipped_by and item.location[1] is not None:
+                item.add_marker(pytest.mark.skip(reason=skip_reason(plan.skipped_by)), append=False)
 
 
 def plain_id(nodeid: str, config: pytest.Config) -> str:
@@ -140,6 +188,8 @@ def _marked(item: pytest.Item) -> Iterator[Rule]:
             continue
         where = Origin(plain_id(item.nodeid, item.config), "the quarantine marker")
         try:
+            if "test" in fields:
+                raise InputError('it covers what it is put on, and takes no "test"')
             if mark.args[1:]:
                 raise InputError("give the fields after the action by name, as in reason=...")
             test = f"{path_of(item)}::{where.source.partition('::')[2]}".removesuffix("::")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import pytest
 
 from pytest_quarantine.core import messages
-from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.plugin import reports
 
 
@@ -19,7 +20,7 @@ def present(held: list[pytest.TestReport], result: Result) -> list[pytest.TestRe
         call.outcome, call.longrepr = "failed", messages.unexpected_success(result, rule)
         reports.add_repro(call, result.repro)
     elif verdict is Verdict.FAILED:
-        explain(held, result)
+        _explain(held, result)
     elif rule and attempt.failures:
         held = _shield(held, messages.shielded_reason(verdict, rule, attempt.failures[0].error))
     if verdict in (Verdict.MUTED, Verdict.FLAKY):
@@ -27,12 +28,15 @@ def present(held: list[pytest.TestReport], result: Result) -> list[pytest.TestRe
     return held
 
 
-def explain(held: list[pytest.TestReport], result: Result) -> None:
+def _explain(held: list[pytest.TestReport], result: Result) -> None:
     notes = list(messages.why_not_shielded(result))
-    if len(result.attempts) > 1:
-        notes.append(f"This is attempt {result.shown + 1} of {len(result.attempts)}; none passed.")
-    failed = next(filter(reports.is_failure, held), None)
-    if notes and failed:
+    if result.mode is not Mode.RETRY:
+        notes.append(f"It {messages.tally(result)}; this is run {result.shown + 1}.")
+    elif len(result.attempts) > 1:
+        notes.append(f"This is attempt {result.shown + 1} of {len(result.attempts)}.")
+    failed = next(filter(reports.is_failure, held))
+    reports.add_repro(failed, result.repro)
+    if notes:
         failed.sections.append(("quarantine", "\n".join(notes)))
 
 

@@ -15,8 +15,9 @@ from typing import Any, TextIO
 import pytest
 
 from pytest_quarantine.core import messages
+from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.text import one_line
-from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.history import provenance, records
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.results import Results

@@ -77,12 +77,16 @@ def failures_of(report: Report) -> list[Failure]:
         crash = getattr(report.longrepr, "reprcrash", None)
         error = encodable(crash.message) if crash else text.strip().rpartition("\n")[2]
         if report.when == "???":
-            found = [Failure("call", f"Crash: {error}", kind=Kind.CRASH)]
+            first = text.partition("\n")[0]
+            error = first if first.startswith("Crash: ") else f"Crash: {error}"
+            found = [Failure("call", error, kind=Kind.CRASH)]
         else:
             kind = Kind.PASSED_UNEXPECTEDLY if text.startswith("[XPASS(") else Kind.ORDINARY
             found = [Failure(str(report.when), error or "failed", kind=kind)]
     found[0] = dataclasses.replace(
-        found[0], traceback=found[0].traceback or text, subtest=subtest_of(report)
+        found[0],
+        traceback=found[0].traceback or text,
+        subtest=found[0].subtest or subtest_of(report),
     )
     return found
 
@@ -113,6 +117,26 @@ def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:
     if failures:
         outcome = Outcome.FAILED
     return Attempt(outcome, duration, tuple(failures), tuple(gave_up))
+
+
+def standing_for(item: pytest.Item, attempt: Attempt) -> list[pytest.TestReport]:
+    """Make the reports of an attempt whose own died with its process."""
+
+    def report(when: Any, outcome: Any = "passed", longrepr: Any = None) -> pytest.TestReport:
+        keywords: Any = dict.fromkeys(item.keywords, 1)
+        return pytest.TestReport(item.nodeid, item.location, keywords, outcome, longrepr, when)
+
+    if attempt.failures:
+        call = report("call", "failed", attempt.traceback)
+        note(call, FAILURES, [failure.to_data() for failure in attempt.failures])
+    elif attempt.outcome is Outcome.PASSED:
+        call = report("call")
+    else:
+        call = report("call", "skipped", (str(item.path), 1, "Skipped"))
+        if attempt.outcome is Outcome.XFAILED:
+            call.wasxfail = ""
+    call.duration = attempt.duration
+    return [report("setup"), call, report("teardown")]
 
 
 def _only_counts_subtests(report: pytest.TestReport) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core import messages, rules
-from pytest_quarantine.core.verdicts import Plan, Result, Verdict
+from pytest_quarantine.core.attempts import Attempt, Outcome
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.verdicts import Plan, Verdict
 from pytest_quarantine.plugin import reports
 from pytest_quarantine.plugin.plans import plain_id
 from pytest_quarantine.plugin.repro import Repro
@@ -23,6 +26,8 @@ class Results:
         self._config = config
         self._rulebook = rulebook
         self._repro = repro
+        # Only then may two workers be in the same test.
+        self._each = config.getoption("dist", "no") == "each"
         self._open: dict[tuple[str, object], list[pytest.TestReport]] = {}
         self._collectors: set[tuple[str, Verdict]] = set()
         # Each is called with a result and its reports, before pytest's reporters see the last one.
@@ -33,12 +38,15 @@ class Results:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         notes = vars(report)
-        key = (report.nodeid, notes.get("node"))
-        self._open.setdefault(key, []).append(report)
+        key = (report.nodeid, notes.get("node") if self._each else None)
+        # pytest-retry goes on to change the report that it has logged.
+        self._open.setdefault(key, []).append(copy.copy(report) if _is_retried(report) else report)
         if reports.WORKER in notes:
             self.workers[_worker_of(report)] = notes[reports.WORKER]
         # xdist reports a crash as one report, whose phase is "???".
-        if report.when not in ("setup", "call") or reports.RESULT in notes:
+        if reports.RESULT in notes or (
+            report.when not in ("setup", "call") and _is_decided(self._open[key])
+        ):
             self._close(self._open.pop(key))
 
     @pytest.hookimpl(tryfirst=True)
@@ -48,7 +56,7 @@ class Results:
             # Every xdist worker collects the same files.
             if (result.test, result.verdict) not in self._collectors:
                 self._collectors.add((result.test, result.verdict))
-                self._publish(result, [report])
+                self.publish(result, [report])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -60,42 +68,77 @@ class Results:
     def _close(self, logged: list[pytest.TestReport]) -> None:
         last = logged[-1]
         if data := reports.noted(last, reports.RESULT):
-            self._publish(Result.from_data(data, _worker_of(last)), logged)
+            self.publish(Result.from_data(data, _worker_of(last)), logged)
         else:
-            self._publish(self._observed(logged), logged)
+            self.publish(self._observed(logged), logged)
 
     def _observed(self, logged: list[pytest.TestReport]) -> Result:
-        """Return the result of a test that ran once, with no rule bearing on its outcome."""
+        """Return the result of a test whose outcome no rule or retry of ours has changed."""
         first = logged[0]
-        attempt = reports.attempt_of(logged)
+        attempts = _attempts_in(logged)
+        attempt = attempts[-1]
         test = plain_id(first.nodeid, self._config)
-        result = Result(test, Verdict(attempt.outcome.value), (attempt,), worker=_worker_of(first))
+        verdict = Verdict(attempt.outcome.value)
+        if len(attempts) > 1 and verdict is Verdict.PASSED:
+            verdict = Verdict.FLAKY
+        count = len(attempts)
+        result = Result(
+            test, verdict, attempts, shown=count - 1, allowed=count, worker=_worker_of(logged[-1])
+        )
         if packed := reports.noted(first, reports.RULES):
             active, expired = (tuple(map(rules.from_data, each)) for each in packed)
             plan = Plan(active, expired)
             rule = plan.skipped_by if result.verdict is Verdict.SKIPPED else None
             result = dataclasses.replace(result, rules=plan.rules, expired=plan.expired, rule=rule)
+        if result.failure:
+            result = dataclasses.replace(result, repro=result.failure.repro or self.repro_for(test))
         if attempt.failures:
             failed = next(filter(reports.is_failure, logged))
-            result = dataclasses.replace(
-                result, repro=attempt.failures[0].repro or self._by_id(test)
-            )
             reports.add_repro(failed, result.repro)
             if notes := "\n".join(messages.why_not_shielded(result)):
                 failed.sections.append(("quarantine", notes))
         return result
 
-    def _by_id(self, test: str) -> str:
+    def has_collector(self, test: str) -> bool:
+        return any(test == collector for collector, _ in self._collectors)
+
+    def repro_for(self, test: str) -> str:
         path, _, names = test.partition("::")
         snapshot = self._rulebook.snapshot
         rules_off = bool(snapshot.rules or snapshot.settings.reruns)
         return self._repro.for_path(self._config.rootpath / path, names, rules_off)
 
-    def _publish(self, result: Result, logged: list[Any]) -> None:
+    def publish(self, result: Result, logged: list[Any]) -> None:
         for listener in self.listeners:
             listener(result, logged)
         if self._config.hook.pytest_quarantine_result.get_hookimpls():
             self._config.hook.pytest_quarantine_result(result=result)
+
+
+def _is_retried(report: pytest.TestReport) -> bool:
+    """Say whether another retry plugin has marked this failure as one that it will retry."""
+    return report.outcome not in ("passed", "failed", "skipped")
+
+
+def _is_decided(logged: list[pytest.TestReport]) -> bool:
+    """Say whether a teardown ends the test, and not one attempt of another retry plugin."""
+    for report in reversed(logged):
+        if _is_retried(report):
+            return False
+        if report.when == "call" or not report.passed:
+            return True
+        if report.when == "setup":
+            break
+    return False
+
+
+def _attempts_in(logged: list[pytest.TestReport]) -> tuple[Attempt, ...]:
+    retried = [report for report in logged if _is_retried(report)]
+    if not retried:
+        return (reports.attempt_of(logged),)
+    earlier = (Attempt(Outcome.FAILED, r.duration, tuple(reports.failures_of(r))) for r in retried)
+    last = max(number for number, report in enumerate(logged) if _is_retried(report))
+    return (*earlier, reports.attempt_of(logged[last + 1 :]))
 
 
 def _worker_of(report: pytest.TestReport) -> str:

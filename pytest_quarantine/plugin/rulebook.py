@@ -54,6 +54,8 @@ class Rulebook:
     def facts(self, with_packages: bool) -> dict[str, Any]:
         """Return what a record says about this process."""
         facts: dict[str, Any] = {"tags": sorted(self.conditions.tags)}
+        if seed := os.environ.get("PYTHONHASHSEED"):
+            facts["hash_seed"] = seed
         if with_packages:
             facts["packages"] = machine.packages()
         return facts

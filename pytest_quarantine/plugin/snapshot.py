@@ -19,12 +19,11 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Action, Origin, Rule
 from pytest_quarantine.core.settings import Settings
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.plugin import options
+from pytest_quarantine.plugin import changes, options
+from pytest_quarantine.plugin.changes import Changes
 from pytest_quarantine.sources import locations
 
 T = TypeVar("T")
-
-_KEY = "quarantine"
 
 
 @dataclass
@@ -32,6 +31,7 @@ class Snapshot:
     settings: Settings
     rules: list[Rule]
     today: datetime.date
+    changes: Changes | None = None
     # These two stay on the controller.
     sources: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -43,6 +43,7 @@ class Snapshot:
                 "settings": dataclasses.asdict(self.settings),
                 "rules": [rules.to_data(rule) for rule in self.rules],
                 "today": self.today.isoformat(),
+                "changes": self.changes,
             }
         )
 
@@ -54,7 +55,13 @@ class Snapshot:
         # Tags describe the machine that runs the tests, so each process reads its own.
         values |= {"action": Action(values["action"]), "platforms": options.read(config).platforms}
         found = [rules.from_data(rule) for rule in data["rules"]]
-        return cls(Settings(**values), found, datetime.date.fromisoformat(data["today"]))
+        today = datetime.date.fromisoformat(data["today"])
+        return cls(Settings(**values), found, today, data["changes"])
+
+    def bare(self) -> Snapshot:
+        """Return the snapshot for a process that makes one attempt, and judges nothing."""
+        off = dataclasses.replace(self.settings, enabled=False, stress=0, changed_since=None)
+        return Snapshot(off, [], self.today)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -70,6 +77,8 @@ def take(config: pytest.Config) -> Snapshot:
     settings = options.read(config)
     snapshot = Snapshot(settings, [], datetime.datetime.now(datetime.timezone.utc).date())
     snapshot.warnings += options.mistakes(config)
+    if settings.changed_since:
+        snapshot.changes = changes.since(settings.changed_since, config.rootpath)
     if not settings.enabled:
         return snapshot
     default_file = locations.find_default(config.rootpath)
@@ -125,18 +134,3 @@ def cache_folder(config: pytest.Config) -> Path | None:
         return cache.mkdir("quarantine") if cache else None
     except OSError:
         return None
-
-
-def received(config: pytest.Config) -> Snapshot | None:
-    """Return the controller's snapshot, if this process is a worker."""
-    packed = getattr(config, "workerinput", {}).get(_KEY)
-    return Snapshot.unpack(packed, config) if packed else None
-
-
-class Sender:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_KEY] = self._snapshot.packed

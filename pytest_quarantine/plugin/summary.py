@@ -9,10 +9,12 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core import messages
+from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.rules import Rule, origin
 from pytest_quarantine.core.text import one_line, plural
-from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.plugin import reports
+from pytest_quarantine.plugin.exits import Exits
 from pytest_quarantine.plugin.results import Results
 from pytest_quarantine.plugin.rulebook import Rulebook
 
@@ -28,16 +30,23 @@ _LABELS = {
 
 
 class Summary:
-    def __init__(self, config: pytest.Config, rulebook: Rulebook, results: Results) -> None:
+    def __init__(
+        self, config: pytest.Config, rulebook: Rulebook, results: Results, exits: Exits
+    ) -> None:
         self._config = config
         self._rulebook = rulebook
+        self._exits = exits
+        # The stressed or probed tests that ran.
+        self._repeated: list[Result] = []
         self._listed: dict[Verdict, list[Result]] = {verdict: [] for verdict in _LABELS}
         self._counts: Counter[str] = Counter()
         self._expired: dict[tuple[Rule, object], None] = {}
         results.listeners.append(self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:
-        if result.verdict in self._listed:
+        if result.mode is not Mode.RETRY and result.verdict is not Verdict.SKIPPED:
+            self._repeated.append(result)
+        if result.verdict in _LABELS:
             self._listed[result.verdict].append(result)
         elif result.rule:
             whole = isinstance(logged[0], pytest.CollectReport)
@@ -53,6 +62,15 @@ class Summary:
         parts = [one_line(source) for source in snapshot.sources]
         if settings.enabled and settings.reruns:
             parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
+        if settings.probing:
+            parts.append(f"probing quarantined tests, {plural(settings.probe, 'run')} each")
+        if settings.stress_runs:
+            which = (
+                f"tests changed since {settings.changed_since}"
+                if settings.changed_since
+                else "tests"
+            )
+            parts.append(one_line(f"stressing {which}, {plural(settings.stress_runs, 'run')} each"))
         if not parts and not (settings.platforms or settings.platform_env):
             return []
         tags = ", ".join(sorted(self._rulebook.conditions.tags))
@@ -76,12 +94,12 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = list(self._warnings())
         if not self._config.option.no_summary:
-            lines = [*self._entries(), *self._totals(), *lines]
+            lines = [*self._entries(), *self._repeats(), *self._totals(), *lines]
         if lines:
             terminalreporter.write_sep("=", "quarantine")
         for label, text in lines:
             if label:
-                is_red = label in ("FAILED", "XPASS")
+                is_red = label in ("FAILED", "XPASS", "error:")
                 terminalreporter.write(f"{label:<6} ", red=is_red, yellow=not is_red)
             terminalreporter.write(f"{text}\n")
 
@@ -90,16 +108,34 @@ class Summary:
         # pytest prints a failure with its command, unless these options hide that part.
         printed = option.tbstyle not in ("no", "line") and option.showcapture == "all"
         for verdict, results in self._listed.items():
-            if verdict.fails_run and printed:
-                continue
-            if verdict is Verdict.FAILED and not self._rulebook.settings.repro:
-                continue
+            if verdict.fails_run and (printed or not self._rulebook.settings.repro):
+                results = [result for result in results if result.mode is not Mode.RETRY]
             shown, rest = self._cut(results)
             for result in shown:
                 first, *more = _describe(result)
                 yield _LABELS.get(verdict, "XFAIL"), first
                 yield from (("", _INDENT + line) for line in more if line)
             yield from rest
+
+    def _repeats(self) -> Iterator[tuple[str, str]]:
+        settings = self._rulebook.settings
+        if not (settings.probing or settings.stress_runs) or self._config.option.collectonly:
+            return
+        verb = "probe" if settings.probing else "stress"
+        if not self._repeated:
+            yield "", f"There was nothing to {verb}."
+            return
+        steady = [result for result in self._repeated if result.verdict is Verdict.PASSED]
+        if settings.probing or settings.changed_since:
+            shown, rest = self._cut(steady)
+            yield from (("PASSED", f"{one_line(r.test, 2000)}  {messages.tally(r)}") for r in shown)
+            yield from rest
+        done = "Probed" if settings.probing else "Stressed"
+        line = f"{done} {plural(len(self._repeated), 'test')}: {len(steady):,} passed every time"
+        if steady:
+            fewest = min(sum(a.outcome == "passed" for a in result.attempts) for result in steady)
+            line += f".\nPassing {plural(fewest, 'run')} {messages.ruled_out(fewest)}"
+        yield "", f"{line}."
 
     def _totals(self) -> Iterator[tuple[str, str]]:
         counts = self._counts
@@ -112,6 +148,8 @@ class Summary:
             yield "", f"{plural(expected, 'test')} failed as expected (-rx lists them)."
 
     def _warnings(self) -> Iterator[tuple[str, str]]:
+        if flaky := self._exits.flaky:
+            yield "error:", f"{plural(flaky, 'flaky test')} failed the run, as fail_on_flaky is set"
         expired = [messages.expiry(rule) for rule, _ in self._expired]
         for label, texts in (("expired:", expired), ("warning:", self._rulebook.snapshot.warnings)):
             # A source that is down matters more than the entries that another one lost.
@@ -137,8 +175,12 @@ def _describe(result: Result) -> list[str]:
     elif result.verdict is Verdict.FLAKY:
         outcome = "passed" if result.attempts[-1].outcome == "passed" else "failed as expected"
         notes.insert(0, f"{outcome} on attempt {len(result.attempts)} of {result.allowed}")
-        if not result.attempts[0].failures:
+        if result.attempts[-1].fresh:
+            notes[0] += ", but only alone in a new process"
+        if result.attempts[0].outcome == "passed" and result.attempts[-1].outcome != "passed":
             detail = "It passed unexpectedly at first."
+    elif result.mode is not Mode.RETRY:
+        notes.insert(0, messages.tally(result))
     elif failure and failure.phase == "collect":
         notes.insert(0, "could not be collected")
     return [f"{one_line(result.test, 2000)}  {', '.join(notes)}".rstrip(), detail, result.repro]

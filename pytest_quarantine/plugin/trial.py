@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from time import sleep
 from typing import NamedTuple
 
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Outcome
-from pytest_quarantine.core.verdicts import Plan, Result, Verdict
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.verdicts import Step, Verdict
 from pytest_quarantine.plugin import compat, reports
 from pytest_quarantine.plugin.holding import Gate
+from pytest_quarantine.plugin.link import Link
 from pytest_quarantine.plugin.observer import Observer
 from pytest_quarantine.plugin.phases import BrokenFixtures, Phases
 from pytest_quarantine.plugin.plans import plain_id
 from pytest_quarantine.plugin.presenting import present
+from pytest_quarantine.plugin.referee import Referee
 from pytest_quarantine.plugin.rewind import Bookmark
-
-Delegate = Callable[[pytest.Item, pytest.Item | None], bool]
+from pytest_quarantine.process import watch
 
 
 class Bench(NamedTuple):
@@ -27,50 +30,75 @@ class Bench(NamedTuple):
     observer: Observer
     gate: Gate
     fixtures: BrokenFixtures
+    link: Link
+    # Offers an attempt to other plugins' protocols, and returns whether one ran it.
+    delegate: Callable[[pytest.Item, pytest.Item | None], bool]
+    attempt_alone: Callable[[pytest.Item], list[pytest.TestReport]]
 
 
 class Trial:
     def __init__(
-        self, item: pytest.Item, nextitem: pytest.Item | None, plan: Plan, bench: Bench
+        self, item: pytest.Item, nextitem: pytest.Item | None, referee: Referee, bench: Bench
     ) -> None:
         self.item = item
         self._nextitem = nextitem
-        self._plan = plan
+        self._referee = referee
         self._bench = bench
+        self._test = plain_id(item.nodeid, item.config)
         self._bookmark = Bookmark(item)
+        # Each attempt, and beside it what holds its reports.
         self._attempts: list[Attempt] = []
         self._runs: list[Phases] = []
-        self._again = False
         self._logged = False
+        self._resumed = False
+        self.step = Step.HERE
 
-    def attempt(self, delegate: Delegate) -> None:
-        """Make one attempt, and finish the test unless it earns another."""
+    def begin(self) -> None:
+        """Announce the test, and take up where a process that died has left it."""
+        item, link = self.item, self._bench.link
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        link.tell(watch.STARTED, self._test, item.location)
+        for attempt in link.earlier_attempts(self._test):
+            self._resumed = True
+            self._runs.append(self._phases(reports.standing_for(item, attempt)))
+            self._attempts.append(attempt)
+        if self._resumed:
+            self._decide(is_news=False)
+            self.wait()
+
+    def attempt_here(self) -> None:
         item, gate = self.item, self._bench.gate
-        if not self._runs:
-            item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        run = Phases(item, self._bench.observer)
+        run = self._phases([])
         self._runs.append(run)
+        self._referee.before_attempt(len(self._runs))
+
+        def will_stay() -> bool:
+            so_far = [*self._attempts, reports.attempt_of(run.reports)]
+            return self._referee.next_step(so_far, run.reports) is Step.HERE
+
         gate.take = run.take
         try:
-            if not delegate(item, self._nextitem):
-                run.run(self._nextitem, lambda: self._wants_retry(reports.attempt_of(run.reports)))
+            if not self._bench.delegate(item, self._nextitem):
+                run.run(self._nextitem, will_stay)
         finally:
             gate.take = None
             run.failed_subtests = compat.swap_failed_subtests(item, 0)
-        attempt = reports.attempt_of(run.reports)
-        self._again = self._wants_retry(attempt)
-        self._attempts.append(attempt)
-        if self._again:
-            self._again = self._tear_down(self._clear_for_retry)
-        if not self._again:
-            self._finish()
+        self._attempts.append(reports.attempt_of(run.reports))
+        self._decide()
 
-    def prepare_retry(self) -> bool:
-        """Return whether another attempt is due."""
-        again, self._again = self._again, False
-        if again:
+    def attempt_alone(self) -> None:
+        self._referee.before_attempt(len(self._runs) + 1)
+        run = self._phases(self._bench.attempt_alone(self.item))
+        self._runs.append(run)
+        self._attempts.append(dataclasses.replace(reports.attempt_of(run.reports), fresh=True))
+        self._decide()
+
+    def wait(self) -> None:
+        """Get ready for the next attempt, if there is one."""
+        if self.step is not Step.DONE:
             self._bookmark.rewind()
-        return again
+            if delay := self._referee.delay(self._attempts):
+                sleep(delay)
 
     def abandon(self) -> bool:
         """The run is being stopped: log what has failed so far. Return whether that counts."""
@@ -85,11 +113,25 @@ class Trial:
             self._log(result)
         return result.verdict.fails_run
 
-    def _wants_retry(self, latest: Attempt) -> bool:
-        session = self.item.session
-        if session.shouldstop or session.shouldfail:
-            return False
-        return self._plan.wants_retry([*self._attempts, latest])
+    def _phases(self, held: list[pytest.TestReport]) -> Phases:
+        return Phases(self.item, self._bench.observer, held, self._referee.hidden_plugins)
+
+    def _decide(self, is_news: bool = True) -> None:
+        """Set the next step and clear the way for it, or finish the test."""
+        step = self._referee.next_step(self._attempts, self._runs[-1].reports)
+        if step is not Step.DONE and not self._referee.pay(self._attempts):
+            step = Step.DONE
+        if step is Step.HERE and not self._tear_down(self._clear_for_retry):
+            step = Step.DONE
+        # A new process needs the ports and locks that our wider fixtures hold.
+        if step is Step.FRESH and not self._tear_down_to(None):
+            step = Step.DONE
+        self.step = step
+        if step is Step.DONE:
+            self._tear_down_to(self._nextitem)
+            self._log(self._result())
+        elif is_news:
+            self._bench.link.tell(watch.ATTEMPTED, self._attempts[-1].to_data())
 
     def _clear_for_retry(self) -> None:
         compat.tear_down_to(self.item, self.item.parent)
@@ -100,7 +142,10 @@ class Trial:
         run = self._runs[index]
         failed = run.tear_down_later(work)
         if failed:
-            self._attempts[index] = reports.attempt_of(run.reports)
+            fresh = self._attempts[index].fresh
+            self._attempts[index] = dataclasses.replace(
+                reports.attempt_of(run.reports), fresh=fresh
+            )
         return not failed
 
     def _tear_down_to(self, keep: pytest.Item | None, index: int = -1) -> bool:
@@ -108,42 +153,51 @@ class Trial:
             return True
         return self._tear_down(lambda: compat.tear_down_to(self.item, keep), index)
 
-    def _finish(self) -> None:
-        self._tear_down_to(self._nextitem)
-        self._log(self._result())
-
     def _result(self) -> Result:
-        plan, attempts = self._plan, self._attempts
+        plan, attempts, observer = self._referee.plan, self._attempts, self._bench.observer
         verdict, rule, shown = plan.conclude(attempts)
         result = Result(
-            plain_id(self.item.nodeid, self.item.config),
+            self._test,
             verdict,
             tuple(attempts),
             plan.rules,
             rule,
             plan.expired,
             shown,
-            allowed=max(1 + plan.retries_for(attempts[0]), len(attempts)),
+            plan.allowed(attempts),
+            mode=plan.mode,
         )
         if verdict is Verdict.UNEXPECTED_SUCCESS:
-            command = self._bench.observer.repro.for_unexpected_success(self.item)
-            return dataclasses.replace(result, repro=command)
-        return dataclasses.replace(result, repro=result.failure.repro) if result.failure else result
+            command = observer.repro.for_unexpected_success(self.item)
+        elif result.failure:
+            command = result.failure.repro or observer.command(self.item, None)
+        else:
+            return result
+        return dataclasses.replace(result, repro=command)
 
     def _log(self, result: Result) -> None:
         item, session = self.item, self.item.session
         self._logged = True
+        if self._resumed:
+            self._bench.link.tell(watch.CONCLUDING)
         run = self._runs[result.shown]
         if result.verdict is Verdict.FAILED:
             compat.swap_failed_subtests(item, run.failed_subtests)
-        *leading, last = present(run.reports, result)
+        *leading, last = logged = present(run.reports, result)
+        self._bench.observer.introduce(logged[0], item.config)
         for report in leading:
             item.ihook.pytest_runtest_logreport(report=report)
         # `-x` has just taken effect, and an error at the session's own teardown gets no report.
         stopping = (session.shouldfail or session.shouldstop) and last.when == "teardown"
         if stopping and not self._tear_down_to(None, result.shown):
             result = self._result()
-        if result.rules or result.expired or len(result.attempts) > 1 or result.failure:
+        if (
+            result.rules
+            or result.expired
+            or result.failure
+            or self._referee.plan.repeats
+            or len(result.attempts) > 1
+        ):
             reports.note(last, reports.RESULT, result.to_data())
         item.ihook.pytest_runtest_logreport(report=last)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

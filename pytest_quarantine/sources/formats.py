@@ -91,6 +91,14 @@ def _read_json(text: str, listing: Listing) -> None:
     if "items" in keys:
         pytorch_json.read_search(document[keys["items"]], listing)
     elif keys.keys() & {"rules", "rule", "version"}:
-        native.read(document, listing)
+        native.read(json.loads(text, object_pairs_hook=_keeping_repeats), listing)
     else:
         pytorch_json.read_table(document, listing)
+
+
+def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keep both values of a key that is given twice, so that the rule is refused for it."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        found[f"{key} " if key in found else key] = value
+    return found

@@ -23,6 +23,8 @@ _TAGS = re.compile(r"(?:[-*+]\s+)?((?<=\s)[^:]*|[`\w.+-]+(?:,\s*[`\w.+-]+)*)")
 _ANSWER = re.compile(r"(?!#|_No response_)(?:[-*+]\s+)?(.*)")
 # unittest heads a traceback with `ERROR: test_x (module.Class)`, and people paste that.
 _UNITTEST_HEADING = re.compile(r"ERROR: \S+ \([\w.<>]+\)")
+_CODE = "```"
+_NARROWING = ("action", "error", "expires", "params", "versions")
 _SPELLINGS = {"platform": "platforms", "platform(s)": "platforms"}
 
 
@@ -52,8 +54,14 @@ def parse(text: str) -> Body:
     prose: list[str] = []
     # After a `Platforms:` line left blank, or a heading, the values may follow below.
     below: re.Pattern[str] | None = None
+    # A field that narrows the rule was left blank on the line before.
+    blank: str | None = None
     for line in _outside_code(text):
-        if not line.strip():
+        if blank and line.strip() and _field(line)[0] is None:
+            # Its value seems to follow below. Marked blank, it is refused rather than lost.
+            fields.setdefault(blank, "")
+        blank = None
+        if not line.strip() or line is _CODE:
             continue
         if below and (values := below.fullmatch(line.strip())):
             fields["platforms"] = f"{fields.get('platforms', '')},{_unquoted(values[1])}"
@@ -64,6 +72,7 @@ def parse(text: str) -> Body:
             continue
         name, value = _field(line)
         below = _TAGS if name == "platforms" and not value and name not in fields else None
+        blank = name if name in _NARROWING and not value else None
         if name is None:
             prose.append(line.strip())
         elif name == "test" and value:
@@ -82,7 +91,7 @@ def _field(line: str) -> tuple[str | None, str]:
     written = found[1].lower()
     name = _SPELLINGS.get(written, written)
     if name not in FIELDS:
-        if guess := nearest(name, FIELDS, cutoff=0.8):
+        if guess := "expires" if name.startswith("expir") else nearest(name, FIELDS, cutoff=0.8):
             raise InputError(f'unknown field "{found[1]}"; did you mean "{guess.capitalize()}"?')
         return None, ""
     if _UNITTEST_HEADING.fullmatch(line.strip()):
@@ -101,7 +110,7 @@ def _unquoted(value: str) -> str:
 
 
 def _outside_code(text: str) -> Iterator[str]:
-    """Yield the lines that are neither in a code fence nor in an HTML comment."""
+    """Yield the lines outside HTML comments, with `_CODE` in place of each fenced block."""
     fence = ""
     in_comment = False
     for line in re.split(r"\r\n?|\n", text):
@@ -111,6 +120,7 @@ def _outside_code(text: str) -> Iterator[str]:
                 fence = ""
         elif not in_comment and (opening := _FENCE.match(line)):
             fence = opening[1]
+            yield _CODE
         else:
             visible, in_comment = _without_comments(line, in_comment)
             yield visible

@@ -54,6 +54,9 @@ class Listing:
         """Add one entry, or drop it whole and say why."""
         if not any(key.strip().lower() == "action" for key in fields):
             fields = {**fields, "action": self.action}
+        if fields.get("error") == "" and str(fields.get("action")).lower() == Action.SKIP:
+            # As in "Error:" above a pasted traceback. `skip` has no use for it.
+            fields = {**fields, "error": None}
         try:
             rule = rules.from_fields(fields, Origin(source or self.name, place, self.base))
         except InputError as error:

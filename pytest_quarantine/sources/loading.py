@@ -99,6 +99,11 @@ def _read_remote(
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     fetched = remote.fetch(location.where, blank, cache_dir, settings.cache_ttl, token)
+    # A server may quote the request back at us.
+    for secret in filter(None, (token, location.where.partition("?")[2])):
+        fetched.fault = fetched.fault.replace(secret, text.MASK)
+        problems = fetched.listing.problems
+        problems[:] = [problem.replace(secret, text.MASK) for problem in problems]
     if fetched.fault:
         fault = text.one_line(f"{blank.name}: {fetched.fault}")
         if settings.strict:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_quarantine.core.text import one_line
 from pytest_quarantine.sources import issue_text
 from pytest_quarantine.sources.listing import Listing, SourceError, check_count
 
@@ -14,7 +13,7 @@ def read_table(document: Mapping[str, Any], listing: Listing) -> None:
     """Read `{test: [number, url, platforms]}`, or the same without the number."""
     check_count(len(document))
     if document and not any(map(_is_entry, document.values())):
-        raise SourceError(f'it is JSON, but not a list of tests: "{one_line(str(document), 80)}"')
+        raise SourceError("it is JSON, but not a list of tests")
     for number, (test, value) in enumerate(document.items(), 1):
         place = f'entry "{test.strip()}"' if len(test) < 200 else f"entry {number}"
         if not _is_entry(value):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +72,11 @@ def _use(copy: Copy, fetched: Fetched) -> bool:
 def _parse(body: bytes, like: Listing) -> Listing:
     listing = like.blank()
     formats.read(body, listing)
-    if listing.plain and listing.problems and not listing.rules:
+    # "Unauthorized" could be a test's name, but hardly is.
+    is_word = len(listing.rules) == 1 and re.fullmatch(
+        r"(?i)((?!test)[a-z\d!])+", listing.rules[0].test
+    )
+    if listing.plain and (is_word or (listing.problems and not listing.rules)):
         raise SourceError("its answer is text in which no line names a test")
     return listing
 

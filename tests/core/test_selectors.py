@@ -55,7 +55,6 @@ def covers(selector, test=TEST, **fields):
         "tests/unit/test_a.py::*",
         "test_*",
         "*_c",
-        "*1-x*",
         "Test*.test_c",
         "test_* (TestB)",
         "test_* (unit.test_a.TestB)",
@@ -84,6 +83,7 @@ def test_selector_covers(selector):
         "test_a",
         "test_a.py",
         "test_a*",
+        "test_*1-x*",
         "test_c (other.TestB)",
         "test_c (est_a.TestB)",
         "test_* (other.TestB)",
@@ -131,6 +131,7 @@ def test_any_full_id_selects_its_test(test):
     "text",
     [
         *("", " ", "*", "**", "*::*", "*/*", "* (*)", "*.*", "./", "/", "__main__.*"),
+        *("!tests/test_a.py", "windows:", "{"),
         *("/abs/test_a.py", "C:\\tests\\test_a.py", "tests/test_a.py::", "test_a.py::t[1"),
         *("pull / linux-py3.8 / test (dynamo)", "some prose here", "a\nb", "test_a.py test_b.py"),
         *("test_c (__main__.TestB) (dtype=float)", 't[r"("]@regexp', "tests/test_a.py:12"),

@@ -2,7 +2,7 @@ import pytest
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
-from pytest_quarantine.core.verdicts import Plan
+from pytest_quarantine.core.verdicts import Plan, Step
 
 
 def failed(*errors, kind=Kind.ORDINARY):
@@ -27,7 +27,7 @@ def play(rules, reruns, script):
     pairs = (each.partition(":") for each in rules.split())
     plan = Plan(tuple(Rule("t", a, error=e or None) for a, _, e in pairs), reruns=reruns)
     attempts = [ATTEMPTS[script[0]]]
-    while plan.wants_retry(attempts):
+    while plan.next_step(attempts) is not Step.DONE:
         attempts.append(ATTEMPTS[script[min(len(attempts), len(script) - 1)]])
     return plan.conclude(attempts).verdict, len(attempts)
 

@@ -70,6 +70,16 @@ ERRORS = {
         "KeyError",
         False,
     ),
+    "displaced assertion": ("try: assert 0\n    finally: raise KeyError", "KeyError", False),
+    "handled error": ("try: 1 / 0\n    except Exception: raise KeyError", "KeyError", True),
+    "not raised": ("with pytest.raises(KeyError): pass", "KeyError", False),
+    "not raised, as listed": ("with pytest.raises(KeyError): pass", "NOT RAISE*KeyError", True),
+    "not raised in unittest": (
+        "unittest.TestCase().assertRaises(KeyError, int)",
+        "KeyError",
+        False,
+    ),
+    "comment": ("assert '#' == '('  # was KeyError", "KeyError", False),
     "statement": ("assert len('ab') == (\n        3)", "len('ab') == ( 3)", True),
     "another statement": ("size = 1\n    assert size == 2", "size = 1", False),
     "statement of another error": ("raise ValueError(str(1))", "str(1)", False),
@@ -302,7 +312,7 @@ def test_subtests_count_toward_the_verdict(project, xdist):
     def test_mixed(subtests): fail(subtests, KeyError, OSError)
     def test_known(subtests): fail(subtests, None, KeyError)
     def test_gives_up(subtests):
-        with subtests.test("part"):
+        with subtests.test(changing=count("label")):
             assert count() > 1
             pytest.skip()
     """
@@ -320,6 +330,12 @@ def test_subtests_count_toward_the_verdict(project, xdist):
         "test_gives_up": "failed",
     }
     assert project.run("-k", "muted or known", *xdist).exit == 0
+
+
+def test_runxfail_sets_expected_failures_aside(project):
+    project.tests(SUITE)
+    project.rules({"test": "test_it.py", "action": "xfail"})
+    assert project.run("--runxfail").counts == {"passed": 1, "failed": 2}
 
 
 def test_the_switch_turns_off_rules_and_retries(project):

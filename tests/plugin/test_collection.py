@@ -96,3 +96,13 @@ def test_a_mistyped_selection_is_still_an_error(project, args, code):
     project.write("tests/test_broken.py")
     project.rules({"test": "tests/test_broken.py"})
     assert project.run(*args).exit == code
+
+
+def test_a_rule_does_not_excuse_a_suite_that_has_lost_its_tests(project):
+    project.write("legacy/helper.py")
+    project.write("test_skipped.py")
+    project.write("tests/test_fine.py", "def tset_fine(): pass")
+    project.rules({"test": "legacy/"}, {"test": "test_skipped.py"})
+    assert project.run("test_skipped.py", "tests").exit == 5
+    assert project.run("--ignore=tests", "--ignore=test_skipped.py").exit == 5
+    assert project.run("legacy").exit == 0

@@ -59,6 +59,12 @@ def test_credentials_are_not_printed_cached_or_recorded(project, server, status)
     assert [path for path in written if path.is_file() and b"hush" in path.read_bytes()] == []
 
 
+def test_a_query_that_the_server_quotes_is_not_printed(project, server):
+    server.behaviour = lambda request: request.answer(f"test_a\nno {request.path} here\n".encode())
+    run = project.run(f"--quarantine={server.url}?sig=hush")
+    assert ("line 2" in run.output, "hush" in run.output) == (True, False)
+
+
 def test_a_worker_on_another_machine_gets_the_snapshot_and_judges_its_own_tags(project, server):
     project.tests(SUITE + "\ndef test_c(): assert False")
     project.ini("quarantine_platform_env =\n there=THERE\n here=HERE")

@@ -33,7 +33,9 @@ def test_the_marker_is_a_rule(project):
     assert list(selected) == ["TestIt::test_same", "TestIt::test_other", "test_params[1]"]
 
 
-@pytest.mark.parametrize("arguments", ['"mutte"', '"mute", platfroms=["x"]', '"mute", "why"'])
+@pytest.mark.parametrize(
+    "arguments", ['"mutte"', '"mute", platfroms=["x"]', '"mute", "why"', '"mute", test="x"']
+)
 def test_a_mistyped_marker_is_a_usage_error(project, arguments):
     project.tests(f"@pytest.mark.quarantine({arguments})\ndef test_it(): pass")
     run = project.run()

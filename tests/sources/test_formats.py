@@ -110,6 +110,11 @@ def test_a_bad_entry_is_dropped_whole_and_the_others_apply():
     assert len(listing.problems) == 4
 
 
+def test_a_json_key_given_twice_is_refused():
+    listing = read('{"rules": [{"test": "test_a", "platforms": ["win"], "platforms": []}]}')
+    assert listing.problems == ['list, rule 1: "platforms" is given twice']
+
+
 def test_a_source_prefix_limits_every_rule():
     listing = read(TOML + '[[rule]]\ntest = "test_c"', platform="gpu")
     assert [rule.platforms for rule in listing.rules] == [
@@ -187,6 +192,7 @@ def test_damaged_lists_never_raise_anything_else():
         "### Platforms\n\nlinux, mac\n\n### Notes\n\nmore",
         "```\nPlatforms: win\n```\nPlatforms: linux, mac",
         "````\n```\nPlatforms: win\n````\n<!--\nPlatforms: win\n-->Platforms: linux,mac<!-- -->",
+        "Error:\n```\npasted\n```\nExpires:\nOwner:\n\nPlatforms: linux, mac",
         "ERROR: test_a (__main__.T)\nNote: flaky\nPlatforms: linux, mac",
     ],
 )
@@ -206,6 +212,10 @@ def test_a_platforms_line_is_found_however_it_is_dressed(body):
         "Expire: 2020-01-01",
         "Eror: Timeout",
         "Action: ignore",
+        "Expiry: 2020-01-01",
+        "Expires:\n2020-01-01",
+        "Versions:\n- numpy<2",
+        "Action: mute\nError:\n```\nTimeoutError\n```",
     ],
 )
 def test_a_doubtful_field_drops_the_entry(body):

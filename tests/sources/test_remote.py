@@ -23,6 +23,7 @@ FAULTS = {
     "206": (lambda r: r.answer(b"test_b\n", 206), "answered 206"),
     "html": (lambda r: r.answer(b"\n<!doctype html>\ntest_b\n"), "HTML"),
     "error text": (lambda r: r.answer(b"Service is unavailable\n"), "no line names a test"),
+    "error word": (lambda r: r.answer(b"Unauthorized\n"), "no line names a test"),
     "error json": (lambda r: r.answer(b'{"message": "slow down"}'), "not a list"),
     "cut short": (lambda r: r.answer(b"tests/\n", length=99), "cut short"),
     "cut, no length": (lambda r: r.wfile.write(HEAD + b"\r\ntest_b\ntests/"), "cut short"),

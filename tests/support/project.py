@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from support import missing
+
 # `from tally import ...` in a project's tests: state that outlives an attempt and a process.
 TALLY = '''
 import pathlib
@@ -23,12 +25,28 @@ def count(name="attempt"):
         file.write(b".")
         return file.tell()
 
+def die(name="SIGABRT"):
+    import os, resource, signal
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.kill(os.getpid(), getattr(signal, name))
+
 def note(event):
     with pathlib.Path(__file__).with_name("events").open("a") as file:
         file.write(f"{event}\\n")
 '''
-# Installed for other tests, and slow to start.
-_UNUSED = ("django", "asyncio", "hypothesispytest", "pytest_cov", "anyio")
+# Installed for other tests, and slow to start: by our name for them, and by pytest's.
+_OPTIONAL = {
+    "asyncio": "asyncio",
+    "cov": "pytest_cov",
+    "django": "django",
+    "hypothesis": "hypothesispytest",
+}
+
+
+def _peer(name):
+    """Return the folder of a plugin that would change every run if it were installed with us."""
+    folder = Path(os.environ.get("QUARANTINE_TESTS_PEERS", "nowhere"), name)
+    return str(folder) if folder.is_dir() else missing(f"{name} (see .ci/run)")
 
 
 class Project:
@@ -47,7 +65,7 @@ class Project:
         return path
 
     def tests(self, text, name="test_it.py"):
-        header = "import os, signal, unittest, pytest\nfrom tally import count, note\n"
+        header = "import os, signal, unittest, pytest\nfrom tally import count, die, note\n"
         return self.write(name, header + textwrap.dedent(text))
 
     def ini(self, *lines):
@@ -70,22 +88,27 @@ class Project:
         for path in [*self._scratch.glob("count-*"), *self._scratch.glob("events")]:
             path.unlink()
 
-    def environment(self, **more):
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        return {**os.environ, "PYTHONPATH": str(self._scratch), "PATH": path, **more}
+    def environment(self, plugins=(), **more):
+        peers = [_peer(name) for name in plugins if name not in _OPTIONAL]
+        return {
+            **os.environ,
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PYTHONPATH": os.pathsep.join([str(self._scratch), *peers]),
+            **more,
+        }
 
     def start(self, *args, env=None, cwd=".", plugins=(), bare=False, **popen):
         """Start a run that leaves a record and a JUnit file, unless it is to be `bare`."""
         folder = self._scratch / f"run-{next(self._numbers)}"
         folder.mkdir()
         if not bare:
-            off = [f"-pno:{name}" for name in _UNUSED if name not in plugins]
+            off = [f"-pno:{theirs}" for ours, theirs in _OPTIONAL.items() if ours not in plugins]
             args = (*off, f"--quarantine-record={folder}", f"--junitxml={folder}/junit.xml", *args)
         with (folder / "output").open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", *map(str, args)],
                 cwd=self.path / cwd,
-                env=self.environment(**env or {}),
+                env=self.environment(plugins, **env or {}),
                 stdin=popen.pop("stdin", subprocess.DEVNULL),
                 stdout=output,
                 stderr=output,
@@ -96,13 +119,13 @@ class Project:
     def run(self, *args, **how):
         return self.start(*args, **how).wait()
 
-    def shell(self, command, cwd=".", program=None, **env):
+    def shell(self, command, cwd=".", program=None, plugins=(), **env):
         """Paste a command into this system's shell, or into `program`."""
         program = program or (["pwsh", "-NoProfile", "-c"] if os.name == "nt" else ["sh", "-c"])
         done = subprocess.run(
             [*program, command],
             cwd=self.path / cwd,
-            env=self.environment(**env),
+            env=self.environment(plugins, **env),
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -1,0 +1,31 @@
+"""The settings that bear on a run's exit code."""
+
+from __future__ import annotations
+
+import pytest
+
+from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.settings import Settings
+from pytest_quarantine.core.verdicts import Verdict
+from pytest_quarantine.plugin import legacy
+from pytest_quarantine.plugin.results import Results
+
+
+class Exits:
+    def __init__(self, config: pytest.Config, settings: Settings, results: Results) -> None:
+        self._may_be_empty = settings.probing or settings.stress_runs > 0
+        self._fail_on_flaky = settings.fail_on_flaky or legacy.value(config, "fail_on_flaky")
+        # How many flaky tests count against the run.
+        self.flaky = 0
+        results.listeners.append(self._add)
+
+    def _add(self, result: Result, _: object) -> None:
+        if self._fail_on_flaky and result.verdict is Verdict.FLAKY:
+            self.flaky += 1
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._may_be_empty and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+        if self.flaky and session.exitstatus in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED

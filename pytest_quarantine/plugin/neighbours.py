@@ -1,0 +1,72 @@
+"""Every use of the private parts of pytest-xdist, pytest-cov and coverage."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+def worker_returncode(node: Any) -> int | None:
+    """Return how a dead xdist worker ended, if it was a process on this machine."""
+    process = getattr(node.gateway._io, "popen", None) if node.gateway.spec.popen else None
+    try:
+        return None if process is None else int(process.wait(5))
+    except subprocess.TimeoutExpired:
+        return None
+
+
+def forgive_worker_death(config: pytest.Config) -> None:
+    """Keep a death from counting toward xdist's default limit: attempts have their own."""
+    if config.option.maxworkerrestart is None:
+        session: Any = config.pluginmanager.get_plugin("dsession")
+        session._failed_nodes_count -= 1
+
+
+def requeue(scheduler: Any, test: str, dead_node: Any) -> None:
+    try:
+        scheduler.mark_test_pending(test)
+    except NotImplementedError:
+        # loadscope, loadfile and loadgroup have done it by themselves; `each` has not.
+        if hasattr(scheduler, "_removed2pending"):
+            index = scheduler.node2collection[dead_node].index(test)
+            scheduler._removed2pending.setdefault(dead_node, []).insert(0, index)
+
+
+def _coverage(config: pytest.Config) -> Any:
+    controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+    return getattr(controller, "cov", None)
+
+
+def coverage_file(config: pytest.Config) -> Path | None:
+    """Return the data file whose siblings pytest-cov will combine, if it is measuring."""
+    coverage = _coverage(config)
+    return config.invocation_params.dir / coverage.config.data_file if coverage else None
+
+
+def silence_coverage_report(config: pytest.Config) -> None:
+    """In a child: measure, but leave reports and the threshold to the parent."""
+    if coverage := _coverage(config):
+        plugin: Any = config.pluginmanager.get_plugin("_cov")
+        plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
+        coverage._warn_no_data = False
+
+
+def keep_earlier_coverage(config: pytest.Config) -> None:
+    """Stop a worker that replaces a dead one from erasing what the others have saved."""
+    if "PYTEST_XDIST_WORKER" in os.environ and "PYTEST_CURRENT_TEST" not in os.environ:
+        config.known_args_namespace.cov_append = True
+
+
+def expect_no_coverage_here(config: pytest.Config) -> None:
+    if coverage := _coverage(config):
+        coverage._warn_no_data = coverage._warn_unimported_source = False
+
+
+def flush_coverage(coverage: Any) -> None:
+    """Write out what has been measured. `save()` would also search for files that never ran."""
+    flush = getattr(getattr(coverage, "_collector", None), "flush_data", coverage.save)
+    flush()

@@ -1,0 +1,229 @@
+"""Survive crashes without xdist: children collect and run, and this process only reports."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections import Counter
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.plugin import compat, neighbours, spawning, wire
+from pytest_quarantine.plugin.casualties import Casualties
+from pytest_quarantine.plugin.link import RETRY, Budget
+from pytest_quarantine.process import remains, watch
+from pytest_quarantine.process.child import Child
+from pytest_quarantine.process.journal import Event
+
+_ORDINARY = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        session: pytest.Session,
+        spawner: spawning.Spawner,
+        budget: Budget,
+        casualties: Casualties,
+    ) -> None:
+        self._session = session
+        self._config = session.config
+        self._spawner = spawner
+        self._budget = budget
+        self._casualties = casualties
+        self._earlier = watch.Earlier()
+        # All tests in the order first collected, and how often each is still to be reported.
+        self._order: list[str] | None = None
+        self._due: Counter[str] = Counter()
+        self._heard: set[tuple[object, ...]] = set()
+        self._open: tuple[str, Any] | None = None
+        self._ending: dict[str, Event] = {}
+        self._work = self._run_children()
+        self._config.add_cleanup(self._work.close)
+        # It would forget the tests that the child has seen.
+        self._config.pluginmanager.unregister(name="nfplugin")
+        neighbours.expect_no_coverage_here(self._config)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> bool:
+        next(self._work, None)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool:
+        for _ in self._work:
+            pass
+        return True
+
+    def _run_children(self) -> Generator[None, None, None]:
+        """Start one child after another until all is run. Pauses once, after collection."""
+        try:
+            while (yield from self._run_child()):
+                self._check_stop()
+        finally:
+            self._casualties.report_unjudged(self._earlier)
+        if wire.FINISHED in self._ending:
+            self._end_as_the_child_did()
+        self._casualties.report_unrun(list(self._due.elements()))
+
+    def _run_child(self) -> Generator[None, None, bool]:
+        """Return whether it died in a way that another child can go on from."""
+        self._ending = {}
+        with self._start() as child:
+            self._watch = watch.Watch(child.folder, self._earlier)
+            relay = _Relay(child, at_once=self._config.getoption("capture", "") == "no")
+            try:
+                for event in child.events(meanwhile=relay.pass_on):
+                    pauses = event[0] == wire.COLLECTED and self._order is None
+                    self._handle(event)
+                    if pauses:
+                        yield
+            except KeyboardInterrupt:
+                spawning.wind_down(child, self._handle, lambda: wire.STOPPED in self._ending)
+                raise
+            finished = self._ending.get(wire.FINISHED)
+            if finished and finished[1] == child.returncode:
+                self._last_words = relay.rest(), remains.tail(child.folder / remains.TERMINAL)
+                return False
+            crash = self._watch.crash(child.returncode, relay.position)
+            if wire.STOPPED not in self._ending and self._watch.charge(crash):
+                return True
+            self._casualties.report_death(crash)
+            self._ending.pop(wire.FINISHED, None)
+            return False
+
+    def _start(self) -> contextlib.AbstractContextManager[Child]:
+        options: dict[str, Any] = {}
+        if failed := self._session.testsfailed:
+            maxfail = self._config.getoption("maxfail", None)
+            options = {"maxfail": maxfail and maxfail - failed, "stepwise_skip": False}
+            options["stepwise"] = self._config.getoption("stepwise", False)
+        tests = None
+        if self._order is not None:
+            left = self._due.copy()
+            tests = []
+            for test in reversed(self._order):
+                if left[test] > 0:
+                    left[test] -= 1
+                    tests.append(test)
+            tests.reverse()
+        return self._spawner.child(tests, options, retries=self._budget.left, earlier=self._earlier)
+
+    def _handle(self, event: Event) -> None:
+        word, *values = event
+        hook = self._config.hook
+        self._watch.note(word, *values)
+        if word == wire.REPORTS:
+            self._log(*values)
+        elif word == watch.STARTED:
+            self._begin(values[0], tuple(values[1]))
+        elif word == wire.WARNING:
+            warning, when, nodeid = values
+            # Every child repeats the warnings of start-up and collection, and we had the former.
+            if when == "runtest" or (when == "collect" and self._order is None):
+                given = {"when": when, "nodeid": nodeid, "location": None}
+                hook.pytest_warning_recorded.call_historic(
+                    kwargs={"warning_message": wire.unpack_warning(warning), **given}
+                )
+        elif word == wire.COLLECT_REPORT:
+            report = wire.unpack_report(self._config, values[0])
+            if (key := (report.nodeid, report.outcome)) not in self._heard:
+                self._heard.add(key)
+                hook.pytest_collectreport(report=report)
+        elif word == wire.COLLECTED and self._order is None:
+            self._order, self._due = values[0], Counter(values[0])
+            self._session.testscollected = len(values[0])
+            compat.announce_collection(self._config, len(values[0]), values[1])
+        elif word == RETRY:
+            self._budget.take()
+        elif word in (wire.STOPPED, wire.FINISHED):
+            self._ending[word] = event
+
+    def _begin(self, test: str, location: Any) -> None:
+        # A test that outlives a process starts only once.
+        if self._open is None or self._open[0] != test:
+            self._open = (test, location)
+            self._config.hook.pytest_runtest_logstart(nodeid=test, location=location)
+
+    def _log(self, test: str, packed: list[dict[str, Any]]) -> None:
+        hook = self._config.hook
+        for data in packed:
+            hook.pytest_runtest_logreport(report=wire.unpack_report(self._config, data))
+        self._watch.finished(test)
+        self._due[test] -= 1
+        if self._open is not None:
+            hook.pytest_runtest_logfinish(nodeid=test, location=self._open[1])
+            self._open = None
+
+    def _check_stop(self) -> None:
+        if self._session.shouldfail:
+            raise self._session.Failed(self._session.shouldfail)
+        if self._session.shouldstop:
+            raise self._session.Interrupted(self._session.shouldstop)
+
+    def _end_as_the_child_did(self) -> None:
+        session = self._session
+        _, status, shouldfail = self._ending[wire.FINISHED]
+        errors, terminal = self._last_words
+        if status == pytest.ExitCode.USAGE_ERROR and errors.strip():
+            raise pytest.UsageError(errors.strip().removeprefix("ERROR: "))
+        sys.stderr.write(errors)
+        if stopped := self._ending.get(wire.STOPPED):
+            # Exit code 0 is no excuse for tests that never ran, or that failed.
+            if status or not (self._due.total() or session.testsfailed):
+                raise spawning.stop_like(session, stopped)
+            return
+        if status == pytest.ExitCode.INTERNAL_ERROR:
+            lines = [line for line in terminal.splitlines() if "INTERNALERROR>" in line]
+            pytest.exit("\n".join(["an internal error ended the child process", *lines]), status)
+        if shouldfail and not session.shouldfail:
+            session.shouldfail = shouldfail
+        if session.shouldfail:
+            self._due.clear()
+        if status not in _ORDINARY and not session.testsfailed:
+            # A plugin has failed the run over something that only the child can see.
+            self._casualties.report_fault(
+                f"the child process ended with exit code {status}", terminal
+            )
+        self._check_stop()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._work.close()
+        # Only the child knows why there was nothing to run.
+        status = self._ending.get(wire.FINISHED, (None, None))[1]
+        if session.exitstatus in _ORDINARY and status == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.OK
+
+
+class _Relay:
+    """Passes a child's stderr on a little late, so that a dying dump goes into the result."""
+
+    def __init__(self, child: Child, at_once: bool) -> None:
+        self._path = child.folder / remains.DUMP
+        self._delay = 0.0 if at_once else 1.0
+        self._since: float | None = None
+        self._sent = 0
+        # Up to here, the text has been shown and is too old to be about a crash.
+        self.position = 0
+
+    def pass_on(self) -> None:
+        if self._path.stat().st_size == self.position:
+            return
+        self._since = self._since or time.monotonic()
+        is_old = time.monotonic() - self._since >= 1
+        if is_old or not self._delay:
+            sys.stderr.write(self.rest())
+            sys.stderr.flush()
+        if is_old:
+            self.position, self._since = self._sent, None
+
+    def rest(self) -> str:
+        with self._path.open("rb") as file:
+            file.seek(self._sent)
+            data = file.read()
+        self._sent += len(data)
+        return data.decode("utf-8", "replace")
