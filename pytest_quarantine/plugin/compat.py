@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -221,6 +221,9 @@ def print_into(config: pytest.Config, path: Path) -> None:
         file = path.open("a", encoding="utf-8", errors="replace")
         writer: Any = config.get_terminal_writer()
         shown, writer._file, writer.hasmarkup = writer._file, file, False
+        # Nobody waits for its dots. pytest-timeout flushes the writer itself.
+        terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+        terminal.flush = lambda: None
         config.add_cleanup(file.close)
         config.add_cleanup(lambda: setattr(writer, "_file", shown))
 
@@ -239,7 +242,7 @@ def announce_collection(config: pytest.Config, selected: int, deselected: int) -
     if hasattr(terminal, "report_collect"):
         terminal._numcollected = selected + deselected
         if deselected:
-            terminal.stats["deselected"] = [object()] * deselected
+            terminal.stats["deselected"] = [SimpleNamespace(nodeid="")] * deselected
         terminal.report_collect(True)
 
 

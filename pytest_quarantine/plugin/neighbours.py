@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,12 @@ def silence_coverage_report(config: pytest.Config) -> None:
 
 def keep_earlier_coverage(config: pytest.Config) -> None:
     """Stop a worker that replaces a dead one from erasing what the others have saved."""
-    if "PYTEST_XDIST_WORKER" in os.environ and "PYTEST_CURRENT_TEST" not in os.environ:
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        return
+    # So early, only its caller tells a worker from a pytest that one of its tests has started.
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    caller = next((f.f_back for f in frames if f.f_code.co_name == "_prepareconfig"), None)
+    if caller and caller.f_globals.get("__name__") == "__channelexec__":
         config.known_args_namespace.cov_append = True
 
 

@@ -91,18 +91,20 @@ def failures_of(report: Report) -> list[Failure]:
     return found
 
 
+def duration_of(reports: Sequence[pytest.TestReport]) -> float:
+    """Return the time of the phases, which includes that of their subtests."""
+    return sum(report.duration for report in reports if not subtest_of(report))
+
+
 def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:
     """Read an attempt from all its reports: setup, subtests, call and teardown."""
-    duration = 0.0
     outcome = Outcome.PASSED
     failures: list[Failure] = []
     gave_up = []
     for report in reports:
-        subtest = subtest_of(report)
-        if not subtest:
-            duration += report.duration
         if report.passed:
             continue
+        subtest = subtest_of(report)
         if is_failure(report):
             if not (failures and _only_counts_subtests(report)):
                 failures += failures_of(report)
@@ -116,7 +118,7 @@ def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:
             outcome = Outcome.SKIPPED
     if failures:
         outcome = Outcome.FAILED
-    return Attempt(outcome, duration, tuple(failures), tuple(gave_up))
+    return Attempt(outcome, duration_of(reports), tuple(failures), tuple(gave_up))
 
 
 def standing_for(item: pytest.Item, attempt: Attempt) -> list[pytest.TestReport]:

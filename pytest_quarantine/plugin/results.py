@@ -75,6 +75,11 @@ class Results:
     def _observed(self, logged: list[pytest.TestReport]) -> Result:
         """Return the result of a test whose outcome no rule or retry of ours has changed."""
         first = logged[0]
+        if reports.RULES not in vars(first) and all(each.outcome == "passed" for each in logged):
+            # Most tests of most runs.
+            passed = Attempt(Outcome.PASSED, reports.duration_of(logged))
+            test = plain_id(first.nodeid, self._config)
+            return Result(test, Verdict.PASSED, (passed,), worker=_worker_of(first))
         attempts = _attempts_in(logged)
         attempt = attempts[-1]
         test = plain_id(first.nodeid, self._config)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-import time
 from collections import Counter
 from collections.abc import Generator
 from typing import Any
@@ -14,6 +12,7 @@ import pytest
 from pytest_quarantine.plugin import compat, neighbours, spawning, wire
 from pytest_quarantine.plugin.casualties import Casualties
 from pytest_quarantine.plugin.link import RETRY, Budget
+from pytest_quarantine.plugin.relay import Relay
 from pytest_quarantine.process import remains, watch
 from pytest_quarantine.process.child import Child
 from pytest_quarantine.process.journal import Event
@@ -74,7 +73,7 @@ class Supervisor:
         self._ending = {}
         with self._start() as child:
             self._watch = watch.Watch(child.folder, self._earlier)
-            relay = _Relay(child, at_once=self._config.getoption("capture", "") == "no")
+            relay = Relay(self._config, child.folder / remains.DUMP)
             try:
                 for event in child.events(meanwhile=relay.pass_on):
                     pauses = event[0] == wire.COLLECTED and self._order is None
@@ -86,7 +85,11 @@ class Supervisor:
                 raise
             finished = self._ending.get(wire.FINISHED)
             if finished and finished[1] == child.returncode:
-                self._last_words = relay.rest(), remains.tail(child.folder / remains.TERMINAL)
+                self._last_words = (
+                    relay,
+                    relay.rest(),
+                    remains.tail(child.folder / remains.TERMINAL),
+                )
                 return False
             crash = self._watch.crash(child.returncode, relay.position)
             if wire.STOPPED not in self._ending and self._watch.charge(crash):
@@ -167,10 +170,10 @@ class Supervisor:
     def _end_as_the_child_did(self) -> None:
         session = self._session
         _, status, shouldfail = self._ending[wire.FINISHED]
-        errors, terminal = self._last_words
+        relay, errors, terminal = self._last_words
         if status == pytest.ExitCode.USAGE_ERROR and errors.strip():
             raise pytest.UsageError(errors.strip().removeprefix("ERROR: "))
-        sys.stderr.write(errors)
+        relay.show(errors)
         if stopped := self._ending.get(wire.STOPPED):
             # Exit code 0 is no excuse for tests that never ran, or that failed.
             if status or not (self._due.total() or session.testsfailed):
@@ -197,33 +200,3 @@ class Supervisor:
         status = self._ending.get(wire.FINISHED, (None, None))[1]
         if session.exitstatus in _ORDINARY and status == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.OK
-
-
-class _Relay:
-    """Passes a child's stderr on a little late, so that a dying dump goes into the result."""
-
-    def __init__(self, child: Child, at_once: bool) -> None:
-        self._path = child.folder / remains.DUMP
-        self._delay = 0.0 if at_once else 1.0
-        self._since: float | None = None
-        self._sent = 0
-        # Up to here, the text has been shown and is too old to be about a crash.
-        self.position = 0
-
-    def pass_on(self) -> None:
-        if self._path.stat().st_size == self.position:
-            return
-        self._since = self._since or time.monotonic()
-        is_old = time.monotonic() - self._since >= 1
-        if is_old or not self._delay:
-            sys.stderr.write(self.rest())
-            sys.stderr.flush()
-        if is_old:
-            self.position, self._since = self._sent, None
-
-    def rest(self) -> str:
-        with self._path.open("rb") as file:
-            file.seek(self._sent)
-            data = file.read()
-        self._sent += len(data)
-        return data.decode("utf-8", "replace")
