@@ -6,6 +6,12 @@ import ast
 from collections.abc import Iterator, Sequence
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+# What bears on every test of a file: under no name, and under those that pytest looks for.
+_ALL = "every test"
+_IMPLICIT = (
+    *("pytestmark", "pytest_generate_tests", "setUpModule", "tearDownModule"),
+    *("setup_module", "teardown_module", "setup_function", "teardown_function"),
+)
 
 
 def compare(old: bytes | None, new: bytes) -> dict[str, bool]:
@@ -19,35 +25,40 @@ def compare(old: bytes | None, new: bytes) -> dict[str, bool]:
     return {name: before.get(name) != mark for name, mark in _fingerprints(new).items()}
 
 
-def _fingerprints(source: bytes) -> dict[str, int]:
+def _fingerprints(source: bytes) -> dict[str, list[int]]:
+    # A name may be defined more than once, as under an `if` and its `else`.
+    found: dict[str, list[int]] = {}
     try:
-        return dict(_Module(ast.parse(source)).fingerprints())
+        for name, mark in _Module(ast.parse(source)).fingerprints():
+            found.setdefault(name, []).append(mark)
     except (SyntaxError, ValueError, RecursionError):
         return {}
+    return found
 
 
 class _Module:
     def __init__(self, tree: ast.Module) -> None:
-        self._body = list(_statements(tree.body))
+        self._body = tree.body
         self._bound: dict[str, list[ast.AST]] = {}
         self._seen: dict[ast.AST, tuple[str, set[str]]] = {}
-        for statement in self._body:
+        for statement, conditions in _statements(tree.body):
             for name, nodes in _bindings(statement):
-                self._bound.setdefault(name, []).extend(nodes)
+                self._bound.setdefault(name, []).extend([*nodes, *conditions])
 
     def fingerprints(self) -> Iterator[tuple[str, int]]:
-        return self._walk(self._body, "", self._bound.get("pytestmark", []))
+        context = [node for name in (_ALL, *_IMPLICIT) for node in self._bound.get(name, ())]
+        return self._walk(self._body, "", context)
 
     def _walk(
         self, body: list[ast.stmt], prefix: str, context: list[ast.AST]
     ) -> Iterator[tuple[str, int]]:
-        for node in body:
+        for node, conditions in _statements(body):
             if isinstance(node, _Function):
-                yield prefix + node.name, self._fingerprint([node, *context])
+                yield prefix + node.name, self._fingerprint([node, *conditions, *context])
             elif isinstance(node, ast.ClassDef):
-                shared = [*context, *_shared_parts(node)]
+                shared = [*context, *conditions, *_shared_parts(node)]
                 yield prefix + node.name, self._fingerprint(shared)
-                yield from self._walk(list(_statements(node.body)), f"{prefix}{node.name}.", shared)
+                yield from self._walk(node.body, f"{prefix}{node.name}.", shared)
 
     def _fingerprint(self, start: list[ast.AST]) -> int:
         reached: dict[ast.AST, str] = {}
@@ -61,26 +72,32 @@ class _Module:
 
     def _read(self, node: ast.AST) -> tuple[str, set[str]]:
         if node not in self._seen:
-            names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-            names |= {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
-            self._seen[node] = (ast.dump(node), names)
+            # Fixtures are also named by arguments and by strings.
+            words = (
+                vars(each).get(key) for each in ast.walk(node) for key in ("id", "arg", "value")
+            )
+            self._seen[node] = (ast.dump(node), {word for word in words if isinstance(word, str)})
         return self._seen[node]
 
 
-def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """Yield a block's statements, and those under its `if`s and `try`s."""
+def _statements(body: list[ast.stmt]) -> Iterator[tuple[ast.stmt, list[ast.AST]]]:
+    """Yield a block's statements, and those under its `if`s and `try`s, with their conditions."""
     for node in body:
-        if isinstance(node, ast.If | ast.Try):
-            yield from _statements([*node.body, *node.orelse])
+        if isinstance(node, ast.If):
+            inner = _statements([*node.body, *node.orelse])
+            yield from ((each, [node.test, *conditions]) for each, conditions in inner)
+        elif isinstance(node, ast.Try):
+            handled = [each for handler in node.handlers for each in handler.body]
+            yield from _statements([*node.body, *handled, *node.orelse, *node.finalbody])
         else:
-            yield node
+            yield node, []
 
 
 def _shared_parts(node: ast.ClassDef) -> list[ast.AST]:
     """Return all of a class but its tests."""
     members = (
         member
-        for member in _statements(node.body)
+        for member, _ in _statements(node.body)
         if not (isinstance(member, _Function | ast.ClassDef) and member.name[:4].lower() == "test")
     )
     return [*node.decorator_list, *node.bases, *members]
@@ -91,12 +108,21 @@ def _bindings(node: ast.stmt) -> Iterator[tuple[str, Sequence[ast.AST]]]:
         yield node.name, _shared_parts(node)
     elif isinstance(node, _Function):
         yield node.name, [node]
+        calls = (each for each in node.decorator_list if isinstance(each, ast.Call))
+        for keyword in (keyword for call in calls for keyword in call.keywords):
+            if keyword.arg == "autouse":
+                yield _ALL, [node]
+            elif keyword.arg == "name" and isinstance(keyword.value, ast.Constant):
+                yield str(keyword.value.value), [node]
+    elif isinstance(node, ast.Import | ast.ImportFrom):
+        source = ast.Constant(f"from {getattr(node, 'module', '')}")
+        yield from (
+            ((each.asname or each.name).partition(".")[0], [each, source]) for each in node.names
+        )
     elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         names = (each for target in targets for each in ast.walk(target))
         yield from ((each.id, [node]) for each in names if isinstance(each, ast.Name))
-    elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        # `CASES.append(...)`
-        called = node.value.func
-        if isinstance(called, ast.Attribute) and isinstance(called.value, ast.Name):
-            yield called.value.id, [node]
+    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        # A call or a loop may skip the module, fill a list of cases, or make tests.
+        yield _ALL, [node]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 import subprocess
@@ -36,7 +37,7 @@ def since(ref: str, rootdir: Path) -> Changes:
         if name.endswith(".py") and (top / name).is_file():
             old = _git(top, "cat-file", "blob", f"{base}:{old_name}") if old_name else None
             names = edits.compare(old, (top / name).read_bytes())
-        changes[relative(top / name, rootdir)] = names
+        changes[relative(top.resolve() / name, rootdir.resolve())] = names
     return changes
 
 
@@ -63,16 +64,21 @@ def _git(folder: Path, *arguments: str) -> bytes | None:
     return done.stdout if done.returncode == 0 else None
 
 
+@functools.cache
+def _real(path: Path, rootdir: Path) -> str:
+    return relative(path.resolve(), rootdir.resolve())
+
+
 def touches(changes: Changes, item: pytest.Item, target: Target) -> bool:
     # An inherited or generated test is written elsewhere than its id says.
     function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
     written = None
     if function is not None and hasattr(function, "__code__"):
-        home = relative(Path(function.__code__.co_filename), item.config.rootpath)
+        home = _real(Path(function.__code__.co_filename), item.config.rootpath)
         written = changes.get(home, {}).get(function.__qualname__)
-    if written or target.path not in changes:
+    known = changes.get(_real(item.path, item.config.rootpath))
+    if written or known is None:
         return bool(written)
-    known = changes[target.path]
     for depth in range(len(target.names), 0, -1):
         if (name := ".".join(target.names[:depth])) in known:
             return known[name]

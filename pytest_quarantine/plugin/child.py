@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core.text import encodable
-from pytest_quarantine.plugin import compat, neighbours, wire
+from pytest_quarantine.plugin import compat, neighbours, reports, wire
 from pytest_quarantine.plugin.link import CHILD, Budget, Link
 from pytest_quarantine.process import child, journal, remains, watch
 
@@ -67,6 +67,9 @@ class Journaling:
         given.update(
             {k: v for k, v in (_TURNED_OFF | self._orders["options"]).items() if k in given}
         )
+        if worker := self._orders["worker"]:
+            # It stands in for that xdist worker, and so gets its database and its ports.
+            vars(config).update(workerinput=worker, workeroutput={})
         if self._link.alone:
             config.args = [self._orders["alone"]]
         neighbours.silence_coverage_report(config)
@@ -110,7 +113,7 @@ class Journaling:
         self._link.tell(watch.STARTED, nodeid, location)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reports.append(report)
+        self._reports.append(reports.as_logged(report))
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         # A test's reports go together, so that the parent has all of them or none.

@@ -125,6 +125,8 @@ def renew_instance(item: Any, old: Any, keep_identity: bool) -> None:
         if hasattr(old, "__dict__"):
             vars(old).clear()
             vars(old).update(vars(fresh))
+        if held_instance(item) is None:
+            item._obj = None
         item._instance = old
     else:
         vars(item).pop("_instance", None)
@@ -199,6 +201,11 @@ def finishes_wider_fixture(frame: FrameType) -> bool:
 # Child processes.
 
 
+def report_fields(report: pytest.TestReport) -> dict[str, Any]:
+    """Return the arguments that make a report again, if it has no traceback."""
+    return report._to_json()
+
+
 def base_temp(config: pytest.Config) -> Path | None:
     factory = getattr(config, "_tmp_path_factory", None)
     return factory.getbasetemp() if factory else None
@@ -224,6 +231,7 @@ def print_into(config: pytest.Config, path: Path) -> None:
         # Nobody waits for its dots. pytest-timeout flushes the writer itself.
         terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
         terminal.flush = lambda: None
+        terminal.showfspath = terminal._show_progress_info = False
         config.add_cleanup(file.close)
         config.add_cleanup(lambda: setattr(writer, "_file", shown))
 

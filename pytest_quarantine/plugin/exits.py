@@ -23,7 +23,6 @@ class Exits:
         if self._fail_on_flaky and result.verdict is Verdict.FLAKY:
             self.flaky += 1
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._may_be_empty and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK

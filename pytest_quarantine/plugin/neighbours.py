@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,31 @@ def requeue(scheduler: Any, test: str, dead_node: Any) -> None:
         if hasattr(scheduler, "_removed2pending"):
             index = scheduler.node2collection[dead_node].index(test)
             scheduler._removed2pending.setdefault(dead_node, []).insert(0, index)
+
+
+def stop_workers(config: pytest.Config) -> None:
+    session: Any = config.pluginmanager.get_plugin("dsession")
+    session.triggershutdown()
+
+
+def hold_replacement(config: pytest.Config, node: Any) -> None:
+    """With --dist=each: keep a new worker from being given tests before it has collected."""
+    session: Any = config.pluginmanager.get_plugin("dsession")
+    if session.sched.collection_is_completed:
+        session.sched._started.append(node)
+
+
+def release_replacement(config: pytest.Config, node: Any, dead: Any, ids: Sequence[str]) -> None:
+    """With --dist=each: have it take up its own forerunner's tests, and be able to die in turn."""
+    session: Any = config.pluginmanager.get_plugin("dsession")
+    scheduler = session.sched
+    if node not in scheduler._started:
+        return
+    if dead in scheduler._removed2pending:
+        scheduler._started.remove(node)
+        scheduler.node2collection[node] = list(ids)
+        waiting = scheduler._removed2pending
+        scheduler._removed2pending = {dead: waiting[dead], **waiting}
 
 
 def _coverage(config: pytest.Config) -> Any:

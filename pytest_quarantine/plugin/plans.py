@@ -56,6 +56,9 @@ class Plans:
         wish = self.wishes.of(item)
         if (wish.reruns, wish.min_passes) != (plan.reruns, plan.min_passes):
             plan = dataclasses.replace(plan, reruns=wish.reruns, min_passes=wish.min_passes)
+        if wish is not self.wishes.default and not wish.reruns:
+            # `flaky(reruns=0)` is how a test opts out.
+            plan = dataclasses.replace(plan, fresh_reruns=0)
         return plan, wish
 
     def for_rules(self, selected: list[Rule]) -> Plan:

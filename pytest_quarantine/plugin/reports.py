@@ -5,6 +5,7 @@ Notes are plain data in report attributes, so that they cross to an xdist contro
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -63,6 +64,16 @@ def subtest_of(report: Report) -> str:
 def is_failure(report: Report) -> bool:
     """Say whether pytest counts this report against the run."""
     return report.failed and not hasattr(report, "wasxfail")
+
+
+def is_retried(report: pytest.TestReport) -> bool:
+    """Say whether another retry plugin has marked this failure as one that it will retry."""
+    return report.outcome not in ("passed", "failed", "skipped")
+
+
+def as_logged(report: pytest.TestReport) -> pytest.TestReport:
+    """Return a report to keep: pytest-retry goes on to change those that it has logged."""
+    return copy.copy(report) if is_retried(report) else report
 
 
 def traceback_of(report: Report) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -39,8 +38,7 @@ class Results:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         notes = vars(report)
         key = (report.nodeid, notes.get("node") if self._each else None)
-        # pytest-retry goes on to change the report that it has logged.
-        self._open.setdefault(key, []).append(copy.copy(report) if _is_retried(report) else report)
+        self._open.setdefault(key, []).append(reports.as_logged(report))
         if reports.WORKER in notes:
             self.workers[_worker_of(report)] = notes[reports.WORKER]
         # xdist reports a crash as one report, whose phase is "???".
@@ -120,15 +118,10 @@ class Results:
             self._config.hook.pytest_quarantine_result(result=result)
 
 
-def _is_retried(report: pytest.TestReport) -> bool:
-    """Say whether another retry plugin has marked this failure as one that it will retry."""
-    return report.outcome not in ("passed", "failed", "skipped")
-
-
 def _is_decided(logged: list[pytest.TestReport]) -> bool:
     """Say whether a teardown ends the test, and not one attempt of another retry plugin."""
     for report in reversed(logged):
-        if _is_retried(report):
+        if reports.is_retried(report):
             return False
         if report.when == "call" or not report.passed:
             return True
@@ -138,11 +131,11 @@ def _is_decided(logged: list[pytest.TestReport]) -> bool:
 
 
 def _attempts_in(logged: list[pytest.TestReport]) -> tuple[Attempt, ...]:
-    retried = [report for report in logged if _is_retried(report)]
+    retried = [report for report in logged if reports.is_retried(report)]
     if not retried:
         return (reports.attempt_of(logged),)
     earlier = (Attempt(Outcome.FAILED, r.duration, tuple(reports.failures_of(r))) for r in retried)
-    last = max(number for number, report in enumerate(logged) if _is_retried(report))
+    last = max(number for number, report in enumerate(logged) if reports.is_retried(report))
     return (*earlier, reports.attempt_of(logged[last + 1 :]))
 
 

@@ -32,7 +32,8 @@ class Bookmark:
             doctest.globs.clear()
             doctest.globs.update(self._globals)
         if isinstance(item, pytest.Function) and isinstance(item.parent, pytest.Class):
-            self._instance = self._instance or compat.held_instance(item)
+            if self._instance is None:
+                self._instance = compat.held_instance(item)
             compat.renew_instance(item, self._instance, self._is_tied_to_instance(item))
 
     def _is_tied_to_instance(self, item: pytest.Function) -> bool:
@@ -44,7 +45,7 @@ class Bookmark:
         if getattr(declared, "is_hypothesis_test", False):
             return True
         # A plugin may have wrapped the bound method.
-        function = compat.held_function(item)
+        function = compat.held_function(item) if compat.held_instance(item) is not None else None
         return function is not None and not (
             inspect.ismethod(function) and function.__func__ is declared
         )

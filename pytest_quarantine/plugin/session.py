@@ -39,7 +39,12 @@ class Run:
         self._observer = Observer(self._rulebook, self.plans, self._repro)
         self._register(Collection(self._rulebook, self._repro, self.plans, link))
         if self._is_controller:
-            link.budget = Budget(snapshot.settings.max_reruns, snapshot.warnings)
+            # pytest-rerunfailures' own limit also binds the tests that we take over from it.
+            limits = (
+                snapshot.settings.max_reruns,
+                getattr(config.option, "max_suite_reruns", None),
+            )
+            link.budget = Budget(min(n for n in limits if n is not None), snapshot.warnings)
             self._oversee(session, link.budget, self._start_reporting())
         elif (
             link.drives_all or snapshot.rules or self.plans.any_intervenes or CHILD in config.stash

@@ -62,6 +62,7 @@ class Spawner:
             "tests": tests,
             "alone": alone and str(alone),
             "retries": retries,
+            "worker": getattr(self._config, "workerinput", None),
             "earlier": dataclasses.asdict(earlier or Earlier()),
             "options": {**seeds, "basetemp": temp and str(temp / folder.name[-8:]), **options},
         }

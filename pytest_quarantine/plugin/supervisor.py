@@ -176,17 +176,17 @@ class Supervisor:
         relay.show(errors)
         if stopped := self._ending.get(wire.STOPPED):
             # Exit code 0 is no excuse for tests that never ran, or that failed.
-            if status or not (self._due.total() or session.testsfailed):
+            if status or not ((+self._due).total() or session.testsfailed):
                 raise spawning.stop_like(session, stopped)
             return
-        if status == pytest.ExitCode.INTERNAL_ERROR:
-            lines = [line for line in terminal.splitlines() if "INTERNALERROR>" in line]
+        lines = [line for line in terminal.splitlines() if "INTERNALERROR>" in line]
+        if status == pytest.ExitCode.INTERNAL_ERROR and lines:
             pytest.exit("\n".join(["an internal error ended the child process", *lines]), status)
         if shouldfail and not session.shouldfail:
             session.shouldfail = shouldfail
         if session.shouldfail:
             self._due.clear()
-        if status not in _ORDINARY and not session.testsfailed:
+        if status == pytest.ExitCode.TESTS_FAILED and not session.testsfailed:
             # A plugin has failed the run over something that only the child can see.
             self._casualties.report_fault(
                 f"the child process ended with exit code {status}", terminal
@@ -196,7 +196,7 @@ class Supervisor:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._work.close()
-        # Only the child knows why there was nothing to run.
+        # Only the child knows why there was nothing to run, or what its plugins have found.
         status = self._ending.get(wire.FINISHED, (None, None))[1]
-        if session.exitstatus in _ORDINARY and status == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.OK
+        if session.exitstatus in _ORDINARY and status is not None:
+            session.exitstatus = status

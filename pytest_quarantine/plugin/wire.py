@@ -8,6 +8,8 @@ from typing import Any
 
 import pytest
 
+from pytest_quarantine.plugin import compat
+
 # The events that a child sends, beside those of `process.watch`.
 COLLECT_REPORT = "collect-report"
 COLLECTED = "collected"
@@ -18,6 +20,9 @@ FINISHED = "finished"
 
 
 def pack_report(config: pytest.Config, report: Any) -> dict[str, Any]:
+    if type(report) is pytest.TestReport and report.passed:
+        # Nearly all are, and no plugin has anything to add to their packing.
+        return compat.report_fields(report)
     data: dict[str, Any] = config.hook.pytest_report_to_serializable(config=config, report=report)
     return data
 
@@ -30,7 +35,14 @@ def unpack_report(config: pytest.Config, data: dict[str, Any]) -> Any:
     for key in ("sections", "user_properties"):
         if data.get(key):
             data[key] = [tuple(pair) for pair in data[key]]
-    return config.hook.pytest_report_from_serializable(config=config, data=data)
+    if "$report_type" not in data and "_report_type" not in data:
+        return pytest.TestReport(**data)
+    labels = data.get("_subtest.context", {}).get("kwargs")
+    report = config.hook.pytest_report_from_serializable(config=config, data=data)
+    if labels:
+        # pytest would show the repr of each repr.
+        object.__setattr__(report.context, "kwargs", labels)
+    return report
 
 
 def pack_warning(warning: warnings.WarningMessage) -> list[Any]:

@@ -87,6 +87,18 @@ class Wishes:
         )
 
     def of(self, item: pytest.Item) -> Wish:
+        wish = self._written(item)
+        if legacy.RERUNFAILURES not in self.peers:
+            return wish
+        option = self._config.option
+        if (forced := getattr(option, "force_reruns", None)) is not None:
+            wish = dataclasses.replace(wish, reruns=forced)
+        excluded = getattr(option, "rerun_exclude_path", None) or ()
+        if any(item.path.is_relative_to(self._config.rootpath / path) for path in excluded):
+            wish = dataclasses.replace(wish, reruns=0)
+        return wish
+
+    def _written(self, item: pytest.Item) -> Wish:
         mark = item.get_closest_marker("flaky") if "flaky" in item.keywords else None
         if mark is None:
             fields = self._decorated(item) if legacy.FLAKY in self.peers else None

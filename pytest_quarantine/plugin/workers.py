@@ -13,7 +13,7 @@ import queue
 import shutil
 import tempfile
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,8 @@ class _Worker:
     watch: Watch
     # It has told us something, so it has rules or retries to look after.
     is_watched: bool = False
+    # The dead node whose place it takes.
+    replaces: Any = None
 
 
 class Workers:
@@ -94,6 +96,9 @@ class Workers:
         self._each = config.getoption("dist") == "each"
         self._pasts = [self._earlier]
         self._inherited: Earlier | None = None
+        self._last_dead: Any = None
+        self._collection: list[str] | None = None
+        self._mismatch: list[str] = []
         self._requeue = False
         self._deaths: list[Any] = []
         self._gate = Gate()
@@ -108,6 +113,7 @@ class Workers:
         folder = self._scratch / str(len(self._workers))
         folder.mkdir()
         worker = self._workers[node] = _Worker(node.gateway.newchannel(), Watch(folder, earlier))
+        worker.replaces = self._last_dead
         worker.channel.setcallback(functools.partial(self._receive, worker))
         node.workerinput[KEY] = {
             "snapshot": self._snapshot,
@@ -127,6 +133,22 @@ class Workers:
             else:
                 worker.watch.note(*event)
 
+    def pytest_testnodeready(self, node: Any) -> None:
+        if self._each and self._workers[node].replaces:
+            neighbours.hold_replacement(self._config, node)
+
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        dead = self._workers[node].replaces
+        if self._collection is None:
+            self._collection = list(ids)
+        elif dead and list(ids) != self._collection:
+            # xdist would go on, and hand it positions in a list that it does not have.
+            self._mismatch = sorted(set(ids) ^ set(self._collection)) or ["(in another order)"]
+            neighbours.stop_workers(self._config)
+            return
+        if self._each and dead:
+            neighbours.release_replacement(self._config, node, dead, ids)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if worker := self._workers.get(vars(report).get("node")):
             with self._lock:
@@ -138,7 +160,7 @@ class Workers:
         if hasattr(node, "workeroutput") or not worker.is_watched:
             return
         watch = worker.watch
-        self._inherited = watch.earlier
+        self._inherited, self._last_dead = watch.earlier, node
         crash = watch.crash(neighbours.worker_returncode(node))
         if not watch.charge(crash):
             self._deaths.append(crash)
@@ -173,5 +195,8 @@ class Workers:
         finally:
             for earlier in self._pasts:
                 self._casualties.report_unjudged(earlier)
+            if self._mismatch:
+                error = "after a crash, the new worker collected other tests, so the rest never ran"
+                self._casualties.report_fault(error, "\n".join(self._mismatch[:20]))
             for crash in self._deaths:
                 self._casualties.report_death(crash)

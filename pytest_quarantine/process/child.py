@@ -57,7 +57,7 @@ class Child:
             "argv": sys.argv,
             "lifeline": lifeline,
         }
-        (folder / ORDERS).write_text(json.dumps({**orders, **start}), "ascii")
+        (folder / ORDERS).write_text(json.dumps({**orders, **start}, default=str), "ascii")
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         with (folder / remains.DUMP).open("ab") as dump:
             self._process = subprocess.Popen(

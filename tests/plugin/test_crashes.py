@@ -106,6 +106,31 @@ def test_with_dist_each_every_worker_has_its_own_attempts(project):
     assert run.counts == {"passed": 3, "flaky": 1, "failed": 2}
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_with_dist_each_a_replacement_may_die_too(project, workers):
+    project.tests("def test_a(): count(); die()\ndef test_b(): pass\ndef test_c(): pass")
+    run = project.run(f"-n{workers}", "--dist=each", "--quarantine-reruns=2")
+    assert run.counts == {"failed": workers, "passed": 2 * workers}
+    assert project.count() == 3 * workers
+
+
+@pytest.mark.parametrize("scheduler", [*SCHEDULERS, "each"])
+def test_a_replacement_that_collects_other_tests_fails_the_run(project, scheduler):
+    project.write("data/b")
+    project.tests(
+        """
+    def test_a():
+        if count() == 1: open("data/a", "w"); die()
+    @pytest.mark.parametrize("name", sorted(os.listdir("data")))
+    def test_file(name): pass
+    def test_last(): pass
+    """
+    )
+    run = project.run("-n1", f"--dist={scheduler}", "--quarantine-reruns=2")
+    assert run.exit == 1
+    run.shows("*the new worker collected other tests*", "test_it.py::test_file[[]a[]]")
+
+
 @both
 def test_a_failure_before_the_crash_must_match_too(project, xdist):
     project.tests(
@@ -233,13 +258,14 @@ def test_a_supervised_run_ends_as_a_plain_one_does(project, source, args):
     assert (supervised.exit, supervised.counts) == (plain.exit, plain.counts)
 
 
-def test_a_plugin_that_fails_the_child_fails_the_run(project):
+@pytest.mark.parametrize("code", [1, 3, 6])
+def test_a_plugin_that_fails_the_child_fails_the_run(project, code):
     project.write(
         "conftest.py",
-        "def pytest_sessionfinish(session):\n    if session.items: session.exitstatus = 1",
+        f"def pytest_sessionfinish(session):\n    if session.items: session.exitstatus = {code}",
     )
     project.tests("def test_it(): pass")
-    assert project.run(SURVIVE).exit == 1
+    assert project.run(SURVIVE).exit == code
 
 
 def test_an_internal_error_in_the_child_is_one(project):

@@ -161,3 +161,24 @@ def test_the_seed_of_pytest_randomly_reaches_children_and_repro_commands(project
     plugins = ["pytest-randomly"]
     project.shell(project.run(*flags, plugins=plugins).results["test_it"]["repro"], plugins=plugins)
     assert (len(project.events), len(set(project.events))) == (3, 1)
+
+
+@pytest.mark.parametrize("peer", ["pytest-rerunfailures", "pytest-retry"])
+def test_another_plugin_s_flake_is_seen_through_supervision(project, peer):
+    project.tests(f"@pytest.mark.flaky({PEERS[peer][1]})\ndef test_it(): assert count() > 1")
+    flags = ["--quarantine-survive-crashes", "--quarantine-fail-on-flaky"]
+    run = project.run(*flags, plugins=[peer])
+    assert (run.exit, run.verdicts, run.counts["passed"]) == (1, {"test_it": "flaky"}, 1)
+
+
+@pytest.mark.parametrize(
+    "flag", ["--force-reruns=0", "--max-suite-reruns=0", "--rerun-exclude-path=."]
+)
+def test_its_limits_bind_the_tests_that_we_take_over(project, flag):
+    project.tests("@pytest.mark.flaky(reruns=2)\ndef test_it(): assert count() > 1")
+    assert project.run(flag, "--quarantine-reruns=1", plugins=["pytest-rerunfailures"]).exit == 1
+
+
+def test_a_marker_with_no_reruns_opts_out_of_fresh_ones_too(project):
+    project.tests("@pytest.mark.flaky(reruns=0)\ndef test_it(): assert count() > 1")
+    assert project.run("--quarantine-fresh-reruns=1").exit == 1

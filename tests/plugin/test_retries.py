@@ -62,6 +62,11 @@ def test_a_fresh_retry_does_not_erase_a_wider_teardown_error(project):
     assert (project.run(FRESH).exit, project.count()) == (1, 1)
 
 
+def test_a_fresh_retry_from_a_worker_has_that_worker_s_id(project):
+    project.tests("def test_it(worker_id): note(worker_id); assert count() > 1")
+    assert (project.run(FRESH, "-n1").exit, project.events) == (0, ["gw0", "gw0"])
+
+
 def test_a_fresh_retry_leaves_the_run_s_files_alone(project):
     project.write("shop.py", "def a():\n    return 1")
     project.tests(
