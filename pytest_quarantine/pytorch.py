@@ -17,6 +17,7 @@ __all__: list[str] = []
 
 _LIST = pytest.StashKey[str]()
 _FLAGS = ("rocm", "asan", "slow", "inductor", "dynamo")
+_TAGS = (*_FLAGS, "dynamo_wrapped", "xpu")
 _DEVICES = "cpu|cuda|mps|xpu|hpu|xla|lazy|meta|mtia|npu|privateuse1"
 _DTYPES = "uint8|int8|int16|int32|int64|float16|bfloat16|float32|float64|bool|complex64|complex128"
 _DEVICE_CLASS = re.compile(rf"(.+?)(?:{_DEVICES.upper()})")
@@ -42,6 +43,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if listed := config.stash.get(_LIST, None):
         source = listed if "://" in listed else str(config.invocation_params.dir / listed)
         config.addinivalue_line("quarantine_sources", source)
+    for issue in os.environ.get("REENABLED_ISSUES", "").replace(",", " ").split():
+        config.addinivalue_line("quarantine_reenable", issue)
     if os.environ.get("PYTORCH_PRINT_REPRO_ON_FAILURE") == "0":
         config.option.quarantine_repro = False
 

@@ -9,7 +9,16 @@ from support.server import Server  # noqa: E402
 
 collect_ignore = ["retry_cases"]
 
-_OUTSIDE = ("PYTEST_", "PYTORCH_", "GITHUB_", "GITLAB_", "CI_", "COV_CORE_", "DISABLED_TESTS")
+_OUTSIDE = (
+    "PYTEST_",
+    "PYTORCH_",
+    "GITHUB_",
+    "GITLAB_",
+    "GITEA_",
+    "CI_",
+    "COV_CORE_",
+    "DISABLED_TESTS",
+)
 
 
 @pytest.fixture(autouse=True)

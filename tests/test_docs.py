@@ -5,7 +5,7 @@ import pytest
 
 from pytest_quarantine import hookspecs
 from pytest_quarantine.core import rules, settings
-from pytest_quarantine.sources import formats
+from pytest_quarantine.sources import formats, issue_text
 from pytest_quarantine.sources.listing import Listing
 
 from support import ROOT
@@ -63,10 +63,33 @@ def test_an_example_ends_as_its_readme_says(checkout, command, ending):
 
 
 def test_every_example_is_listed():
-    folders = {path.name for path in ROOT.glob("examples/*/") if path.is_dir()}
+    folders = {path.name for path in ROOT.glob("examples/*/") if any(path.glob("test_*.py"))}
     assert {re.search(r"examples/(\w+)", command)[1] for command, _ in EXAMPLES} == folders
 
 
 def test_the_readme_shows_the_quick_start_s_real_output(checkout):
     (sample,) = re.findall(r"```\n=+ quarantine =+\n(.*?)\n=", page("README.md"), re.DOTALL)
     assert sample in checkout.shell("python -m pytest examples/quickstart").stdout
+
+
+def test_the_incident_walk_through(project):
+    project.tests("def test_resume(): assert os.path.exists('fixed')", "tests/test_api.py")
+    blocks = re.findall(r"```sh\n(.*?)```", page("docs/incident.md"), re.DOTALL)
+    codes = []
+    for command in "".join(blocks).splitlines():
+        if "reenable" in command:
+            codes.append(project.shell(command).returncode)
+            project.write("fixed")
+        codes.append(project.shell(command).returncode)
+    assert codes == [1, 0, 0, 0, 1, 0, 0, 0]
+
+
+def test_the_issue_template_disables_nothing_until_it_is_filled_in():
+    _, front, body = page("examples/issue_template/disable-test.md").split("---\n")
+    listing = Listing("tracker")
+    for title in (re.search(r'title: "(.*)"', front)[1], "DISABLED test_a"):
+        issue_text.add_issue(listing, "issue", title, body, None)
+    assert [rules.to_fields(rule) for rule in listing.rules] == [
+        {"test": "test_a", "action": "mute", "managed": True}
+    ]
+    assert len(listing.problems) == 1

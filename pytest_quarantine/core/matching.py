@@ -31,6 +31,11 @@ class Target(NamedTuple):
         names, params = selectors.split_params(rest)
         return cls(path, tuple(names.split("::")) if names else (), params)
 
+    @property
+    def id(self) -> str:
+        brackets = "" if self.params is None else f"[{self.params}]"
+        return "::".join([self.path, *self.names]) + brackets
+
     def aliased(self, alias: str) -> Target:
         """Return this test under another name, which is written like a selector."""
         parsed = selectors.parse(alias)
@@ -59,6 +64,9 @@ class Index:
     def __len__(self) -> int:
         return len(self._rules)
 
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self._rules)
+
     def extend(self, more: Iterable[Rule]) -> None:
         for number, rule in enumerate(more, len(self._rules)):
             self._rules.append(rule)
@@ -77,6 +85,11 @@ class Index:
 
     def select(self, target: Target, aliases: Sequence[Target] = ()) -> list[Rule]:
         """Return the rules that cover `target` under any of its names, in the list's order."""
+        named = self.named(target, aliases)
+        return [rule for rule in named if params_fit(rule, target.params)] if named else named
+
+    def named(self, target: Target, aliases: Sequence[Target] = ()) -> list[Rule]:
+        """The same, whatever their `params`."""
         found: set[int] = set()
         for each in (target, *aliases):
             if self._by_path and each.path:
@@ -85,10 +98,7 @@ class Index:
                 self._find_names(each, found)
             if self._wild:
                 self._find_wild(each, found)
-        if not found:
-            return []
-        chosen = (self._rules[number] for number in sorted(found))
-        return [rule for rule in chosen if params_fit(rule, target.params)]
+        return [self._rules[number] for number in sorted(found)] if found else []
 
     def _find_paths(self, target: Target, found: set[int]) -> None:
         table = self._by_path
@@ -131,6 +141,15 @@ class Index:
 def names_exactly(rule: Rule, path: str) -> bool:
     """Say whether a rule names this very file or folder, and not something around it."""
     return rules.selector(rule).path == _rebased(path, rules.origin(rule).base)
+
+
+def lies_within(rule: Rule, path: str) -> bool:
+    """Say whether a rule's own path shows that its tests are in this file or folder."""
+    level = _rebased(path, rules.origin(rule).base)
+    own = rules.selector(rule).path
+    return (
+        own == level or own.startswith((f"{level}/", f"{level}::")) or (level == "." and bool(own))
+    )
 
 
 def _rebased(path: str, base: str) -> str:

@@ -15,6 +15,8 @@ ALIASES = {
     "amd64": "x86_64",
     "aarch64": "arm64",
 }
+SYSTEMS = frozenset({"linux", "macos", "windows"})
+BUILT_IN = SYSTEMS | {"x86_64", "arm64", "cpython", "pypy", "ci"}
 _TAG = re.compile(r"[\w.-]+")
 _FALSE = frozenset({"", "0", "false", "no", "off", "n", "f"})
 
@@ -28,6 +30,10 @@ def tag(text: str) -> str:
             "joined by + where both must hold and by commas where either will do"
         )
     return ALIASES.get(name, name)
+
+
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN or re.fullmatch(r"py3\.\d+", name) is not None
 
 
 def platform(text: str) -> str:

@@ -92,6 +92,12 @@ def selector(rule: Rule) -> selectors.Selector:
     return rule._selector
 
 
+def scope(rule: Rule) -> tuple[object, ...]:
+    """Return what is equal for two rules about the same tests under the same conditions."""
+    named = selector(rule)._replace(any_module=False)
+    return (named, rule.params, frozenset(rule.platforms), frozenset(rule.versions), rule.error)
+
+
 def parse_action(value: object) -> Action:
     word = str(value).strip()
     try:

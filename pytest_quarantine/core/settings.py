@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -120,6 +120,16 @@ class Settings:
     cache_dir: str | None = _setting(
         PATH, None, "", "Where fetched lists are kept, in place of pytest's cache folder."
     )
+    trusted_authors: tuple[str, ...] = _setting(
+        _WORDS, (), "", "Accounts whose issues count without write access, beside the CI's own bot."
+    )
+    reenable: tuple[str, ...] = _setting(
+        _WORDS,
+        (),
+        "--quarantine-reenable=ISSUE",
+        "Ignore that issue's rules, and prove its tests fixed.",
+    )
+    fix_runs: int = _setting(COUNT, 20, "", "A re-enabled test must pass this many times running.")
     reruns: int = _setting(COUNT, 0, "--quarantine-reruns=N", "Retries for any failing test.")
     fresh_reruns: int = _setting(
         COUNT, 0, "--quarantine-fresh-reruns=N", "Further retries, each alone in a new process."
@@ -171,6 +181,14 @@ class Settings:
         if self.probe and (self.stress or self.changed_since):
             other = "stress" if self.stress else "changed_since"
             raise InputError(f"the settings probe and {other} exclude each other; give only one")
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Settings:
+        """Undo `dataclasses.asdict` and JSON."""
+        values: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
+        }
+        return cls(**{**values, "action": Action(values["action"])})
 
     @property
     def probing(self) -> bool:

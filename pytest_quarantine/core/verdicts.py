@@ -33,6 +33,8 @@ class Mode(Word):
     STRESS = "stress"
     # Its runs are only counted.
     PROBE = "probe"
+    # It is claimed to be fixed: stressed, and with no rule to shield it.
+    PROVE = "prove"
 
 
 class Step(Word):
@@ -66,7 +68,8 @@ class Plan:
     min_passes: int = 1
 
     def with_action(self, action: Action) -> list[Rule]:
-        return [rule for rule in self.rules if rule.action == action]
+        # Only for the command's survey is a rule's action left open.
+        return [rule for rule in self.rules if (rule.action or Action.SKIP) == action]
 
     @property
     def skipped_by(self) -> Rule | None:

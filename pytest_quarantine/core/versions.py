@@ -25,6 +25,12 @@ def requirement(text: str) -> str:
     return text
 
 
+def package_of(text: str) -> str:
+    from packaging.requirements import Requirement
+
+    return Requirement(text).name
+
+
 def hold(requirements: tuple[str, ...], installed: Installed) -> bool:
     return all(_holds(text, installed) for text in requirements)
 

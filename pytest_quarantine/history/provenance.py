@@ -106,13 +106,13 @@ def in_ci(environ: Mapping[str, str]) -> bool:
 
 def find(environ: Mapping[str, str], folder: Path) -> Provenance:
     told = _from_ci(environ)
-    repository = told.repository or _git(folder, "config", "--get", "remote.origin.url")
+    repository = told.repository or git(folder, "config", "--get", "remote.origin.url")
     # Buildkite may say "HEAD".
     commit = told.commit if re.fullmatch(r"[0-9a-f]{7,}", told.commit or "") else None
-    branch = told.branch or _git(folder, "symbolic-ref", "--short", "-q", "HEAD")
+    branch = told.branch or git(folder, "symbolic-ref", "--short", "-q", "HEAD")
     return told._replace(
         repository=repository and without_credentials(repository),
-        commit=commit or _git(folder, "rev-parse", "--verify", "-q", "HEAD"),
+        commit=commit or git(folder, "rev-parse", "--verify", "-q", "HEAD"),
         branch=branch and branch.removeprefix("refs/heads/").removeprefix("origin/"),
     )
 
@@ -137,7 +137,8 @@ def _fill(templates: str, variables: Mapping[str, str]) -> str | None:
     return None
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def git(folder: Path, *arguments: str) -> str | None:
+    """Return what git prints, or None if it fails."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -149,4 +150,4 @@ def _git(folder: Path, *arguments: str) -> str | None:
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    return done.stdout.decode("utf-8", "replace").strip() or None
+    return done.stdout.decode("utf-8", "replace").strip()

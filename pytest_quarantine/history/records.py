@@ -10,6 +10,7 @@ from typing import Any
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Attempt, Failure
 from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.text import clip
 from pytest_quarantine.core.verdicts import Mode
 
 FORMAT = "pytest-quarantine-record"
@@ -70,6 +71,9 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
     return data
 
 
-def _failure(failure: Failure) -> dict[str, str]:
+def _failure(failure: Failure) -> dict[str, Any]:
     names = ("phase", "kind", "error", "statement", "subtest", "traceback")
-    return {name: str(value) for name in names if (value := getattr(failure, name))}
+    data: dict[str, Any] = {name: str(value) for name in names if (value := getattr(failure, name))}
+    if others := failure.leaves[1:]:
+        data["other_errors"] = list(dict.fromkeys(clip(leaf[0].text, 2000) for leaf in others))
+    return data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Generator
 from pathlib import Path
@@ -9,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Kind, Outcome
-from pytest_quarantine.core.matching import Target
+from pytest_quarantine.core.matching import Target, lies_within
 from pytest_quarantine.core.messages import shielded_reason, skip_reason
 from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.verdicts import Plan, Verdict, judge_collection
 from pytest_quarantine.plugin import compat, exceptions, reports
 from pytest_quarantine.plugin.link import Link
@@ -38,7 +40,16 @@ class Collection:
 
     def _plan(self, path: str) -> Plan:
         self._rulebook.refresh()
+        # A claimed fix cannot be proved in a file that stays out.
+        if any(lies_within(rule, path) for rule in self._claimed):
+            return Plan()
         return self._plans.for_rules(self._rulebook.index.select(Target(path)))
+
+    @functools.cached_property
+    def _claimed(self) -> tuple[Rule, ...]:
+        claims = self._rulebook.snapshot.claims
+        listed = self._rulebook.index if claims.references else ()
+        return self._rulebook.conditions.split(r for r in listed if claims.cover(r.issue))[0]
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
     def pytest_skip_collector(self, collector: pytest.Collector) -> pytest.CollectReport | None:

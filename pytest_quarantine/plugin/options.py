@@ -110,7 +110,7 @@ def mistakes(config: pytest.Config) -> Iterator[str]:
     path_flags = {s.flag for s in table if s.flag and s.type in (settings.SOURCES, settings.PATH)}
     words = [str(word) for word in config.invocation_params.args]
     for flag, value in zip(words, words[1:], strict=False):  # noqa: RUF007
-        if flag in path_flags and "://" not in value:
+        if flag in path_flags and not re.search("://|(github|gitlab|gitea):", value):
             yield (
                 f"write {flag}={value}; after a space, "
                 "pytest takes the path into its choice of rootdir, and test ids may change"

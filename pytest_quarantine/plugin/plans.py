@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -63,11 +63,19 @@ class Plans:
 
     def for_rules(self, selected: list[Rule]) -> Plan:
         active, expired = self._rulebook.conditions.split(selected)
+        if self.is_claimed([*active, *expired]):
+            repeats = max(self._settings.fix_runs, self._settings.stress_runs, 1)
+            return Plan(mode=Mode.PROVE, repeats=repeats)
         if not self._retries and not self._settings.probing:
             active = tuple(rule for rule in active if rule.action != Action.RERUN)
         if self._config.getoption("runxfail", False):
             active = tuple(rule for rule in active if rule.action != Action.XFAIL)
         return dataclasses.replace(self._default, rules=active, expired=expired)
+
+    def is_claimed(self, applying: Sequence[Rule]) -> bool:
+        """Say whether the issue of one of these rules is said to be fixed."""
+        claims = self._rulebook.snapshot.claims
+        return bool(claims.references) and any(claims.cover(rule.issue) for rule in applying)
 
     def may_hide(self, item: pytest.Item) -> bool:
         """Say whether a rule or a retry could keep this test's failure from showing."""
@@ -81,7 +89,7 @@ class Plans:
             if self._settings.enabled and (selected := self._select(item, has_aliases)):
                 plan = self.for_rules(selected)
                 item.stash[_RULED] = True
-            if self._is_stressed(item):
+            if plan.mode is not Mode.PROVE and self._is_stressed(item):
                 repeats = self._settings.stress_runs
                 plan = Plan(plan.rules, plan.expired, mode=Mode.STRESS, repeats=repeats)
             # With another retry plugin here, the marker alone leaves the test to that plugin.
@@ -99,12 +107,12 @@ class Plans:
     def _select(self, item: pytest.Item, has_aliases: bool) -> list[Rule]:
         index = self._rulebook.index
         try:
-            selected = list(_marked(item)) if "quarantine" in item.keywords else []
+            selected = list(marked(item)) if "quarantine" in item.keywords else []
             if selected:
-                selected = [rule for rule in selected if params_fit(rule, _target(item).params)]
+                selected = [rule for rule in selected if params_fit(rule, target_of(item).params)]
             if len(index):
-                target = _target(item)
-                selected += index.select(target, _aliases(item, target) if has_aliases else ())
+                target = target_of(item)
+                selected += index.select(target, aliases_of(item, target) if has_aliases else ())
         except InputError as error:
             raise pytest.UsageError(f"{item.nodeid}, {error}") from None
         return selected
@@ -113,7 +121,7 @@ class Plans:
         if not self._settings.stress_runs:
             return False
         changed = self._rulebook.snapshot.changes
-        return changed is None or changes.touches(changed, item, _target(item))
+        return changed is None or changes.touches(changed, item, target_of(item))
 
     def _adopt(self, item: pytest.Item, plan: Plan) -> None:
         item.stash[_PLAN] = plan
@@ -143,7 +151,7 @@ def path_of(node: pytest.Item | pytest.Collector) -> str:
 _HOLDER = pytest.StashKey[tuple[str, tuple[str, ...], bool]]()
 
 
-def _target(item: pytest.Item) -> Target:
+def target_of(item: pytest.Item) -> Target:
     parent = item.parent or item
     if _HOLDER not in parent.stash:
         parent.stash[_HOLDER] = (path_of(item), _modules(item), _is_unittest(item))
@@ -166,7 +174,7 @@ def _is_unittest(item: pytest.Item) -> bool:
     return bool(unittest and cls and issubclass(cls, unittest.TestCase))
 
 
-def _aliases(item: pytest.Item, target: Target) -> list[Target]:
+def aliases_of(item: pytest.Item, target: Target) -> list[Target]:
     try:
         names = list(flatten(item.ihook.pytest_quarantine_aliases(item=item), str))
     except InputError as error:
@@ -180,7 +188,7 @@ def _aliases(item: pytest.Item, target: Target) -> list[Target]:
     return aliases
 
 
-def _marked(item: pytest.Item) -> Iterator[Rule]:
+def marked(item: pytest.Item) -> Iterator[Rule]:
     for mark in item.iter_markers("quarantine"):
         fields = dict(mark.kwargs)
         first = mark.args[0] if mark.args else None

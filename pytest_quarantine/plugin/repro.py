@@ -72,8 +72,8 @@ class Repro:
 
     def _source(self, text: str) -> str:
         location = Location.parse(text)
-        where = masked("", location.where) if location.is_url else location.shown(self._start)
-        if "=" in where and not location.is_url and not location.platform:
+        where = masked("", location.where) if location.is_remote else location.shown(self._start)
+        if "=" in where and not location.is_remote and not location.platform:
             where = f"./{where}"
         return str(location._replace(where=where))
 

@@ -10,8 +10,8 @@ import pytest
 from pytest_quarantine.core import platforms
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Conditions, Index
-from pytest_quarantine.plugin import machine
-from pytest_quarantine.plugin.snapshot import Snapshot, flatten, rules_from
+from pytest_quarantine.history import machine
+from pytest_quarantine.plugin.snapshot import SURVEY, Snapshot, flatten, rules_from
 
 
 class Rulebook:
@@ -21,6 +21,8 @@ class Rulebook:
         self.settings = snapshot.settings
         self.index = Index(snapshot.rules)
         self._asked = {id(hook) for hook in config.hook.pytest_quarantine_rules.get_hookimpls()}
+        survey = config.stash.get(SURVEY, None)
+        self._takes_late_rules = self.settings.enabled and not (survey and survey.only_these)
         self._tag_hooks = 0
         self.conditions = self._judge_tags()
 
@@ -34,7 +36,7 @@ class Rulebook:
             if collected or len(hook.pytest_quarantine_platforms.get_hookimpls()) > self._tag_hooks:
                 self.conditions = self._judge_tags()
             for late in hook.pytest_quarantine_rules.get_hookimpls():
-                if id(late) not in self._asked and self.settings.enabled:
+                if id(late) not in self._asked and self._takes_late_rules:
                     self._asked.add(id(late))
                     self.index.extend(rules_from(late, self._config, self.settings))
         except InputError as error:

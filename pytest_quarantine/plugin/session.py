@@ -33,11 +33,11 @@ class Run:
             if link.packed
             else snapshots.take(config)
         )
-        self._rulebook = Rulebook(config, snapshot)
-        self.plans = Plans(config, self._rulebook, link.alone)
+        self.rulebook = Rulebook(config, snapshot)
+        self.plans = Plans(config, self.rulebook, link.alone)
         self._repro = Repro(config, snapshot.settings)
-        self._observer = Observer(self._rulebook, self.plans, self._repro)
-        self._register(Collection(self._rulebook, self._repro, self.plans, link))
+        self._observer = Observer(self.rulebook, self.plans, self._repro)
+        self._register(Collection(self.rulebook, self._repro, self.plans, link))
         if self._is_controller:
             # pytest-rerunfailures' own limit also binds the tests that we take over from it.
             limits = (
@@ -54,15 +54,15 @@ class Run:
     def _start_reporting(self) -> Results:
         config, snapshot = self._config, self._snapshot
         settings = snapshot.settings
-        results = Results(config, self._rulebook, self._repro)
+        results = Results(config, self.rulebook, self._repro)
         exits = Exits(config, settings, results)
-        self._register(results, exits, Summary(config, self._rulebook, results, exits))
+        self._register(results, exits, Summary(config, self.rulebook, results, exits))
         if not (config.option.collectonly or config.getoption("setuponly", False)):
-            recorder = Recorder(config, self._rulebook, self._repro, results)
+            recorder = Recorder(config, self.rulebook, self._repro, results)
             self._register(LastRun(recorder, results))
             if settings.record:
                 self._register(Record(settings.record, recorder, results, snapshot.warnings))
-        if settings.repro_file:
+        if settings.repro_file and not config.option.collectonly:
             self._register(ReproFile(settings.repro_file, results, snapshot.warnings))
         if getattr(config.option, "xmlpath", None):
             from pytest_quarantine.plugin.junit import JUnit

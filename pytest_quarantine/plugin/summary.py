@@ -21,6 +21,7 @@ from pytest_quarantine.plugin.rulebook import Rulebook
 # How many entries of each kind are shown without -v.
 _MOST = 10
 _INDENT = " " * 7
+_DONE = {Mode.PROBE: "Probed", Mode.STRESS: "Stressed", Mode.PROVE: "Re-enabled"}
 _LABELS = {
     Verdict.FLAKY: "FLAKY",
     Verdict.MUTED: "MUTED",
@@ -44,7 +45,8 @@ class Summary:
         results.listeners.append(self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:
-        if result.mode is not Mode.RETRY and result.verdict is not Verdict.SKIPPED:
+        ran = result.verdict is not Verdict.SKIPPED
+        if result.mode is Mode.PROVE or (result.mode is not Mode.RETRY and ran):
             self._repeated.append(result)
         if result.verdict in _LABELS:
             self._listed[result.verdict].append(result)
@@ -62,6 +64,9 @@ class Summary:
         parts = [one_line(source) for source in snapshot.sources]
         if settings.enabled and settings.reruns:
             parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
+        if snapshot.claims.references and (parts or settings.reenable):
+            issues = ", ".join(map(str, snapshot.claims.references))
+            parts.append(one_line(f"re-enabling the tests of {issues}"))
         if settings.probing:
             parts.append(f"probing quarantined tests, {plural(settings.probe, 'run')} each")
         if settings.stress_runs:
@@ -119,23 +124,34 @@ class Summary:
 
     def _repeats(self) -> Iterator[tuple[str, str]]:
         settings = self._rulebook.settings
-        if not (settings.probing or settings.stress_runs) or self._config.option.collectonly:
-            return
-        verb = "probe" if settings.probing else "stress"
-        if not self._repeated:
-            yield "", f"There was nothing to {verb}."
-            return
-        steady = [result for result in self._repeated if result.verdict is Verdict.PASSED]
-        if settings.probing or settings.changed_since:
+        asked = {Mode.PROBE: settings.probing, Mode.STRESS: settings.stress_runs, Mode.PROVE: False}
+        for mode, is_asked in asked.items():
+            if results := [result for result in self._repeated if result.mode is mode]:
+                yield from self._tally(
+                    mode, results, mode is not Mode.STRESS or bool(settings.changed_since)
+                )
+            elif is_asked and not self._config.option.collectonly:
+                yield "", f"There was nothing to {mode}."
+
+    def _tally(self, mode: Mode, results: list[Result], by_name: bool) -> Iterator[tuple[str, str]]:
+        steady = [r for r in results if all(each.outcome == "passed" for each in r.attempts)]
+        steady = [result for result in steady if result.verdict is Verdict.PASSED]
+        if by_name:
             shown, rest = self._cut(steady)
             yield from (("PASSED", f"{one_line(r.test, 2000)}  {messages.tally(r)}") for r in shown)
             yield from rest
-        done = "Probed" if settings.probing else "Stressed"
-        line = f"{done} {plural(len(self._repeated), 'test')}: {len(steady):,} passed every time"
+        line = f"{_DONE[mode]} {plural(len(results), 'test')}: {len(steady):,} passed every time."
+        yield "", line
         if steady:
-            fewest = min(sum(a.outcome == "passed" for a in result.attempts) for result in steady)
-            line += f".\nPassing {plural(fewest, 'run')} {messages.ruled_out(fewest)}"
-        yield "", f"{line}."
+            fewest = min(len(result.attempts) for result in steady)
+            yield "", f"Passing {plural(fewest, 'run')} {messages.ruled_out(fewest)}."
+        if mode is Mode.PROVE:
+            for result in results:
+                if result not in steady and not result.verdict.fails_run:
+                    yield (
+                        "warning:",
+                        f"{one_line(result.test)} did not pass, so its fix is not proved",
+                    )
 
     def _totals(self) -> Iterator[tuple[str, str]]:
         counts = self._counts

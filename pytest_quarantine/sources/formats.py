@@ -18,7 +18,7 @@ _TOML_LINE = re.compile(r"""\[\[?\s*["']?[A-Za-z]|["']?[\w-]+["']?\s*=""")
 
 def read(data: bytes, listing: Listing) -> None:
     """Add the rules in a file's content to `listing`."""
-    text = decode(_unpack(data))
+    text = decode(unpack(data))
     first = _FIRST_LINE.search(text)
     line = first[1] if first else ""
     if line.startswith("<"):
@@ -26,7 +26,7 @@ def read(data: bytes, listing: Listing) -> None:
     if line.startswith(("```", "~~~", "//", "/*")):
         raise SourceError(f'it starts with "{line[:10]}", which is no part of a list; remove that')
     if listing.name.lower().endswith(".toml") or (_TOML_LINE.match(line) and line[:2] != '["'):
-        native.read(_toml(text), listing)
+        native.read(parse_toml(text), listing)
     elif line.startswith(("{", "[")):
         _read_json(text, listing)
     else:
@@ -46,7 +46,7 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unpack(data: bytes) -> bytes:
+def unpack(data: bytes) -> bytes:
     # Twice: a server may compress a file that is already gzip.
     for _ in range(2):
         if data.startswith(GZIP):
@@ -65,7 +65,7 @@ def _gunzip(data: bytes) -> bytes:
         raise SourceError("its gzip data is damaged or cut short") from None
 
 
-def _toml(text: str) -> dict[str, Any]:
+def parse_toml(text: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:

@@ -1,4 +1,4 @@
-"""Download one document, within a deadline, without ever quoting its URL."""
+"""Make one request, within a deadline, without ever quoting its URL."""
 
 from __future__ import annotations
 
@@ -13,16 +13,26 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 
+from pytest_quarantine.core.text import age
 from pytest_quarantine.sources.listing import SourceError, check_size
 
 _PAUSES = (0.3, 1.0)
 _MAX_REDIRECTS = 10
 
 
+class Request(NamedTuple):
+    url: str
+    method: str = "GET"
+    etag: str = ""
+    token: str = ""
+    # Sent as JSON.
+    body: Any = None
+
+
 class Answer(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    # As sent: it may be gzip.
+    # As sent: it may be gzip. Empty unless the status is 2xx.
     body: bytes
 
 
@@ -39,16 +49,41 @@ def may_carry_token(url: str) -> bool:
         return parts.hostname == "localhost"
 
 
-def get(url: str, deadline: float, *, etag: str = "", token: str = "") -> Answer:
-    """Return an answer with status 200 or 304. `deadline` is by `time.monotonic`."""
+def send(request: Request, deadline: float) -> Answer:
+    """Return an answer with a status under 500. `deadline` is by `time.monotonic`.
+
+    A GET follows redirects and is tried again after a passing fault. A write is not, since
+    it may have been carried out; it is repeated only when a rate limit has refused it.
+    """
     pauses = list(_PAUSES)
     while True:
         try:
-            return _within(deadline, lambda: _request(url, deadline, etag, token))
+            answer = _within(deadline, lambda: _request(request, deadline))
+            if answer.status >= 500 or answer.status == 408:
+                raise _PassingError(f"the server answered {answer.status}")
         except _PassingError:
-            if not pauses or time.monotonic() + pauses[0] + 1 > deadline:
+            if request.method != "GET" or not pauses or time.monotonic() + pauses[0] + 1 > deadline:
                 raise
             time.sleep(pauses.pop(0))
+            continue
+        if (wait := _rate_limit(answer)) is None:
+            return answer
+        if not pauses or time.monotonic() + wait + 1 > deadline:
+            raise SourceError(f"the server's rate limit is used up, for another {age(wait)}")
+        time.sleep(max(wait, pauses.pop(0)))
+
+
+def _rate_limit(answer: Answer) -> float | None:
+    """Return the seconds that the server asks us to wait, if that is why it has refused."""
+    headers = answer.headers
+    is_spent = "0" in (headers.get("X-RateLimit-Remaining"), headers.get("RateLimit-Remaining"))
+    after = headers.get("Retry-After", "")
+    if not (answer.status == 429 or (answer.status == 403 and (is_spent or after))):
+        return None
+    if after.isdecimal():
+        return float(after)
+    reset = headers.get("X-RateLimit-Reset") or headers.get("RateLimit-Reset") or ""
+    return max(float(reset) - time.time(), 0) if reset.isdecimal() else 60
 
 
 def _within(deadline: float, work: Callable[[], Answer]) -> Answer:
@@ -69,7 +104,8 @@ def _within(deadline: float, work: Callable[[], Answer]) -> Answer:
         raise SourceError("the server did not finish its answer in time") from None
 
 
-def _request(url: str, deadline: float, etag: str, token: str) -> Answer:
+def _request(wanted: Request, deadline: float) -> Answer:
+    url, method, etag, token, body = wanted
     headers = {"Accept-Encoding": "gzip", "User-Agent": "pytest-quarantine"}
     if etag:
         headers["If-None-Match"] = etag
@@ -82,8 +118,12 @@ def _request(url: str, deadline: float, etag: str, token: str) -> Answer:
     try:
         with requests.Session() as session:
             session.max_redirects = _MAX_REDIRECTS
-            response = session.get(
+            response = session.request(
+                method,
                 url,
+                json=body,
+                # requests would turn a redirected write into a GET.
+                allow_redirects=method == "GET",
                 headers=headers,
                 auth=authorize if token and not urlsplit(url).username else None,
                 hooks={"response": _skip_redirect_body},
@@ -91,7 +131,6 @@ def _request(url: str, deadline: float, etag: str, token: str) -> Answer:
                 timeout=max(deadline - time.monotonic(), 0.1),
             )
             with response:
-                _check_status(response.status_code, bool(etag))
                 return Answer(response.status_code, response.headers, _body(response, deadline))
     except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
         if isinstance(error, SourceError):
@@ -105,16 +144,8 @@ def _skip_redirect_body(response: requests.Response, **_: Any) -> None:
         response.close()
 
 
-def _check_status(status: int, conditional: bool) -> None:
-    if status == 200 or (status == 304 and conditional):
-        return
-    hint = "; does it need PYTEST_QUARANTINE_TOKEN?" if status in (401, 403) else ""
-    kind = _PassingError if status >= 500 or status in (408, 429) else SourceError
-    raise kind(f"the server answered {status}{hint}")
-
-
 def _body(response: requests.Response, deadline: float) -> bytes:
-    if response.status_code == 304:
+    if not 200 <= response.status_code < 300:
         return b""
     declared = response.headers.get("Content-Length", "")
     expected = int(declared) if declared.isdecimal() else 0

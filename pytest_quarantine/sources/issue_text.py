@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pytest_quarantine.core import markdown
 from pytest_quarantine.core.errors import InputError, nearest
 from pytest_quarantine.core.rules import FIELDS
 from pytest_quarantine.sources.listing import Listing
 
-_TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
-_FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
+TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
 # People decorate: `**Platforms:** linux`, `- Platforms: linux`. To miss such a line
 # would disable the test everywhere.
 _FIELD = re.compile(r"[\s>#*_`+-]*([A-Za-z()]{3,14})[\s*_`]*[:=\uff1a](?:[*_]{1,2}(?=\s|$))?")
@@ -23,8 +22,8 @@ _TAGS = re.compile(r"(?:[-*+]\s+)?((?<=\s)[^:]*|[`\w.+-]+(?:,\s*[`\w.+-]+)*)")
 _ANSWER = re.compile(r"(?!#|_No response_)(?:[-*+]\s+)?(.*)")
 # unittest heads a traceback with `ERROR: test_x (module.Class)`, and people paste that.
 _UNITTEST_HEADING = re.compile(r"ERROR: \S+ \([\w.<>]+\)")
-_CODE = "```"
 _NARROWING = ("action", "error", "expires", "params", "versions")
+_PLACEHOLDER = re.compile(r"<[^<>]*>")
 _SPELLINGS = {"platform": "platforms", "platform(s)": "platforms"}
 
 
@@ -37,14 +36,14 @@ class Body(NamedTuple):
 
 def add_issue(listing: Listing, place: str, title: str, text: str, url: object) -> None:
     """Add the rules of an issue, if its title starts with DISABLED."""
-    if not (disabled := _TITLE.match(title)):
+    if not (disabled := TITLE.match(title)):
         return
     try:
         body = parse(text)
     except InputError as error:
         listing.drop(place, str(error))
         return
-    for test in body.tests or [disabled[1]]:
+    for test in body.tests or [_unquoted(disabled[1])]:
         listing.add(place, {"managed": True, **body.fields, "issue": url, "test": test})
 
 
@@ -56,12 +55,12 @@ def parse(text: str) -> Body:
     below: re.Pattern[str] | None = None
     # A field that narrows the rule was left blank on the line before.
     blank: str | None = None
-    for line in _outside_code(text):
-        if blank and line.strip() and _field(line)[0] is None:
+    for line in markdown.outside_code(text):
+        if blank and line.strip() and field_of(line)[0] is None:
             # Its value seems to follow below. Marked blank, it is refused rather than lost.
             fields.setdefault(blank, "")
         blank = None
-        if not line.strip() or line is _CODE:
+        if not line.strip() or line is markdown.CODE:
             continue
         if below and (values := below.fullmatch(line.strip())):
             fields["platforms"] = f"{fields.get('platforms', '')},{_unquoted(values[1])}"
@@ -70,8 +69,10 @@ def parse(text: str) -> Body:
         if _PLATFORMS_HEADING.fullmatch(line.strip()):
             below = _ANSWER
             continue
-        name, value = _field(line)
+        name, value = field_of(line)
         below = _TAGS if name == "platforms" and not value and name not in fields else None
+        if name and _PLACEHOLDER.fullmatch(value):
+            raise InputError(f'"{name.capitalize()}:" still holds the placeholder of a template')
         blank = name if name in _NARROWING and not value else None
         if name is None:
             prose.append(line.strip())
@@ -82,7 +83,7 @@ def parse(text: str) -> Body:
     return Body(tests, fields, " ".join(prose))
 
 
-def _field(line: str) -> tuple[str | None, str]:
+def field_of(line: str) -> tuple[str | None, str]:
     found = _FIELD.match(line)
     if not found:
         if _BARE_PLATFORMS.fullmatch(line.rstrip()):
@@ -105,33 +106,6 @@ def _field(line: str) -> tuple[str | None, str]:
 def _unquoted(value: str) -> str:
     value = value.strip()
     if value.startswith("`") and value.endswith("`"):
-        return value.replace("`", "") if "`," in value else value.strip("`").strip()
+        is_list = re.fullmatch(r"`[^`]*`(,\s*`[^`]*`)+", value)
+        return value.replace("`", "") if is_list else value.strip("`").strip()
     return value
-
-
-def _outside_code(text: str) -> Iterator[str]:
-    """Yield the lines outside HTML comments, with `_CODE` in place of each fenced block."""
-    fence = ""
-    in_comment = False
-    for line in re.split(r"\r\n?|\n", text):
-        if fence:
-            closing = line.strip()
-            if closing.startswith(fence) and not closing.strip(fence[0]):
-                fence = ""
-        elif not in_comment and (opening := _FENCE.match(line)):
-            fence = opening[1]
-            yield _CODE
-        else:
-            visible, in_comment = _without_comments(line, in_comment)
-            yield visible
-
-
-def _without_comments(line: str, in_comment: bool) -> tuple[str, bool]:
-    visible = ""
-    while True:
-        before, mark, line = line.partition("-->" if in_comment else "<!--")
-        if not in_comment:
-            visible += before
-        if not mark:
-            return visible, in_comment
-        in_comment = not in_comment

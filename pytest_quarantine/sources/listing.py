@@ -35,13 +35,16 @@ class Listing:
 
     # The source as it is shown to people.
     name: str
-    action: Action = Action.SKIP
+    # For entries that name none.
+    action: Action | None = Action.SKIP
     # The PLATFORM of `PLATFORM=LOCATION`.
     platform: str = ""
     base: str = ""
     rules: list[Rule] = field(default_factory=list)
     # One message for each entry that was dropped.
     problems: list[str] = field(default_factory=list)
+    # What is worth saying, but no fault of the source.
+    notes: list[str] = field(default_factory=list)
     # It is in one of our own formats, where a local mistake ends the run.
     native: bool = False
     # It was read as plain text, as anything is that has no other format's marks.
@@ -54,7 +57,7 @@ class Listing:
         """Add one entry, or drop it whole and say why."""
         if not any(key.strip().lower() == "action" for key in fields):
             fields = {**fields, "action": self.action}
-        if fields.get("error") == "" and str(fields.get("action")).lower() == Action.SKIP:
+        if fields.get("error") == "" and str(fields.get("action") or "skip").lower() == "skip":
             # As in "Error:" above a pasted traceback. `skip` has no use for it.
             fields = {**fields, "error": None}
         try:
@@ -62,7 +65,7 @@ class Listing:
         except InputError as error:
             self.drop(place, str(error), source)
             return
-        if self.platform or rule.action is None:
+        if self.platform or (rule.action is None and self.action):
             limited = tuple(rule.platforms)
             if self.platform:
                 limited = platforms.narrowed(limited, self.platform)

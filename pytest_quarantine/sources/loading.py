@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_quarantine.core import text
 from pytest_quarantine.core.errors import InputError, nearest
@@ -15,69 +16,133 @@ from pytest_quarantine.sources import directory, formats
 from pytest_quarantine.sources.listing import MAX_BYTES, Listing, SourceError
 from pytest_quarantine.sources.locations import DEFAULT_FILE, TOKEN_VARIABLE, Location
 
+if TYPE_CHECKING:
+    from pytest_quarantine.sources.remote import Feed
+
 _MOST_ERRORS = 20
 
 
 @dataclass
 class Loaded:
+    # Those that name no action have none yet, unless their source is of expected failures.
     rules: list[Rule] = field(default_factory=list)
     # A few words on each source, for the header.
     sources: list[str] = field(default_factory=list)
+    # What a run goes on with, and what ends it.
     warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    # The same faults by kind: entries that were dropped, and sources that failed as a whole.
+    bad_entries: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            lines = [text.one_line(error) for error in self.errors[:_MOST_ERRORS]]
+            if len(self.errors) > _MOST_ERRORS:
+                lines.append(f"and {len(self.errors) - _MOST_ERRORS:,} more")
+            raise InputError("\n".join(lines))
 
 
-def load(
-    settings: Settings,
-    default_file: Path | None,
-    rootdir: Path,
-    start: Path,
-    default_cache: Callable[[], Path | None],
-) -> Loaded:
-    """Return the rules of all sources. Raises InputError for a fault that ends the run."""
-    loaded = Loaded()
-    for location, action in dict.fromkeys(_locations(settings, default_file)):
-        listing = Listing(location.shown(start), action, location.platform)
+@dataclass
+class Loader:
+    settings: Settings
+    rootdir: Path
+    # Where pytest was started.
+    start: Path
+    default_cache: Callable[[], Path | None]
+
+    def load(self, default_file: Path | None, action: Action | None) -> Loaded:
+        """Return the rules of all sources. `action` is for those that name none."""
+        loaded = Loaded()
+        for location, default in dict.fromkeys(self._locations(default_file, action)):
+            listing = Listing(location.shown(self.start), default, location.platform)
+            try:
+                self._read(location, listing, loaded)
+            except InputError as error:
+                loaded.errors.append(f"{listing.name}: {error}")
+                loaded.failures.append(loaded.errors[-1])
+        return loaded
+
+    def _locations(
+        self, default_file: Path | None, action: Action | None
+    ) -> Iterator[tuple[Location, Action | None]]:
+        if default_file:
+            yield Location(str(default_file)), action
+        yield from ((Location.parse(each), action) for each in self.settings.sources)
+        yield from (
+            (Location.parse(each), Action.XFAIL) for each in self.settings.expected_failures
+        )
+
+    def _read(self, location: Location, listing: Listing, loaded: Loaded) -> None:
         note = ""
-        if location.is_url:
-            cache_dir = Path(settings.cache_dir) if settings.cache_dir else default_cache()
-            listing, note = _read_remote(location, listing, settings, cache_dir, loaded.warnings)
+        if location.is_remote:
+            listing, note = self._read_remote(location, listing, loaded)
         else:
             path = Path(location.where)
-            if path.name == DEFAULT_FILE and path.parent in rootdir.parents:
-                listing.base = rootdir.relative_to(path.parent).as_posix() + "/"
+            listing.base = base_of(path, self.rootdir)
             _read_local(path, listing)
-        if listing.problems and (settings.strict or (listing.native and not location.is_url)):
-            raise InputError(_first_lines(listing.problems))
-        loaded.warnings += [f"{problem} (entry ignored)" for problem in listing.problems]
+        loaded.bad_entries += listing.problems
+        if self.settings.strict or (listing.native and not location.is_remote):
+            loaded.errors += listing.problems
+        else:
+            loaded.warnings += [f"{problem} (entry ignored)" for problem in listing.problems]
+        loaded.warnings += listing.notes
         loaded.rules += listing.rules
         limit = f" on {location.platform}" if location.platform else ""
         count = text.plural(len(listing.rules), "rule")
         loaded.sources.append(f"{listing.name} ({count}{limit}{note})")
-    return loaded
+
+    def _read_remote(
+        self, location: Location, blank: Listing, loaded: Loaded
+    ) -> tuple[Listing, str]:
+        from pytest_quarantine.sources import remote
+
+        settings = self.settings
+        cache_dir = Path(settings.cache_dir) if settings.cache_dir else self.default_cache()
+        fetched = remote.fetch(self._feed(location), blank, cache_dir, settings.cache_ttl)
+        if fetched.fault:
+            if settings.strict:
+                raise SourceError(fetched.fault)
+            loaded.failures.append(f"{blank.name}: {fetched.fault}")
+            outcome = "none of its rules apply, so its tests run and count"
+            if fetched.age is not None:
+                outcome = f"using the cached copy, which is {text.age(fetched.age)} old"
+            loaded.warnings.append(f"{loaded.failures[-1]}; {outcome}")
+        loaded.warnings += [f"{blank.name}: {warning}" for warning in fetched.warnings]
+        note = ", unavailable" if fetched.age is None else f", {text.age(fetched.age)} old"
+        return fetched.listing, note
+
+    def _feed(self, location: Location) -> Feed:
+        if location.is_tracker:
+            from pytest_quarantine.sources.forges import Address
+            from pytest_quarantine.sources.issues import IssueFeed
+
+            return IssueFeed(Address.parse(location.where), self.settings.trusted_authors)
+        from pytest_quarantine.sources.documents import DocumentFeed
+
+        return DocumentFeed(location.where, os.environ.get(TOKEN_VARIABLE, "").strip())
 
 
-def _locations(settings: Settings, default_file: Path | None) -> Iterator[tuple[Location, Action]]:
-    if default_file:
-        yield Location(str(default_file)), settings.action
-    yield from ((Location.parse(each), settings.action) for each in settings.sources)
-    yield from ((Location.parse(each), Action.XFAIL) for each in settings.expected_failures)
+def base_of(path: Path, rootdir: Path) -> str:
+    """Return the rootdir as seen from a quarantine.toml above it, whose paths start there."""
+    if path.name == DEFAULT_FILE and path.parent in rootdir.parents:
+        return rootdir.relative_to(path.parent).as_posix() + "/"
+    return ""
 
 
 def _read_local(path: Path, listing: Listing) -> None:
+    if "://" in listing.name:
+        raise SourceError("only http and https URLs can be fetched")
     try:
-        if "://" in listing.name:
-            raise SourceError("only http and https URLs can be fetched")
         if path.is_dir():
             directory.read(path, listing)
         else:
             with path.open("rb") as file:
                 formats.read(file.read(MAX_BYTES + 1), listing)
     except FileNotFoundError:
-        raise InputError(f"{listing.name}: no such file or folder{_hint(path)}") from None
+        raise SourceError(f"no such file or folder{_hint(path)}") from None
     except OSError as error:
-        raise InputError(f"{listing.name}: it cannot be read: {error.strerror}") from None
-    except SourceError as error:
-        raise InputError(text.one_line(f"{listing.name}: {error}")) from None
+        raise SourceError(f"it cannot be read: {error.strerror}") from None
 
 
 def _hint(missing: Path) -> str:
@@ -86,39 +151,3 @@ def _hint(missing: Path) -> str:
     except OSError:
         return ""
     return f'; did you mean "{guess}"?' if guess else ""
-
-
-def _read_remote(
-    location: Location,
-    blank: Listing,
-    settings: Settings,
-    cache_dir: Path | None,
-    warnings: list[str],
-) -> tuple[Listing, str]:
-    from pytest_quarantine.sources import remote
-
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    fetched = remote.fetch(location.where, blank, cache_dir, settings.cache_ttl, token)
-    # A server may quote the request back at us.
-    for secret in filter(None, (token, location.where.partition("?")[2])):
-        fetched.fault = fetched.fault.replace(secret, text.MASK)
-        problems = fetched.listing.problems
-        problems[:] = [problem.replace(secret, text.MASK) for problem in problems]
-    if fetched.fault:
-        fault = text.one_line(f"{blank.name}: {fetched.fault}")
-        if settings.strict:
-            raise InputError(fault)
-        if fetched.age is None:
-            warnings.append(f"{fault}; none of its rules apply, so its tests run and count")
-        else:
-            warnings.append(f"{fault}; using the cached copy, which is {text.age(fetched.age)} old")
-    warnings += [f"{blank.name}: {warning}" for warning in fetched.warnings]
-    note = ", unavailable" if fetched.age is None else f", {text.age(fetched.age)} old"
-    return fetched.listing, note
-
-
-def _first_lines(problems: list[str]) -> str:
-    lines = [text.one_line(problem) for problem in problems[:_MOST_ERRORS]]
-    if len(problems) > _MOST_ERRORS:
-        lines.append(f"and {len(problems) - _MOST_ERRORS:,} more")
-    return "\n".join(lines)

@@ -14,6 +14,7 @@ DEFAULT_FILE = "quarantine.toml"
 TOKEN_VARIABLE = "PYTEST_QUARANTINE_TOKEN"
 
 _PREFIX = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
+_TRACKER = re.compile(r"(github|gitlab|gitea):", re.IGNORECASE)
 _URL = re.compile(r"https?://", re.IGNORECASE)
 
 
@@ -32,17 +33,25 @@ class Location(NamedTuple):
         return f"{self.platform}={self.where}" if self.platform else self.where
 
     @property
-    def is_url(self) -> bool:
-        return _URL.match(self.where) is not None
+    def is_tracker(self) -> bool:
+        return _TRACKER.match(self.where) is not None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.is_tracker or _URL.match(self.where) is not None
 
     def anchored(self, folder: Path) -> Location:
         """Return the location with a relative path taken from `folder`."""
-        if "://" in self.where or not self.where:
+        if "://" in self.where or self.is_tracker or not self.where:
             return self
         return self._replace(where=absolute(self.where, folder))
 
     def shown(self, start: Path) -> str:
         """Return the location as it may be printed and recorded."""
+        if self.is_tracker:
+            label = re.search(r"[?&](label=[^&?]*)", self.where)
+            name = without_credentials(self.where.partition("?")[0])
+            return f"{name}?{label[1]}" if label else name
         if "://" in self.where:
             return without_credentials(self.where.replace(" ", "%20"))
         return relative(Path(self.where), start)

@@ -34,10 +34,18 @@ def read(document: Mapping[str, Any], listing: Listing) -> None:
             raise SourceError(str(unknown("key", name, ["version", "rule"])))
     check_count(len(entries))
     for number, entry in enumerate(entries, 1):
-        if isinstance(entry, dict):
+        if isinstance(entry, dict) and _is_origin(entry.get("origin")):
+            # An export remembers where each rule is to be changed.
+            source, place = entry.pop("origin")
+            listing.add(place, entry, source)
+        elif isinstance(entry, dict):
             listing.add(f"rule {number}", entry)
         else:
             listing.drop(f"rule {number}", 'a rule is a table of fields, with at least "test"')
+
+
+def _is_origin(value: object) -> bool:
+    return isinstance(value, list) and [type(each) for each in value] == [str, str]
 
 
 def _check_version(version: object) -> None:

@@ -1,21 +1,34 @@
-"""A list behind a URL: when to trust the cache, when to ask, and what to do when that fails."""
+"""A list on a server: when to trust the cache, when to ask, and what to do when that fails."""
 
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from pytest_quarantine.core import text
-from pytest_quarantine.sources import formats
 from pytest_quarantine.sources.cache import Copy, Slot
 from pytest_quarantine.sources.listing import Listing, SourceError
 
 # Under the 15 s that are promised, to leave time for parsing.
 TIME_LIMIT = 13.0
 MAX_STALE = 3 * 86400
+
+
+class Feed(Protocol):
+    """A document behind a URL, or a tracker's issues. Both methods may raise SourceError."""
+
+    # What its place in the cache depends on.
+    key: str
+    # What must not be printed, even if the server says it back.
+    secrets: list[str]
+
+    def download(self, deadline: float, old: Copy | None, warnings: list[str]) -> tuple[bytes, str]:
+        """Return what is to be cached, and its ETag."""
+
+    def parse(self, body: bytes, listing: Listing) -> None: ...
 
 
 @dataclass
@@ -28,86 +41,70 @@ class Fetched:
     warnings: list[str] = field(default_factory=list)
 
 
-def fetch(url: str, blank: Listing, cache_dir: Path | None, ttl: float, token: str) -> Fetched:
+def fetch(feed: Feed, blank: Listing, cache_dir: Path | None, ttl: float) -> Fetched:
     """Return the best list to be had. `blank` gives its name and defaults."""
-    deadline = time.monotonic() + TIME_LIMIT
     fetched = Fetched(blank)
-    slot = Slot(cache_dir, url) if cache_dir else None
-    copy = _cached(slot, fetched)
-    if copy and copy.age < ttl and _use(copy, fetched):
-        return fetched
-    with slot.locked(TIME_LIMIT / 2) if slot else contextlib.nullcontext():
-        # Whoever held the lock may have fetched it meanwhile.
-        copy = _cached(slot, fetched)
-        if copy and copy.age < ttl and _use(copy, fetched):
-            return fetched
-        try:
-            _save(slot, _download(url, deadline, token, copy, fetched), fetched)
-        except SourceError as error:
-            fetched.fault = str(error)
-            copy = _cached(slot, fetched)
-            if copy and copy.age < MAX_STALE:
-                _use(copy, fetched)
+    _Fetch(feed, Slot(cache_dir, feed.key) if cache_dir else None, fetched).run(ttl)
+    problems = fetched.listing.problems
+    for secret in filter(None, feed.secrets):
+        fetched.fault = fetched.fault.replace(secret, text.MASK)
+        problems[:] = [problem.replace(secret, text.MASK) for problem in problems]
     return fetched
 
 
-def _cached(slot: Slot | None, fetched: Fetched) -> Copy | None:
-    try:
-        return slot.read() if slot else None
-    except ValueError:
-        if (message := "its cached copy is damaged, and is not used") not in fetched.warnings:
-            fetched.warnings.append(message)
-        return None
+@dataclass
+class _Fetch:
+    feed: Feed
+    slot: Slot | None
+    fetched: Fetched
 
+    def run(self, ttl: float) -> None:
+        deadline = time.monotonic() + TIME_LIMIT
+        if self._use_cache(ttl):
+            return
+        with self.slot.locked(TIME_LIMIT / 2) if self.slot else contextlib.nullcontext():
+            # Whoever held the lock may have fetched it meanwhile.
+            if self._use_cache(ttl):
+                return
+            try:
+                self._download(deadline)
+            except SourceError as error:
+                self.fetched.fault = str(error)
+                self._use_cache(MAX_STALE)
 
-def _use(copy: Copy, fetched: Fetched) -> bool:
-    try:
-        fetched.listing = _parse(copy.body, fetched.listing)
-    except SourceError:
-        return False
-    fetched.age = copy.age
-    return True
+    def _cached(self) -> Copy | None:
+        try:
+            return self.slot.read() if self.slot else None
+        except ValueError:
+            message = "its cached copy is damaged, and is not used"
+            self.fetched.warnings += [] if message in self.fetched.warnings else [message]
+            return None
 
+    def _use_cache(self, max_age: float) -> bool:
+        copy = self._cached()
+        if copy is None or max(copy.age, 0) >= max_age:
+            return False
+        try:
+            self._use(copy.body, copy.age)
+        except SourceError:
+            return False
+        return True
 
-def _parse(body: bytes, like: Listing) -> Listing:
-    listing = like.blank()
-    formats.read(body, listing)
-    # "Unauthorized" could be a test's name, but hardly is.
-    is_word = len(listing.rules) == 1 and re.fullmatch(
-        r"(?i)((?!test)[a-z\d!])+", listing.rules[0].test
-    )
-    if listing.plain and (is_word or (listing.problems and not listing.rules)):
-        raise SourceError("its answer is text in which no line names a test")
-    return listing
+    def _use(self, body: bytes, age: float) -> None:
+        listing = self.fetched.listing.blank()
+        self.feed.parse(body, listing)
+        self.fetched.listing, self.fetched.age = listing, age
 
-
-def _download(url: str, deadline: float, token: str, old: Copy | None, fetched: Fetched) -> Copy:
-    from pytest_quarantine.sources import http
-
-    if token and not http.may_carry_token(url):
-        fetched.warnings.append("the token was not sent, since the URL is not https")
-        token = ""
-    answer = http.get(url, deadline, etag=old.etag if old else "", token=token)
-    if old and answer.status == 304:
-        body, etag = old.body, old.etag
-    else:
-        body, etag = answer.body, answer.headers.get("ETag", "")
-        framed = "Content-Length" in answer.headers or "Transfer-Encoding" in answer.headers
-        # With no length, a dropped connection looks like the end, and `tests/test_a.py`
-        # cut to `tests/` would cover everything.
-        if not (framed or body.startswith(formats.GZIP) or body.endswith((b"\n", b"}"))):
-            raise SourceError("the answer was cut short")
-    fetched.listing, fetched.age = _parse(body, fetched.listing), 0
-    count = len(fetched.listing.rules)
-    if old and old.rules and not count:
-        had = text.plural(old.rules, "rule")
-        fetched.warnings.append(f"the list is now empty; it had {had} {text.age(old.age)} ago")
-    return Copy(body, etag, time.time(), count)
-
-
-def _save(slot: Slot | None, copy: Copy, fetched: Fetched) -> None:
-    try:
-        if slot:
-            slot.write(copy)
-    except OSError as error:
-        fetched.warnings.append(f"it could not be cached: {error.strerror}")
+    def _download(self, deadline: float) -> None:
+        old, warnings = self._cached(), self.fetched.warnings
+        body, etag = self.feed.download(deadline, old, warnings)
+        self._use(body, 0)
+        count = len(self.fetched.listing.rules)
+        if old and old.rules and not count:
+            had = text.plural(old.rules, "rule")
+            warnings.append(f"the list is now empty; it had {had} {text.age(old.age)} ago")
+        try:
+            if self.slot:
+                self.slot.write(Copy(body, etag, time.time(), count))
+        except OSError as error:
+            warnings.append(f"it could not be cached: {error.strerror}")

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_quarantine.sources import remote
 from pytest_quarantine.sources.cache import Slot
+from pytest_quarantine.sources.documents import DocumentFeed
 from pytest_quarantine.sources.listing import MAX_BYTES, Listing
 
 from support.server import Server
@@ -41,7 +42,7 @@ def fetch(server, tmp_path, monkeypatch):
     monkeypatch.setattr(remote, "TIME_LIMIT", 2.0)
 
     def fetch(ttl=0, url=server.url, token="", cache=tmp_path):
-        fetched = remote.fetch(url, Listing("list"), cache, ttl, token)
+        fetched = remote.fetch(DocumentFeed(url, token), Listing("list"), cache, ttl)
         fetched.tests = [rule.test for rule in fetched.listing.rules]
         return fetched
 

@@ -119,6 +119,21 @@ class Project:
     def run(self, *args, **how):
         return self.start(*args, **how).wait()
 
+    def command(self, *args, cwd=".", **env):
+        """Run `pytest-quarantine`."""
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest_quarantine", *map(str, args)],
+            cwd=self.path / cwd,
+            env=self.environment(**env),
+            capture_output=True,
+            encoding="utf-8",
+            timeout=300,
+        )
+        print(args, done.stdout[:5000], done.stderr, sep="\n")
+        assert "Traceback (most recent" not in done.stderr or "pytest could not" in done.stderr
+        done.json = json.loads(done.stdout) if done.stdout.startswith("{") else None
+        return done
+
     def shell(self, command, cwd=".", program=None, plugins=(), **env):
         """Paste a command into this system's shell, or into `program`."""
         program = program or (["pwsh", "-NoProfile", "-c"] if os.name == "nt" else ["sh", "-c"])

@@ -17,6 +17,8 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(OSError):
             self.server.behaviour(self)
 
+    do_POST = do_PUT = do_PATCH = do_GET
+
     def answer(self, body=b"", status=200, length=None, **headers):
         self.status = status
         self.send_response(status)

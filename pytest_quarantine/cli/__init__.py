@@ -1,0 +1,65 @@
+"""The command `pytest-quarantine`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from pytest_quarantine.cli import add, check, expect, explain, export, listing, remove
+from pytest_quarantine.cli.console import UsageError, complain
+from pytest_quarantine.core.errors import InputError
+
+_COMMANDS = {
+    "add": add,
+    "remove": remove,
+    "list": listing,
+    "explain": explain,
+    "check": check,
+    "export": export,
+    "expect": expect,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words else len(words)
+    parser = argparse.ArgumentParser(
+        prog="pytest-quarantine",
+        description="Edit, inspect and check the rules of pytest-quarantine.",
+        epilog="Arguments after -- go to pytest. Exit 1 is findings or failure, 2 bad usage.",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"example:\n  pytest-quarantine {name} {module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.declare(command)
+    given = parser.parse_args(words[:cut])
+    given.pytest_args = words[cut + 1 :]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = int(_COMMANDS[given.command].run(given))
+        sys.stdout.flush()
+    except UsageError as error:
+        commands.choices[given.command].error(str(error))
+    except InputError as error:
+        for line in str(error).splitlines():
+            complain(line)
+        return 1
+    except BrokenPipeError:
+        # As under `| head`. Python would otherwise fail again while it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return code

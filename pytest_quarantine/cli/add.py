@@ -1,0 +1,143 @@
+"""Quarantine tests, in a TOML file or by opening issues."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import datetime
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_quarantine.cli import console, project, targets
+from pytest_quarantine.core import platforms, rules
+from pytest_quarantine.core.attempts import Kind
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.rules import Action, Origin
+from pytest_quarantine.core.signatures import signature
+from pytest_quarantine.core.verdicts import Verdict
+from pytest_quarantine.history import reading, records
+
+EXAMPLE = "--last-failed --action mute --owner @storage --expires 2027-02-01"
+
+_FLAGS = {
+    "action": ("ACTION", "skip, mute, rerun or xfail (default: the action setting)"),
+    "params": ("GLOB", "only where the text in the id's brackets fits"),
+    "error": ("TEXT", "only a failure that contains this"),
+    "reruns": ("N", "retries, for the action rerun"),
+    "reason": ("TEXT", "why"),
+    "issue": ("ISSUE", "a link or number"),
+    "owner": ("NAME", "whose it is"),
+    "expires": ("DATE", "the last day on which it applies"),
+}
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tests", nargs="*", metavar="TEST", help="a test id or other selector")
+    parser.add_argument(
+        "--last-failed",
+        action="store_true",
+        help="the tests that failed in the last bad run, each with its error and system",
+    )
+    parser.add_argument("--record", metavar="PATH", help="the same, from this run record")
+    targets.offer_target(parser)
+    for name, (metavar, text) in _FLAGS.items():
+        parser.add_argument(f"--{name}", metavar=metavar, help=text)
+    parser.add_argument(
+        "--platforms", "--platform", action="append", metavar="TAGS", help="only there"
+    )
+    parser.add_argument(
+        "--versions", action="append", metavar="REQUIREMENT", help="only with these"
+    )
+    parser.add_argument("--managed", action="store_const", const=True, help="let tools change it")
+
+
+def run(given: argparse.Namespace) -> int:
+    if bool(given.tests) == bool(given.last_failed or given.record):
+        raise console.UsageError("give tests or --last-failed, and not both")
+    fields = {
+        name: value for name in rules.FIELDS[1:] if (value := getattr(given, name)) is not None
+    }
+    try:
+        rules.from_fields({**fields, "test": "test"}, Origin())
+    except InputError as error:
+        raise console.UsageError(str(error)) from None
+    here = project.survey(given.pytest_args, [], imports=False)
+    action = rules.parse_action(fields.get("action", here.settings.action))
+    if "reruns" in fields and action is not Action.RERUN:
+        raise console.UsageError("--reruns needs --action rerun")
+    refused: list[str] = []
+    wanted = [{**fields, "test": here.from_rootdir(test)} for test in given.tests]
+    for each in wanted:
+        project.selector_of(each["test"])
+    if not given.tests:
+        wanted = list(_from_failures(_failures(given.record, here), fields, action, refused))
+    with targets.editing(given.to, here) as (editor, base):
+        done = [
+            _add(
+                editor, {**each, "test": targets.below(base, each["test"])}, set(fields), here.today
+            )
+            for each in wanted
+        ]
+    for line in dict.fromkeys(done):
+        console.say(line)
+    if not (done or refused):
+        console.say("No test failed in that run, so there is nothing to add.")
+    for line in refused:
+        console.complain(line)
+    return int(bool(refused))
+
+
+def _add(
+    editor: targets.Editor, fields: dict[str, Any], asked: set[str], today: datetime.date
+) -> str:
+    rule = rules.from_fields(fields, Origin())
+    for index, old in enumerate(editor.rules):
+        if rules.scope(old) == rules.scope(rule):
+            # An issue's link is its own, whatever else was asked for.
+            kept = {"issue"} if rules.origin(old).place.startswith("issue") else set()
+            new = dataclasses.replace(old, **{name: getattr(rule, name) for name in asked - kept})
+            if rule.expires is None and old.expires and old.expires < today:
+                new = dataclasses.replace(new, expires=None)
+            if new == old:
+                return f"already in {editor.name}: {console.summary_of(old)}"
+            editor.change(index, new)
+            return f"changed in {editor.name}: {console.summary_of(new)}"
+    editor.append(rule)
+    return f"added to {editor.name}: {console.summary_of(rule)}"
+
+
+def _failures(record: str | None, here: project.Project) -> list[reading.Entry]:
+    path = Path(record) if record else here.cache and here.cache / records.LAST_RUN
+    if path is None or not (record or path.exists()):
+        raise InputError(f"no run with a failure is on record for {here.rootdir}; run pytest first")
+    entries = reading.read(path, record or str(path)).entries
+    return [entry for entry in entries if entry.verdict.fails_run]
+
+
+def _from_failures(
+    entries: list[reading.Entry], fields: dict[str, Any], action: Action, refused: list[str]
+) -> Iterator[dict[str, Any]]:
+    for entry in entries:
+        failed = [attempt for attempt in entry.attempts if attempt.failures]
+        errors = list(dict.fromkeys(signature(attempt.failures) for attempt in failed))
+        is_collection = any(attempt.failures[0].phase == "collect" for attempt in failed)
+        if entry.verdict is Verdict.UNEXPECTED_SUCCESS:
+            refused.append(
+                f"{entry.test} passed unexpectedly; remove {' and '.join(entry.rule_sources)}"
+            )
+        elif any(attempt.has(Kind.FINAL) for attempt in failed):
+            refused.append(
+                f"{entry.test}: no rule covers that failure, which is not the test's own"
+            )
+        elif None in errors and "error" not in fields and action is not Action.SKIP:
+            refused.append(f"{entry.test}: no one error covers all its failures; add it by name")
+        else:
+            seen = {
+                "test": entry.test.partition("::")[0] if is_collection else entry.test,
+                "platforms": sorted(entry.tags & platforms.SYSTEMS),
+            }
+            if "/" not in seen["test"] and "." not in seen["test"]:
+                seen["test"] = f"{seen['test']}/"
+            for error in errors[:1] if action is Action.SKIP else errors:
+                yield {**seen, "error": error, **fields}

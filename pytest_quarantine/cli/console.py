@@ -1,0 +1,58 @@
+"""What the commands print. Every line is made safe for a terminal and a CI log."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.text import RUNNER_COMMAND, one_line
+
+_LONGEST = 5000
+
+
+class UsageError(Exception):
+    """The command's own arguments are wrong."""
+
+
+def say(line: str = "", indent: int = 0) -> None:
+    print(" " * indent + one_line(line, _LONGEST))
+
+
+def complain(line: str, label: str = "error") -> None:
+    print(f"{label}: {one_line(line, _LONGEST)}", file=sys.stderr)
+
+
+def working(what: str) -> None:
+    if sys.stderr.isatty():
+        print(f"{what}...", file=sys.stderr, flush=True)
+
+
+def offer_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def say_json(value: Any) -> None:
+    print(RUNNER_COMMAND.sub(r"\1\\u005b", json.dumps(value, indent=2)))
+
+
+def rule_json(rule: Rule) -> dict[str, Any]:
+    return {**rules.to_fields(rule), "source": str(rules.origin(rule))}
+
+
+def conditions_of(rule: Rule) -> str:
+    """Return a rule's fields but its test and action, as `name: value` pairs."""
+    fields = rules.to_fields(rule)
+    shown = {
+        name: value for name, value in fields.items() if name not in ("test", "action", "managed")
+    }
+    pairs = (f"{k}: {', '.join(v) if isinstance(v, list) else v}" for k, v in shown.items())
+    return "; ".join(pairs)
+
+
+def summary_of(rule: Rule) -> str:
+    details = conditions_of(rule)
+    return f"{rule.action or ''} {rule.test}".strip() + (f" ({details})" if details else "")

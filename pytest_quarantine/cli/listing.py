@@ -1,0 +1,40 @@
+"""Show the rules, and which of them apply here."""
+
+from __future__ import annotations
+
+import argparse
+
+from pytest_quarantine.cli import console, project
+from pytest_quarantine.cli.standing import obstacle
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.text import plural
+
+EXAMPLE = "github:acme/shop --json"
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="default: the project's own")
+    console.offer_json(parser)
+
+
+def run(given: argparse.Namespace) -> int:
+    here = project.survey(given.pytest_args, given.sources or None, imports=not given.sources)
+    here.show_faults()
+    judged = [(rule, obstacle(rule, here)) for rule in here.rules]
+    if given.json:
+        listed = [console.rule_json(r) | {"applies": not why, "why_not": why} for r, why in judged]
+        console.say_json({"tags": sorted(here.conditions.tags), "rules": listed})
+        return int(bool(here.failures))
+    for rule, why in judged:
+        console.say(f"{rule.action:<5} {rule.test}")
+        details = [
+            console.conditions_of(rule),
+            f"from {rules.origin(rule)}",
+            why and f"not here: {why}",
+        ]
+        for line in filter(None, details):
+            console.say(line, indent=6)
+    applying = sum(why is None for _, why in judged)
+    tags = ", ".join(sorted(here.conditions.tags))
+    console.say(f"{plural(len(judged), 'rule')}, {applying:,} in force here ({tags})")
+    return int(bool(here.failures))

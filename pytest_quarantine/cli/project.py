@@ -1,0 +1,158 @@
+"""The project as pytest sees it: its settings, rules and tests. A child pytest is asked."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_quarantine.cli import console
+from pytest_quarantine.core import rules, selectors
+from pytest_quarantine.core.claims import Claims
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.matching import Conditions, Target
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.settings import Settings
+from pytest_quarantine.history import machine
+from pytest_quarantine.sources.locations import Location, relative
+
+# With these, pytest reads the ini file but imports nothing of the project's.
+_ONLY_THE_INI_FILE = (
+    *("--noconftest", "-p", "quarantine", "-p", "no:warnings"),
+    *(
+        "-o",
+        "addopts=",
+        "-o",
+        "required_plugins=",
+        "-o",
+        "strict=false",
+        "-o",
+        "strict_config=false",
+    ),
+)
+_LINES_SHOWN = 15
+
+
+class Test(NamedTuple):
+    target: Target
+    aliases: list[Target]
+    marked: list[Rule]
+
+
+class Project:
+    def __init__(self, answer: dict[str, Any]) -> None:
+        self.rootdir = Path(answer["rootdir"])
+        self.cache = Path(answer["cache"]) if answer["cache"] else None
+        self.settings = Settings.from_data(answer["settings"])
+        self.claims = Claims.from_data(answer["claims"])
+        # As written, and with the default action filled in.
+        self.written = [rules.from_data(rule) for rule in answer["rules"]]
+        self.rules = [
+            rule if rule.action else dataclasses.replace(rule, action=self.settings.action)
+            for rule in self.written
+        ]
+        self.sources: list[str] = answer["sources"]
+        self.warnings: list[str] = answer["warnings"]
+        self.errors: list[str] = answer["errors"]
+        self.bad_entries: list[str] = answer["bad_entries"]
+        self.failures: list[str] = answer["failures"]
+        self.today = datetime.datetime.now(datetime.timezone.utc).date()
+        self.conditions = Conditions(frozenset(answer["tags"]), self.today, machine.installed)
+        self.possible_tags: list[str] = answer["possible_tags"]
+        self.tests = [
+            Test(_target(target), list(map(_target, aliases)), list(map(rules.from_data, marked)))
+            for target, aliases, marked in answer["tests"]
+        ]
+        # The files that collection came to, and the paths that gave an error or were skipped.
+        self.files: list[str] = answer["files"]
+        self.uncollected: list[str] = answer["uncollected"]
+        # pytest was given paths, so there may be other tests.
+        self.is_partial: bool = answer["is_partial"]
+
+    def from_rootdir(self, test: str) -> str:
+        """Return a selector as rules have it. pytest prints ids from the current folder."""
+        path, separator, rest = test.strip().partition("::")
+        is_path = separator or "/" in path or os.sep in path or path.endswith(".py")
+        if not (is_path and os.path.exists(path)):  # noqa: PTH110 (never raises)
+            return test.strip()
+        folder = "/" if Path(path).is_dir() else ""
+        return relative(Path(path).absolute(), self.rootdir) + folder + separator + rest
+
+    def show_faults(self) -> None:
+        """Print the warnings that a run would, and raise what would end it."""
+        if self.errors:
+            raise InputError("\n".join(error.replace("\n", " ") for error in self.errors))
+        for warning in self.warnings:
+            console.complain(warning, "warning")
+
+
+def _target(data: list[Any]) -> Target:
+    path, names, params, modules, any_module, indivisible = data
+    return Target(path, tuple(names), params, tuple(modules), any_module, indivisible)
+
+
+def selector_of(text: str) -> selectors.Selector:
+    try:
+        return selectors.parse(text)
+    except InputError as error:
+        raise console.UsageError(str(error)) from None
+
+
+def survey(
+    pytest_args: Sequence[str],
+    sources: Sequence[str] | None = None,
+    *,
+    collect: bool = False,
+    imports: bool = True,
+    **settings: object,
+) -> Project:
+    """`sources` replace the project's own. Without `imports`, no conftest or plugin is loaded."""
+    overrides = {"enabled": True, "strict": False, "changed_since": None, "probe": 0, **settings}
+    if sources is not None:
+        located = [Location.parse(each).anchored(Path.cwd()) for each in sources]
+        if not all(each.where for each in located):
+            raise console.UsageError("a source is empty")
+        overrides |= {"sources": list(map(str, located)), "expected_failures": []}
+    orders = {"settings": overrides, "only_these": sources is not None, "collect": collect}
+    if collect:
+        console.working("collecting tests")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "orders")
+        path.write_text(json.dumps(orders), "ascii")
+        environ = {**os.environ, "_QUARANTINE_SURVEY": str(path)}
+        if not imports:
+            environ |= {
+                "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+                "PYTEST_ADDOPTS": "",
+                "PYTEST_PLUGINS": "",
+            }
+        command = [sys.executable, "-m", "pytest", "-p", "pytest_quarantine.plugin.survey"]
+        command += [
+            "--collect-only",
+            "-qqq",
+            "--junitxml=",
+            *(() if imports else _ONLY_THE_INI_FILE),
+        ]
+        done = subprocess.run(
+            [*command, *pytest_args],
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+        if not path.with_suffix(".answer").exists():
+            said = [
+                line for line in done.stdout.decode(errors="replace").splitlines() if line.strip()
+            ]
+            raise InputError(
+                "\n".join(["pytest could not read the project:", *said[-_LINES_SHOWN:]])
+            )
+        return Project(json.loads(path.with_suffix(".answer").read_bytes()))

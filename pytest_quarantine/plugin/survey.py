@@ -1,0 +1,93 @@
+"""Loaded by the command with `-p`: tell it how pytest sees the project, and run nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_quarantine.core import rules
+from pytest_quarantine.plugin import plans, snapshot
+from pytest_quarantine.plugin.session import RUN
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    path = Path(os.environ.pop("_QUARANTINE_SURVEY"))
+    orders = json.loads(path.read_bytes())
+    config.stash[snapshot.SURVEY] = snapshot.Overrides(orders["settings"], orders["only_these"])
+    config.pluginmanager.register(Survey(path, orders["collect"]))
+
+
+class Survey:
+    def __init__(self, path: Path, collects: bool) -> None:
+        self._path = path
+        self._collects = collects
+        self._items: list[pytest.Item] = []
+        self._files: set[str] = set()
+        self._uncollected: set[str] = set()
+        self._paths: dict[str, str] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool | None:
+        for name in ("lfplugin", "nfplugin", "stepwiseplugin"):
+            session.config.pluginmanager.unregister(name=name)
+        if self._collects:
+            return None
+        self._answer(session)
+        return True
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._paths[collector.nodeid] = plans.path_of(collector)
+        if isinstance(collector, pytest.File):
+            self._files.add(plans.path_of(collector))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._uncollected.add(self._paths.get(report.nodeid, "."))
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items.append(item)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # pytest calls this hook on the way out of a failed collection too.
+        if sys.exc_info()[1] is None:
+            self._answer(session)
+
+    def _answer(self, session: pytest.Session) -> None:
+        config = session.config
+        rulebook = config.stash[RUN].rulebook
+        taken = rulebook.snapshot
+        loaded = taken.loaded
+        folder = snapshot.cache_folder(config)
+        pytorch: Any = config.pluginmanager.get_plugin("pytest_quarantine.pytorch")
+        answer = {
+            "rootdir": str(config.rootpath),
+            "cache": folder and str(folder),
+            "settings": dataclasses.asdict(taken.settings),
+            "claims": taken.claims,
+            "rules": [rules.to_data(rule) for rule in rulebook.index],
+            "sources": taken.sources,
+            "warnings": taken.warnings,
+            "errors": loaded.errors if loaded else [],
+            "bad_entries": loaded.bad_entries if loaded else [],
+            "failures": loaded.failures if loaded else [],
+            "tags": sorted(rulebook.conditions.tags),
+            "possible_tags": sorted(pytorch._TAGS) if pytorch else [],
+            "tests": [self._describe(item) for item in self._items],
+            "files": sorted(self._files),
+            "uncollected": sorted(self._uncollected),
+            "is_partial": config.args_source == config.ArgsSource.ARGS,
+        }
+        self._path.with_suffix(".answer").write_text(json.dumps(answer), "ascii")
+
+    @staticmethod
+    def _describe(item: pytest.Item) -> list[Any]:
+        target = plans.target_of(item)
+        marked = [rules.to_data(rule) for rule in plans.marked(item)]
+        return [target, plans.aliases_of(item, target), marked]

@@ -1,0 +1,1 @@
+"""Issue trackers, behind one small interface."""

@@ -1,0 +1,412 @@
+"""Trackers to test against: a real Gitea, and fakes of GitHub and GitLab on loopback.
+
+All three have a repository that `boss` owns, `dev` may write to, and `visitor` may only read.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+import requests
+
+from support import SHARED, program
+from support.server import Server
+
+USERS = ("boss", "dev", "visitor")
+
+
+class Fake(Server):
+    """What the two fakes share. A user's token is their name."""
+
+    def __init__(self):
+        super().__init__()
+        self.root = f"http://127.0.0.1:{self.server_port}"
+        self.repository = "boss/shop"
+        self.old_names = []
+        self.issues = {}
+        self.commits, self.description = [], ""
+        # Answers to give, in turn, before any real one: (status, headers).
+        self.refusals = []
+        self.behaviour = self._serve
+
+    def source(self, repository="boss/shop"):
+        return f"{self.kind}:{repository}?api={self.root}{self.base}"
+
+    def environment(self, user="dev"):
+        return {f"{self.kind.upper()}_TOKEN": user}
+
+    def open(self, title, body="", author="dev", labels=(), pull_request=False):
+        number = len(self.issues) + 1
+        self.issues[number] = {
+            "number": number,
+            "title": title,
+            "body": body,
+            "author": author,
+            "open": True,
+            "labels": list(labels),
+            "pull_request": pull_request,
+        }
+        return number
+
+    def open_pull_request(self, title):
+        self.open(title, pull_request=True)
+
+    def edit(self, number, **fields):
+        self.issues[number] |= fields
+
+    def rename(self, name):
+        self.old_names.append(self.repository)
+        self.repository = f"boss/{name}"
+
+    def read(self, number):
+        return self.issues[number]
+
+    def _serve(self, request):
+        if self.refusals:
+            status, headers = self.refusals.pop(0)
+            return request.answer(b'{"message": "slow down"}', status, **headers)
+        url = urlsplit(request.path)
+        length = int(request.headers.get("Content-Length") or 0)
+        body = json.loads(request.rfile.read(length)) if length else None
+        user = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        status, answer, headers = self.route(
+            request.command,
+            url.path.removeprefix(self.base),
+            dict(parse_qsl(url.query)),
+            body,
+            user,
+        )
+        content = json.dumps(answer).encode()
+        etag = f'W/"{hashlib.sha256(content).hexdigest()}"'
+        if status == 200 and request.headers.get("If-None-Match") == etag:
+            return request.answer(status=304, ETag=etag)
+        return request.answer(content, status, ETag=etag, **headers)
+
+    def page(self, items, query, default_size):
+        """Return one page, and the query of the next if there is one."""
+        size, number = min(int(query.get("per_page", default_size)), 100), int(query.get("page", 1))
+        following = {**query, "page": number + 1} if len(items) > number * size else None
+        return items[(number - 1) * size : number * size], following
+
+    def having(self, query):
+        wanted = set(filter(None, query.get("labels", "").lower().split(",")))
+        listed = reversed(self.issues.values())
+        return [each for each in listed if wanted <= {name.lower() for name in each["labels"]}]
+
+
+class FakeGitHub(Fake):
+    kind, base = "github", "/api/v3"
+
+    def __init__(self):
+        super().__init__()
+        # What it has answered, by the name of its schema.
+        self.answers = []
+
+    def route(self, method, path, query, body, user):
+        found = re.fullmatch(r"/(?:repos/([^/]+/[^/]+)|repositories/7)(/.*)", path)
+        name, rest = found.groups() if found else ("", "")
+        if name in self.old_names:
+            moved = f"{self.root}{self.base}/repositories/7{rest}?{urlencode(query)}"
+            return 301 if method == "GET" else 307, {}, {"Location": moved}
+        if name not in (None, self.repository):
+            return 404, {"message": "Not Found"}, {}
+        if (method, rest) == ("GET", "/issues"):
+            state = query.get("state", "open")
+            listed = [
+                i for i in self.having(query) if state == "all" or i["open"] == (state == "open")
+            ]
+            items, following = self.page(listed, query, 30)
+            by_id = f"{self.root}{self.base}/repositories/7/issues"
+            link = f'<{by_id}?{urlencode(following or {})}>; rel="next"'
+            return 200, list(map(self._issue, items)), {"Link": link} if following else {}
+        if asked := re.fullmatch(r"/collaborators/(.+)/permission", rest):
+            if user not in ("boss", "dev"):
+                return 403 if user else 401, {"message": "Must have push access"}, {}
+            level = {"boss": "admin", "dev": "write"}.get(unquote(asked[1]), "read")
+            answer = {"permission": level, "role_name": level, "user": None}
+            self.answers.append(("repository-collaborator-permission", answer))
+            return 200, answer, {}
+        if rest.endswith("/commits"):
+            return 200, [{"commit": {"message": each}} for each in self.commits], {}
+        if not user:
+            return 401, {"message": "Requires authentication"}, {}
+        if (method, rest) == ("POST", "/issues"):
+            if len(body["title"]) > 256:
+                return 422, {"message": "Validation Failed"}, {}
+            labels = body.get("labels", []) if user != "visitor" else []
+            number = self.open(body["title"], body.get("body"), user, labels)
+            return 201, self._issue(self.issues[number]), {}
+        assert method == "PATCH"
+        issue = self.issues[int(rest.removeprefix("/issues/"))]
+        issue |= {"body": body.get("body", issue["body"]), "open": body.get("state") != "closed"}
+        return 200, self._issue(issue), {}
+
+    def _issue(self, issue):
+        url = f"{self.root}/{self.repository}/issues/{issue['number']}"
+        links = "avatar events followers following gists html organizations"
+        links += " received_events repos starred subscriptions"
+        user = {f"{name}_url": url for name in links.split()}
+        user |= {"login": issue["author"], "id": 1, "node_id": "U", "url": url, "type": "User"}
+        answer = {
+            f"{name}_url": url for name in ("comments", "events", "html", "labels", "repository")
+        }
+        answer |= dict.fromkeys(("assignee", "closed_at", "milestone"))
+        answer |= dict.fromkeys(("created_at", "updated_at"), "2027-01-01T00:00:00Z")
+        answer |= {
+            "id": 900 + issue["number"],
+            "node_id": "I",
+            "url": url,
+            "comments": 0,
+            "locked": False,
+            "number": issue["number"],
+            "title": issue["title"],
+            "body": issue["body"] or None,
+            "state": "open" if issue["open"] else "closed",
+            "labels": [{"name": name} for name in issue["labels"]],
+            "user": issue["author"] and user | {"gravatar_id": None, "site_admin": False},
+            # A member of the organisation need not have write access.
+            "author_association": "OWNER" if issue["author"] == "boss" else "MEMBER",
+        }
+        if issue["pull_request"]:
+            answer["pull_request"] = dict.fromkeys(
+                ("diff_url", "html_url", "patch_url", "url"), url
+            )
+        self.answers.append(("issue", answer))
+        return answer
+
+    def check_answers(self):
+        """Hold what was answered against GitHub's description of its API, where it is at hand."""
+        path = SHARED / "data/github-issues-openapi.json"
+        if not path.exists():
+            return
+        from openapi_schema_validator import OAS30Validator
+
+        components = json.loads(path.read_text("utf-8"))["components"]
+        for name, answer in self.answers[:40]:
+            OAS30Validator(
+                {"$ref": f"#/components/schemas/{name}", "components": components}
+            ).validate(answer)
+
+
+class FakeGitLab(Fake):
+    kind, base = "gitlab", "/api/v4"
+
+    def open_pull_request(self, title):
+        """Merge requests are not among a project's issues."""
+
+    def route(self, method, path, query, body, user):
+        _, _, name, rest = path.split("/", 3)
+        if unquote(name) in self.old_names:
+            moved = f"{self.root}{self.base}/projects/7/{rest}?{urlencode(query)}"
+            return (301, {}, {"Location": moved}) if method == "GET" else (405, {}, {})
+        if unquote(name) not in ("7", self.repository):
+            return 404, {"message": "404 Project Not Found"}, {}
+        if (method, rest) == ("GET", "issues"):
+            state = query.get("state", "all")
+            listed = [
+                i for i in self.having(query) if state == "all" or i["open"] == (state == "opened")
+            ]
+            items, following = self.page(listed, query, 20)
+            return (
+                200,
+                list(map(self._issue, items)),
+                {"X_Next_Page": following["page"] if following else ""},
+            )
+        if not user:
+            return 401, {"message": "401 Unauthorized"}, {}
+        if rest.startswith("members/all/"):
+            level = {"0": 50, "1": 30, "2": 20}.get(rest.rpartition("/")[2])
+            return (200, {"access_level": level}, {}) if level else (404, {"message": "404"}, {})
+        if rest.startswith("merge_requests/"):
+            commits = [{"message": each} for each in self.commits]
+            return (
+                200,
+                commits if rest.endswith("commits") else {"description": self.description},
+                {},
+            )
+        assert not re.search(r"^/", body.get("description", ""), re.MULTILINE), "a quick action"
+        if (method, rest) == ("POST", "issues"):
+            if len(body["title"]) > 255:
+                return 400, {"message": {"title": ["is too long"]}}, {}
+            labels = filter(None, body.get("labels", "").split(",")) if user != "visitor" else []
+            number = self.open(body["title"], body.get("description"), user, labels)
+            return 201, self._issue(self.issues[number]), {}
+        assert method == "PUT"
+        issue = self.issues[int(rest.removeprefix("issues/"))]
+        issue |= {
+            "body": body.get("description", issue["body"]),
+            "open": body.get("state_event") != "close",
+        }
+        return 200, self._issue(issue), {}
+
+    def _issue(self, issue):
+        author = issue["author"]
+        return {
+            "id": 900 + issue["number"],
+            "iid": issue["number"],
+            "title": issue["title"],
+            "description": issue["body"] or None,
+            "state": "opened" if issue["open"] else "closed",
+            "labels": issue["labels"],
+            "author": {"username": author, "id": USERS.index(author) if author in USERS else 99},
+            "web_url": f"{self.root}/{self.repository}/-/issues/{issue['number']}",
+        }
+
+
+_GITEA_SETTINGS = """
+RUN_USER = {user}
+RUN_MODE = prod
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+DISABLE_SSH = true
+OFFLINE_MODE = true
+[database]
+DB_TYPE = sqlite3
+SQLITE_JOURNAL_MODE = WAL
+[security]
+INSTALL_LOCK = true
+[picture]
+DISABLE_GRAVATAR = true
+[actions]
+ENABLED = false
+[cron.update_checker]
+ENABLED = false
+[log]
+LEVEL = Error
+"""
+
+
+@contextlib.contextmanager
+def gitea_server():
+    """Yield the URL of a new Gitea, and its users' tokens."""
+    import pwd
+
+    binary = program("gitea")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    # It refuses to run as root, and another user cannot reach pytest's folders.
+    account = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        settings = Path(home, "custom/conf/app.ini")
+        settings.parent.mkdir(parents=True)
+        settings.write_text(_GITEA_SETTINGS.format(user=account.pw_name, port=port))
+        binary = shutil.copy(binary, home)
+        for path in [Path(home), *Path(home).rglob("*")]:
+            os.chown(path, account.pw_uid, -1)
+        how = {
+            "cwd": home,
+            "env": {
+                "PATH": "/usr/bin:/bin",
+                "USER": account.pw_name,
+                "HOME": home,
+                "GITEA_WORK_DIR": home,
+            },
+            **({"user": account.pw_uid, "group": account.pw_gid} if os.geteuid() == 0 else {}),
+        }
+
+        def admin(*words):
+            return subprocess.check_output([binary, *words], text=True, **how).strip()
+
+        admin("migrate")
+        tokens = {}
+        for user in USERS:
+            details = [
+                "--username",
+                user,
+                "--password",
+                "test-only-pw-1",
+                "--must-change-password=false",
+            ]
+            admin("admin", "user", "create", *details, "--email", f"{user}@example.invalid")
+            scopes = "write:issue,read:repository" if user == "dev" else "all"
+            token = ["--username", user, "--token-name", "t", "--scopes", scopes, "--raw"]
+            tokens[user] = admin("admin", "user", "generate-access-token", *token)
+        with subprocess.Popen([binary, "web"], stdout=subprocess.DEVNULL, **how) as process:
+            try:
+                for _ in range(600):
+                    with (
+                        contextlib.suppress(OSError),
+                        socket.create_connection(("127.0.0.1", port)),
+                    ):
+                        break
+                    time.sleep(0.1)
+                yield f"http://127.0.0.1:{port}", tokens
+            finally:
+                process.kill()
+
+
+class Gitea:
+    """A new repository on a running Gitea."""
+
+    kind = "gitea"
+    _numbers = itertools.count()
+
+    def __init__(self, root, tokens):
+        self.root, self._tokens = root, tokens
+        name = f"shop{next(self._numbers)}"
+        self.repository = self._first_name = f"boss/{name}"
+        self.call("POST", "/user/repos", {"name": name, "auto_init": True}, absolute=True)
+        self.call("PUT", "/collaborators/dev", {"permission": "write"})
+
+    def call(self, method, path, body=None, user="boss", absolute=False):
+        url = f"{self.root}/api/v1{'' if absolute else '/repos/' + self.repository}{path}"
+        with requests.Session() as session:
+            session.trust_env = False
+            headers = {"Authorization": f"token {self._tokens[user]}"}
+            response = session.request(method, url, json=body, headers=headers, timeout=60)
+        response.raise_for_status()
+        return response.json() if response.content else None
+
+    def source(self, repository=None):
+        return f"gitea:{repository or self._first_name}?api={self.root}"
+
+    def environment(self, user="dev"):
+        return {"GITEA_TOKEN": self._tokens.get(user, "")}
+
+    def open(self, title, body="", author="dev", labels=()):
+        number = self.call("POST", "/issues", {"title": title, "body": body or ""}, author)[
+            "number"
+        ]
+        for name in labels:
+            self.call("POST", "/labels", {"name": name, "color": "#000000"})
+            self.call("POST", f"/issues/{number}/labels", {"labels": [name]})
+        return number
+
+    def open_pull_request(self, title, body="", message="change"):
+        branch = f"work{next(self._numbers)}"
+        self.call(
+            "POST", f"/contents/{branch}", {"content": "", "new_branch": branch, "message": message}
+        )
+        return self.call(
+            "POST", "/pulls", {"title": title, "body": body, "head": branch, "base": "main"}
+        )
+
+    def edit(self, number, **fields):
+        if "open" in fields:
+            fields["state"] = "open" if fields.pop("open") else "closed"
+        self.call("PATCH", f"/issues/{number}", fields)
+
+    def rename(self, name):
+        name = f"{name}{next(self._numbers)}"
+        self.call("PATCH", "", {"name": name})
+        self.repository = f"boss/{name}"
+
+    def read(self, number):
+        issue = self.call("GET", f"/issues/{number}")
+        return issue | {
+            "open": issue["state"] == "open",
+            "labels": [each["name"] for each in issue["labels"]],
+        }
