@@ -17,6 +17,7 @@ from pytest_quarantine.core.rules import Action, Origin
 from pytest_quarantine.core.signatures import signature
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.history import reading, records
+from pytest_quarantine.sources.locations import Location
 
 EXAMPLE = "--last-failed --action mute --owner @storage --expires 2027-02-01"
 
@@ -66,6 +67,10 @@ def run(given: argparse.Namespace) -> int:
     action = rules.parse_action(fields.get("action", here.settings.action))
     if "reruns" in fields and action is not Action.RERUN:
         raise console.UsageError("--reruns needs --action rerun")
+    if "issue" in fields and Location(given.to or "").is_tracker:
+        raise console.UsageError(
+            "in a tracker, a rule's issue is the one that holds it; use --reason"
+        )
     refused: list[str] = []
     wanted = [{**fields, "test": here.from_rootdir(test)} for test in given.tests]
     for each in wanted:
@@ -81,6 +86,13 @@ def run(given: argparse.Namespace) -> int:
         ]
     for line in dict.fromkeys(done):
         console.say(line)
+    if done and "action" not in fields and action is Action.SKIP:
+        hint = "a skipped test hides every failure in it; --action mute keeps it running"
+        console.complain(f"no action was given, and the default is skip: {hint}", "note")
+    if (
+        expires := rules.from_fields({**fields, "test": "test"}, Origin()).expires
+    ) and expires < here.today:
+        console.complain(f"{expires} is past, so the rule does not apply", "warning")
     if not (done or refused):
         console.say("No test failed in that run, so there is nothing to add.")
     for line in refused:
@@ -94,9 +106,7 @@ def _add(
     rule = rules.from_fields(fields, Origin())
     for index, old in enumerate(editor.rules):
         if rules.scope(old) == rules.scope(rule):
-            # An issue's link is its own, whatever else was asked for.
-            kept = {"issue"} if rules.origin(old).place.startswith("issue") else set()
-            new = dataclasses.replace(old, **{name: getattr(rule, name) for name in asked - kept})
+            new = dataclasses.replace(old, **{name: getattr(rule, name) for name in asked})
             if rule.expires is None and old.expires and old.expires < today:
                 new = dataclasses.replace(new, expires=None)
             if new == old:

@@ -17,6 +17,7 @@ from pytest_quarantine.core.matching import Target
 from pytest_quarantine.core.rules import Action, Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.sources import native, toml_file
+from pytest_quarantine.sources.locations import DEFAULT_FILE, relative
 
 EXAMPLE = "github:acme/shop quarantine.toml -o pinned.json"
 
@@ -58,6 +59,13 @@ def run(given: argparse.Namespace) -> int:
         faults = dict.fromkeys([*here.failures, *here.errors])
         raise InputError("\n".join([*faults, f"{given.output} was not written"]))
     here.show_faults()
+    output = Path(given.output)
+    if output.name == DEFAULT_FILE and output.is_file() and output.stat().st_size:
+        shown = relative(output.absolute(), Path.cwd())
+        if not any(source.startswith(f"{shown} (") for source in here.sources):
+            raise InputError(
+                f"{shown} would be lost; name it as a source too, or choose another file"
+            )
     kind = given.format or ("toml" if given.output.lower().endswith(".toml") else "json")
     default = given.action or (here.settings.action if kind == "pytorch" else None)
     listed = [_portable(rule, default) for rule in here.written]
@@ -110,6 +118,10 @@ def _as_pytorch(listed: list[Rule]) -> tuple[str, int]:
             why = "that format has only plain skips of a class's tests, on torch's platforms"
             console.complain(f"{rules.origin(rule)}: {rule.test} is left out: {why}", "warning")
             continue
+        if rules.selector(rule).path:
+            console.complain(
+                f'{rule.test} is written as "{key}", which other files may match', "warning"
+            )
         number = claims.parse(rule.issue or "").key
         entry = table.setdefault(key, [number if number.isdigit() else "", rule.issue or "", known])
         entry[2] = list(dict.fromkeys([*entry[2], *known])) if entry[2] and known else []

@@ -153,6 +153,11 @@ def survey(
                 line for line in done.stdout.decode(errors="replace").splitlines() if line.strip()
             ]
             raise InputError(
-                "\n".join(["pytest could not read the project:", *said[-_LINES_SHOWN:]])
+                "\n".join(
+                    [
+                        f"pytest could not read the project (exit code {done.returncode})",
+                        *said[-_LINES_SHOWN:],
+                    ]
+                )
             )
         return Project(json.loads(path.with_suffix(".answer").read_bytes()))

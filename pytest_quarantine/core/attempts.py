@@ -49,6 +49,11 @@ class Text(NamedTuple):
         )
 
 
+def whole(statement: str) -> str:
+    """Return a statement with its end marked, so that `x == 10;` is not found in `x == 100;`."""
+    return f"{statement};"
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     """One failed phase or subtest."""

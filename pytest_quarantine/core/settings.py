@@ -178,6 +178,8 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
+        if not self.fix_runs:
+            raise InputError("the setting fix_runs must be 1 or more")
         if self.probe and (self.stress or self.changed_since):
             other = "stress" if self.stress else "changed_since"
             raise InputError(f"the settings probe and {other} exclude each other; give only one")

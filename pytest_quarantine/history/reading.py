@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome, Text
+from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome, Text, whole
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.history import records
@@ -88,7 +88,7 @@ def _attempt(data: Any) -> Attempt:
 
 def _failure(data: Any) -> Failure:
     error, statement = str(data["error"]), str(data.get("statement", ""))
-    first = (Text(error), Text(statement)) if statement else (Text(error),)
+    first = (Text(error), Text(whole(statement))) if statement else (Text(error),)
     others = ((Text(str(each)),) for each in data.get("other_errors", ()))
     return Failure(
         str(data["phase"]),

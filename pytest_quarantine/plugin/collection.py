@@ -46,10 +46,8 @@ class Collection:
         return self._plans.for_rules(self._rulebook.index.select(Target(path)))
 
     @functools.cached_property
-    def _claimed(self) -> tuple[Rule, ...]:
-        claims = self._rulebook.snapshot.claims
-        listed = self._rulebook.index if claims.references else ()
-        return self._rulebook.conditions.split(r for r in listed if claims.cover(r.issue))[0]
+    def _claimed(self) -> list[Rule]:
+        return self._rulebook.claimed(self._rulebook.index)
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
     def pytest_skip_collector(self, collector: pytest.Collector) -> pytest.CollectReport | None:

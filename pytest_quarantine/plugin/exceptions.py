@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.core.attempts import Failure, Kind, Text
+from pytest_quarantine.core.attempts import Failure, Kind, Text, whole
 from pytest_quarantine.core.text import clip, encodable
 from pytest_quarantine.plugin import compat
 
@@ -107,7 +107,7 @@ def _texts(leaf: BaseException) -> Iterator[Text]:
         if not_raised:
             yield Text(type(error).__name__)
         if statement := _statement(error):
-            yield Text(statement, not_raised=not_raised)
+            yield Text(whole(statement), not_raised=not_raised)
 
 
 def _text(error: BaseException) -> Text:

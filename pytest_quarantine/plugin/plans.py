@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -63,19 +63,14 @@ class Plans:
 
     def for_rules(self, selected: list[Rule]) -> Plan:
         active, expired = self._rulebook.conditions.split(selected)
-        if self.is_claimed([*active, *expired]):
-            repeats = max(self._settings.fix_runs, self._settings.stress_runs, 1)
+        if self._rulebook.claimed(selected):
+            repeats = max(self._settings.fix_runs, self._settings.stress_runs)
             return Plan(mode=Mode.PROVE, repeats=repeats)
         if not self._retries and not self._settings.probing:
             active = tuple(rule for rule in active if rule.action != Action.RERUN)
         if self._config.getoption("runxfail", False):
             active = tuple(rule for rule in active if rule.action != Action.XFAIL)
         return dataclasses.replace(self._default, rules=active, expired=expired)
-
-    def is_claimed(self, applying: Sequence[Rule]) -> bool:
-        """Say whether the issue of one of these rules is said to be fixed."""
-        claims = self._rulebook.snapshot.claims
-        return bool(claims.references) and any(claims.cover(rule.issue) for rule in applying)
 
     def may_hide(self, item: pytest.Item) -> bool:
         """Say whether a rule or a retry could keep this test's failure from showing."""

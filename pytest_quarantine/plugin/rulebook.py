@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from pytest_quarantine.core import platforms
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Conditions, Index
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.history import machine
 from pytest_quarantine.plugin.snapshot import SURVEY, Snapshot, flatten, rules_from
 
@@ -52,6 +54,15 @@ class Rulebook:
         except InputError as error:
             raise InputError(f"pytest_quarantine_platforms: {error}") from None
         return Conditions(frozenset(tags), self.snapshot.today, machine.installed)
+
+    def claimed(self, among: Iterable[Rule]) -> list[Rule]:
+        """Return the rules for this platform whose issue is said to be fixed.
+
+        Their versions and dates do not matter: the fix may well be an upgrade.
+        """
+        claims, tags = self.snapshot.claims, self.conditions.tags
+        covered = (rule for rule in among if claims.cover(rule.issue)) if claims.references else ()
+        return [rule for rule in covered if platforms.hold(tuple(rule.platforms), tags)]
 
     def facts(self, with_packages: bool) -> dict[str, Any]:
         """Return what a record says about this process."""

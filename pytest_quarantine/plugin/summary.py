@@ -132,6 +132,9 @@ class Summary:
                 )
             elif is_asked and not self._config.option.collectonly:
                 yield "", f"There was nothing to {mode}."
+        is_due = settings.reenable or self._rulebook.claimed(self._rulebook.index)
+        if is_due and settings.enabled and not any(r.mode is Mode.PROVE for r in self._repeated):
+            yield "warning:", "no re-enabled test ran here, so no claimed fix is proved"
 
     def _tally(self, mode: Mode, results: list[Result], by_name: bool) -> Iterator[tuple[str, str]]:
         steady = [r for r in results if all(each.outcome == "passed" for each in r.attempts)]

@@ -58,6 +58,9 @@ class Update:
         rule, states = listed[0], self._evidence.of(tests)
         if any(each.action != Action.XFAIL for each in listed):
             return
+        source = f"{self._folder.resolve().name}/{name}"
+        if rule.versions and not any(source in self._evidence.rule_files[test] for test in tests):
+            return  # It is for other releases, about which these runs say nothing.
         passing = [t for t in tests if _passes_under(rule, self._evidence.of([t]))]
         left = expectations.narrowed(tuple(rule.platforms), states, self._limit)
         # A rule for a class or a file may be there for tests that these runs did not reach.
@@ -108,6 +111,8 @@ class Update:
         if issue_text.parse(text).tests != [test]:
             self.notes.append(f"{test} is left out: its id cannot be written on a Test: line")
             return
+        if fields["error"] is None:
+            self.notes.append(f"{test} has no one error, so its file covers any failure")
         name = issue_writing.file_name(test, self._taken)
         self._taken.add(name.lower())
         self._note("added", name, test, wanted, text)

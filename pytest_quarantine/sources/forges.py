@@ -108,7 +108,7 @@ def connect(
         )
         hint = f"; is the name right, and {needs}?" if refusal.status in (401, 403, 404) else ""
         raise SourceError(f"the server answered {refusal.status}{hint}") from None
-    except SourceError:
+    except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):
         raise SourceError(f"its answer is not what {address.forge} sends") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import markdown
@@ -16,6 +17,8 @@ TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
 _FIELD = re.compile(r"[\s>#*_`+-]*([A-Za-z()]{3,14})[\s*_`]*[:=\uff1a](?:[*_]{1,2}(?=\s|$))?")
 _BARE_PLATFORMS = re.compile(r"[\s>#*_`-]{0,12}platforms?\b[\s*_`-]*([\w.+-]+(\s*,.*)?)?", re.I)
 _PLATFORMS_HEADING = re.compile(r"#+\s*platform(s|\(s\))?:?", re.I)
+# Not "Versions", under which bug report templates ask for the whole environment.
+_FIELD_HEADING = re.compile(r"#+\s*(action|error|params|expires|reruns|owner):?", re.I)
 _BULLET = re.compile(r"[-*+]\s+([^:]*)")
 _TAGS = re.compile(r"(?:[-*+]\s+)?((?<=\s)[^:]*|[`\w.+-]+(?:,\s*[`\w.+-]+)*)")
 # GitHub's issue forms write "_No response_" under a heading that was left blank.
@@ -55,7 +58,7 @@ def parse(text: str) -> Body:
     below: re.Pattern[str] | None = None
     # A field that narrows the rule was left blank on the line before.
     blank: str | None = None
-    for line in markdown.outside_code(text):
+    for line in _headings_as_fields(markdown.outside_code(text)):
         if blank and line.strip() and field_of(line)[0] is None:
             # Its value seems to follow below. Marked blank, it is refused rather than lost.
             fields.setdefault(blank, "")
@@ -81,6 +84,22 @@ def parse(text: str) -> Body:
         elif value and fields.setdefault(name, value) != value:
             raise InputError(f'"{name.capitalize()}:" is given twice; keep one line')
     return Body(tests, fields, " ".join(prose))
+
+
+def _headings_as_fields(lines: Iterable[str]) -> Iterator[str]:
+    """Read `### Action` and the answer below it, as GitHub's issue forms write them."""
+    name = None
+    for line in lines:
+        if name and line.strip():
+            if line is markdown.CODE:
+                yield f"{name}:"
+            elif answer := _ANSWER.fullmatch(line.strip()):
+                line = f"{name}: {answer[1]}"
+            name = None
+        if heading := _FIELD_HEADING.fullmatch(line.strip()):
+            name = heading[1]
+        else:
+            yield line
 
 
 def field_of(line: str) -> tuple[str | None, str]:

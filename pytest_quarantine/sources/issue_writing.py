@@ -27,7 +27,7 @@ def field_line(name: str, value: Any) -> str:
     if isinstance(value, bool):
         value = "yes" if value else "no"
     text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
-    text = text if name in _LITERAL else " ".join(text.split())
+    text = text if name in _LITERAL else " ".join(text.replace("<!--", "< !--").split())
     return f"{name.capitalize()}: " + (f"`{text}`" if name in _LITERAL else text)
 
 

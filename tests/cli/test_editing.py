@@ -41,6 +41,11 @@ FAILURES = {
     "unittest.TestCase().assertEqual(os.getpid(), 0)": "unittest.TestCase().assertEqual(1, 2)",
     "with pytest.raises(KeyError): pass": "raise KeyError",
     "raise KeyError": "raise OSError",
+    "assert 5 == 10": "assert 5 == 100",
+    "assert not tmp_path.name": "assert not tmp_path.name.upper()",
+    "raise AssertionError": "assert False",
+    "{}[0]": "{}['user']",
+    "raise OSError('\\nslow')": "raise OSError('\\ncorrupt')",
     "raise OSError('`a` <!-- *b*\\nmore')": "raise OSError('c')",
 }
 
@@ -153,6 +158,7 @@ def test_a_file_that_cannot_be_edited_safely_is_left_alone(project, text):
         "add a --action=mutte",
         "add a --reruns=3",
         "add a --to=x.txt",
+        "add a --issue=1 --to=gitea:a/b?api=http://127.0.0.1:9",
         "check --require=onwer",
         "nosuch",
     ],

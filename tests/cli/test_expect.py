@@ -101,3 +101,9 @@ def test_a_bad_record_is_named(project, text, message):
         done.stderr.startswith("error: run.jsonl"),
         message in done.stderr,
     ) == (1, True, True)
+
+
+def test_a_file_for_other_releases_is_left_alone(project):
+    project.tests("def test_it(): pass")
+    project.write("known/test_it", "Versions: python<3")
+    assert project.command("expect", "known", run_on(project, "cpu").folder).stdout == "0 changes\n"

@@ -179,6 +179,14 @@ def test_export_writes_nothing_if_a_source_fails_even_with_a_cache(project, serv
     assert (project.path / "pinned.json").read_bytes() == before
 
 
+def test_export_does_not_replace_a_quarantine_toml_that_it_has_not_read(project):
+    project.rules({"test": "test_a"})
+    project.write("list.txt", "test_b")
+    assert project.command("export", "list.txt", "-o", "quarantine.toml").returncode == 1
+    done = project.command("export", "quarantine.toml", "list.txt", "-o", "quarantine.toml")
+    assert done.stdout == "wrote 2 rules to quarantine.toml\n"
+
+
 def test_pytorch_s_list_survives_the_trip_through_our_toml(project):
     source = data("pytorch/disabled-tests-condensed.2026-01-09.json")
     project.command("export", source, "-o", "ours.toml")

@@ -224,6 +224,12 @@ def test_a_doubtful_field_drops_the_entry(body):
     assert (listing.rules, len(listing.problems)) == ([], 1)
 
 
+def test_an_issue_form_s_headings_are_fields():
+    body = "### Action\n\nmute\n\n### Owner\n\n_No response_\n\n"
+    body += "### Error\n\nKeyError\n\n### Versions\n\nOS 1"
+    assert issue_text.parse(body).fields == {"action": "mute", "error": "KeyError"}
+
+
 def test_a_directory_has_a_file_per_test(tmp_path):
     files = {
         "TestA.test_empty": b"",

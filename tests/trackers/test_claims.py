@@ -188,3 +188,18 @@ def test_a_claimed_test_that_only_skips_is_not_called_proved(project):
     project.run("--quarantine-reenable=1").shows(
         "warning: *test_a did not pass, so its fix is not proved"
     )
+
+
+def test_a_claim_that_reaches_no_test_says_so(project):
+    project.tests("def test_a(): pass")
+    project.rules({"test": "test_gone", "issue": "#1"})
+    project.run(env=pull_request(project, "Fixes #1")).shows(
+        "warning: no re-enabled test ran here*"
+    )
+    assert "re-enabled test" not in project.run(env=pull_request(project, "Fixes #2")).output
+
+
+def test_a_fix_by_upgrade_is_proved_too(project):
+    project.tests("def test_a(): assert count() != 7")
+    project.rules({"test": "test_a", "issue": "#1", "versions": ["pytest<3"]})
+    assert project.run("--quarantine-reenable=1").exit == 1
