@@ -36,7 +36,7 @@ _NINE = r"close[sd]?|fix(?:e[sd])?|resolve[sd]?"
 _GITLAB_REFERENCE = rf"(?:(?:{_PATH}*)?#\d+|{_ANY_URL})\b"
 _CLOSING = {
     Forge.GITHUB: re.compile(
-        rf"(?<![\w-])(?:{_NINE})(?::[ \t]*|[ \t]+)((?:{_PATH})?#\d+|GH-\d+|{_ANY_URL})\b", re.I
+        rf"\b(?:{_NINE})(?::[ \t]*|[ \t]+)((?:{_PATH})?#\d+|GH-\d+|{_ANY_URL})\b", re.I
     ),
     Forge.GITEA: re.compile(
         rf"(?<![^\s(\[])(?:{_NINE}):? ((?:{_PATH})?#\d+|{_ANY_URL})"

@@ -25,6 +25,7 @@ TEXTS = {
     "Implements issue #1": ("", "1", ""),
     "Fixing #1": ("", "1", ""),
     "prefix #1": ("", "", ""),
+    "no-close: #1": ("1", "1", ""),
     "See #1": ("", "", ""),
     "Fixes #1a": ("", "", ""),
     "Fixes the bug in #1": ("", "", ""),
