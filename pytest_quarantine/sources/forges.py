@@ -107,6 +107,8 @@ def connect(
             else f"does it need {address.token_variable}"
         )
         hint = f"; is the name right, and {needs}?" if refusal.status in (401, 403, 404) else ""
+        if refusal.status == 405:  # GitLab takes no writes under a project's old name.
+            hint = "; if the project has moved, use its new name"
         raise SourceError(f"the server answered {refusal.status}{hint}") from None
     except InputError:
         raise

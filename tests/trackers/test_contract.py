@@ -75,8 +75,10 @@ def test_a_renamed_repository_is_followed_and_a_wrong_name_is_a_fault(project, f
     assert selectors_in(listed(project, forge)) == ["test_a"]
     done = project.command("list", forge.source("boss/nosuch"), **forge.environment())
     assert (done.returncode, "answered 404; is the name right" in done.stderr) == (1, True)
-    if forge.kind != "gitlab":  # It refuses writes under an old name.
-        added = project.command("add", "test_b", "--to", forge.source(), **forge.environment())
+    added = project.command("add", "test_b", "--to", forge.source(), **forge.environment())
+    if forge.kind == "gitlab":
+        assert (added.returncode, "use its new name" in added.stderr) == (1, True)
+    else:
         assert (added.returncode, forge.read(2)["title"]) == (0, "DISABLED test_b")
 
 
