@@ -78,7 +78,8 @@ class Collection:
             return None
         plan = self._plan(path_of(collector))
         is_shielded = judge_collection(plan, path_of(collector), attempts[0]).rule is not None
-        if not is_shielded and len(attempts) <= plan.retries_for(attempts[0]):
+        retries = min(plan.retries_for(attempts[0]), self._rulebook.settings.max_reruns)
+        if not is_shielded and len(attempts) <= retries:
             return None
         return _crash_report(collector, attempts[0])
 

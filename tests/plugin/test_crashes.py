@@ -185,6 +185,12 @@ def test_a_crash_at_import_is_retried(project, xdist):
     assert (run.exit, run.verdicts) == (0, {"test_it": "passed", "test_it.py": "flaky"})
 
 
+def test_max_reruns_bounds_the_retries_of_an_import(project):
+    project.tests("if count() <= 2: die()\ndef test_it(): pass")
+    run = project.run(SURVIVE, "--quarantine-reruns=5", "--quarantine-max-reruns=1")
+    assert (run.exit, run.verdicts) == (1, {"test_it.py": "failed"})
+
+
 def test_a_crash_at_import_is_not_cleared_by_a_skip(project):
     project.tests(
         "if count() == 1: die()\npytest.skip('gone', allow_module_level=True)", "test_a.py"
