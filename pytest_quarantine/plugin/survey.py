@@ -34,7 +34,8 @@ class Survey:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool | None:
-        for name in ("lfplugin", "nfplugin", "stepwiseplugin"):
+        # These would overwrite what `--lf`, `--nf` and `--sw` remember.
+        for name in ("lfplugin", "nfplugin", "stepwise", "stepwiseplugin"):
             session.config.pluginmanager.unregister(name=name)
         if self._collects:
             return None
