@@ -139,7 +139,7 @@ def test_a_source_prefix_limits_every_rule():
         ("version = 2\nnew = 1", "upgrade"),
         (b"test_a\n# caf\xe9\n", "line 2 is not utf-8"),
         (b"PK\x03\x04\x00\x00\x00", "not a text file"),
-        (gzip.compress(b"test_a\n" * 99)[:-9], "cut short"),
+        (gzip.compress(b"test_a\n" * 99, mtime=0)[:-9], "cut short"),
     ],
     ids=lambda value: str(value)[:20],
 )
