@@ -13,7 +13,9 @@ from pytest_quarantine.plugin.results import Results
 
 class Exits:
     def __init__(self, config: pytest.Config, settings: Settings, results: Results) -> None:
-        self._may_be_empty = settings.probing or settings.stress_runs > 0
+        # With `changed_since` the other tests run as usual, so an empty run is still a mistake.
+        stresses_all = settings.stress > 0 and not settings.changed_since
+        self._may_be_empty = settings.probing or stresses_all
         self._fail_on_flaky = settings.fail_on_flaky or legacy.value(config, "fail_on_flaky")
         # How many flaky tests count against the run.
         self.flaky = 0

@@ -159,6 +159,17 @@ def test_only_added_and_edited_tests_are_stressed(project, git, xdist):
     }
 
 
+@both
+def test_changed_since_does_not_excuse_a_run_with_no_tests(project, git, xdist):
+    project.tests("def test_it(): assert False")
+    git("add", ".")
+    git("commit", "-qm", "base")
+    changed, stress = "--quarantine-changed-since=HEAD", "--quarantine-stress=2"
+    assert project.run(changed, "-k=typo", *xdist).exit == 5
+    assert project.run(changed, stress, "-k=typo", *xdist).exit == 5
+    assert project.run(stress, "-k=typo", *xdist).exit == 0
+
+
 def test_unchanged_tests_run_as_usual_and_a_bad_ref_is_a_usage_error(project, git):
     project.tests("def test_it(): assert count() > 1")
     git("add", ".")
