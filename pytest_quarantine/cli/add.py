@@ -60,7 +60,7 @@ def run(given: argparse.Namespace) -> int:
         name: value for name in rules.FIELDS[1:] if (value := getattr(given, name)) is not None
     }
     try:
-        rules.from_fields({**fields, "test": "test"}, Origin())
+        sample = rules.from_fields({**fields, "test": "test"}, Origin())
     except InputError as error:
         raise console.UsageError(str(error)) from None
     here = project.survey(given.pytest_args, [], imports=False)
@@ -89,10 +89,8 @@ def run(given: argparse.Namespace) -> int:
     if done and "action" not in fields and action is Action.SKIP:
         hint = "a skipped test hides every failure in it; --action mute keeps it running"
         console.complain(f"no action was given, and the default is skip: {hint}", "note")
-    if (
-        expires := rules.from_fields({**fields, "test": "test"}, Origin()).expires
-    ) and expires < here.today:
-        console.complain(f"{expires} is past, so the rule does not apply", "warning")
+    if rules.has_expired(sample, here.today):
+        console.complain(f"{sample.expires} is past, so the rule does not apply", "warning")
     if not (done or refused):
         console.say("No test failed in that run, so there is nothing to add.")
     for line in refused:
@@ -107,7 +105,7 @@ def _add(
     for index, old in enumerate(editor.rules):
         if rules.scope(old) == rules.scope(rule):
             new = dataclasses.replace(old, **{name: getattr(rule, name) for name in asked})
-            if rule.expires is None and old.expires and old.expires < today:
+            if rule.expires is None and rules.has_expired(old, today):
                 new = dataclasses.replace(new, expires=None)
             if new == old:
                 return f"already in {editor.name}: {console.summary_of(old)}"
@@ -121,7 +119,7 @@ def _failures(record: str | None, here: project.Project) -> list[reading.Entry]:
     path = Path(record) if record else here.cache and here.cache / records.LAST_RUN
     if path is None or not (record or path.exists()):
         raise InputError(f"no run with a failure is on record for {here.rootdir}; run pytest first")
-    entries = reading.read(path, record or str(path)).entries
+    entries = reading.read(path, record or str(path))
     return [entry for entry in entries if entry.verdict.fails_run]
 
 

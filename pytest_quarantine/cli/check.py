@@ -69,7 +69,7 @@ def run(given: argparse.Namespace) -> int:
 
     if given.json:
         listed = [finding._asdict() for finding in findings]
-        unchecked = list(map(console.rule_json, unseen))
+        unchecked = list(map(rules.to_shown, unseen))
         console.say_json({"rules": len(here.rules), "findings": listed, "unchecked": unchecked})
     else:
         for finding in findings:
@@ -94,7 +94,7 @@ def _about_rules(
         twin = first.setdefault((rules.scope(rule), rule.action, rules.origin(rule).base), rule)
         if twin is not rule:
             yield _finding("duplicate", rule, f"{rule.test} is a duplicate of {rules.origin(twin)}")
-        if rule.expires and rule.expires < here.today:
+        if rules.has_expired(rule, here.today):
             yield _finding("expired", rule, f"the rule for {rule.test} expired on {rule.expires}")
         for tag in dict.fromkeys(tag for each in rule.platforms for tag in each.split("+")):
             if tag not in known and not platforms.is_built_in(tag):

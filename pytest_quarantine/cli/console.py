@@ -39,8 +39,8 @@ def say_json(value: Any) -> None:
     print(RUNNER_COMMAND.sub(r"\1\\u005b", json.dumps(value, indent=2)))
 
 
-def rule_json(rule: Rule) -> dict[str, Any]:
-    return {**rules.to_fields(rule), "source": str(rules.origin(rule))}
+def judged_json(rule: Rule, why_not: str | None) -> dict[str, Any]:
+    return rules.to_shown(rule) | {"applies": not why_not, "why_not": why_not}
 
 
 def conditions_of(rule: Rule) -> str:

@@ -71,10 +71,8 @@ def _explain(test: Test, index: Index, here: Project, collected: bool) -> dict[s
         if is_claimed
         else next((a for a in _STRONGEST if plan.with_action(a)), None),
         "effect": _effect(plan, here, is_claimed),
-        "rules": [console.rule_json(r) | {"applies": not why, "why_not": why} for r, why in judged],
-        "near_misses": [
-            console.rule_json(others[each]) for each in _similar(target.id, list(others))
-        ],
+        "rules": [console.judged_json(rule, why) for rule, why in judged],
+        "near_misses": [rules.to_shown(others[each]) for each in _similar(target.id, list(others))],
     }
 
 

@@ -22,7 +22,7 @@ def run(given: argparse.Namespace) -> int:
     here.show_faults()
     judged = [(rule, obstacle(rule, here)) for rule in here.rules]
     if given.json:
-        listed = [console.rule_json(r) | {"applies": not why, "why_not": why} for r, why in judged]
+        listed = [console.judged_json(rule, why) for rule, why in judged]
         console.say_json({"tags": sorted(here.conditions.tags), "rules": listed})
         return int(bool(here.failures))
     for rule, why in judged:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pytest_quarantine.cli.project import Project
-from pytest_quarantine.core import platforms, versions
+from pytest_quarantine.core import platforms, rules, versions
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.history import machine
 
@@ -19,6 +19,6 @@ def obstacle(rule: Rule, here: Project) -> str | None:
             installed = machine.installed(name)
             found = f"{name} {installed} is installed" if installed else f"{name} is not installed"
             return f"it needs {requirement}, and {found}"
-    if rule.expires and rule.expires < here.today:
+    if rules.has_expired(rule, here.today):
         return f"it expired on {rule.expires}"
     return None

@@ -251,8 +251,7 @@ class Conditions:
         expired: list[Rule] = []
         for rule in selected:
             if self._hold(rule):
-                lapsed = rule.expires is not None and rule.expires < self._today
-                (expired if lapsed else active).append(rule)
+                (expired if rules.has_expired(rule, self._today) else active).append(rule)
         return tuple(active), tuple(expired)
 
     def _hold(self, rule: Rule) -> bool:

@@ -98,6 +98,10 @@ def scope(rule: Rule) -> tuple[object, ...]:
     return (named, rule.params, frozenset(rule.platforms), frozenset(rule.versions), rule.error)
 
 
+def has_expired(rule: Rule, today: datetime.date) -> bool:
+    return rule.expires is not None and rule.expires < today
+
+
 def parse_action(value: object) -> Action:
     word = str(value).strip()
     try:
@@ -211,6 +215,11 @@ def to_fields(rule: Rule) -> dict[str, Any]:
                 value = str(value)
             fields[name] = list(value) if isinstance(value, tuple) else value
     return fields
+
+
+def to_shown(rule: Rule) -> dict[str, Any]:
+    """Return the rule and where it was written, as records and `--json` give them."""
+    return {**to_fields(rule), "source": str(origin(rule))}
 
 
 def to_data(rule: Rule) -> dict[str, Any]:

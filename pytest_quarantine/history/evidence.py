@@ -22,8 +22,8 @@ class Evidence:
         # A run knows of aliases, which we do not: the file name of each rule that it applied.
         self.rule_files: dict[str, set[str]] = defaultdict(set)
 
-    def add(self, run: reading.Run) -> None:
-        for entry in run.entries:
+    def add(self, entries: list[reading.Entry]) -> None:
+        for entry in entries:
             tags = entry.tags - {"ci"}
             if self._limit <= entry.tags and "::" in entry.test:
                 self.tag_sets.add(tags)

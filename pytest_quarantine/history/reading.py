@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +26,18 @@ class Entry:
     rule_sources: tuple[str, ...]
 
 
-@dataclass
-class Run:
-    entries: list[Entry] = field(default_factory=list)
-    tag_sets: set[frozenset[str]] = field(default_factory=set)
-    is_whole: bool = False
-
-
-def read(path: Path, name: str) -> Run:
+def read(path: Path, name: str) -> list[Entry]:
     try:
         data = path.read_bytes()
         lines = data.decode(json.detect_encoding(data), "replace").split("\n")
     except OSError as error:
         raise InputError(f"{name}: it cannot be read: {error.strerror}") from None
-    run = Run()
+    entries: list[Entry] = []
     tags: dict[str | None, frozenset[str]] = {}
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                _add(json.loads(line), run, tags, name)
+                _add(json.loads(line), entries, tags, name)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
@@ -55,10 +48,12 @@ def read(path: Path, name: str) -> Run:
                 raise InputError(f"{name}, line {number}: it is damaged") from None
     if not tags:
         raise InputError(f"{name}: it is not a run record; make one with --quarantine-record=DIR")
-    return run
+    return entries
 
 
-def _add(line: Any, run: Run, tags: dict[str | None, frozenset[str]], name: str) -> None:
+def _add(
+    line: Any, entries: list[Entry], tags: dict[str | None, frozenset[str]], name: str
+) -> None:
     if not tags:
         if line["format"] != records.FORMAT:
             raise ValueError
@@ -69,16 +64,11 @@ def _add(line: Any, run: Run, tags: dict[str | None, frozenset[str]], name: str)
             )
     if line["kind"] in ("run", "worker"):
         tags[line.get("worker")] = frozenset(map(str, line["tags"]))
-    elif line["kind"] == "end":
-        run.is_whole = True
     elif line["kind"] == "test":
         own = tags.get(line["worker"], tags[None])
         attempts = tuple(map(_attempt, line["attempts"]))
         sources = tuple(str(rule["source"]) for rule in line.get("rules", ()))
-        run.entries.append(
-            Entry(str(line["test"]), Verdict(line["verdict"]), attempts, own, sources)
-        )
-        run.tag_sets.add(own)
+        entries.append(Entry(str(line["test"]), Verdict(line["verdict"]), attempts, own, sources))
 
 
 def _attempt(data: Any) -> Attempt:

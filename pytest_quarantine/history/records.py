@@ -42,9 +42,7 @@ def test_line(result: Result) -> str:
     if result.mode is not Mode.RETRY:
         line["mode"] = result.mode.value
     if result.rules:
-        line["rules"] = [
-            {**rules.to_fields(rule), "source": str(rules.origin(rule))} for rule in result.rules
-        ]
+        line["rules"] = [rules.to_shown(rule) for rule in result.rules]
     if result.repro:
         line["repro"] = result.repro
     return _line(line)
