@@ -8,7 +8,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pytest_quarantine.cli import add, check, expect, explain, export, listing, remove
+from pytest_quarantine.cli import (
+    add,
+    check,
+    expect,
+    explain,
+    export,
+    ingest,
+    listing,
+    remove,
+    status,
+    sync,
+)
 from pytest_quarantine.cli.console import UsageError, complain
 from pytest_quarantine.core.errors import InputError
 
@@ -20,6 +31,9 @@ _COMMANDS = {
     "check": check,
     "export": export,
     "expect": expect,
+    "ingest": ingest,
+    "status": status,
+    "sync": sync,
 }
 
 
@@ -28,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     cut = words.index("--") if "--" in words else len(words)
     parser = argparse.ArgumentParser(
         prog="pytest-quarantine",
-        description="Edit, inspect and check the rules of pytest-quarantine.",
+        description="Keep the rules of pytest-quarantine, and find out which tests need one.",
         epilog="Arguments after -- go to pytest. Exit 1 is findings or failure, 2 bad usage.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -6,7 +6,6 @@ import argparse
 import dataclasses
 import datetime
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pytest_quarantine.cli import console, project, targets
@@ -16,7 +15,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Action, Origin
 from pytest_quarantine.core.signatures import signature
 from pytest_quarantine.core.verdicts import Verdict
-from pytest_quarantine.history import reading, records
+from pytest_quarantine.history import reading
 from pytest_quarantine.sources.locations import Location
 
 EXAMPLE = "--last-failed --action mute --owner @storage --expires 2027-02-01"
@@ -116,11 +115,7 @@ def _add(
 
 
 def _failures(record: str | None, here: project.Project) -> list[reading.Entry]:
-    path = Path(record) if record else here.cache and here.cache / records.LAST_RUN
-    if path is None or not (record or path.exists()):
-        raise InputError(f"no run with a failure is on record for {here.rootdir}; run pytest first")
-    entries = reading.read(path, record or str(path))
-    return [entry for entry in entries if entry.verdict.fails_run]
+    return [entry for entry in here.record(record).entries if entry.verdict.fails_run]
 
 
 def _from_failures(
@@ -131,9 +126,8 @@ def _from_failures(
         errors = list(dict.fromkeys(signature(attempt.failures) for attempt in failed))
         is_collection = any(attempt.failures[0].phase == "collect" for attempt in failed)
         if entry.verdict is Verdict.UNEXPECTED_SUCCESS:
-            refused.append(
-                f"{entry.test} passed unexpectedly; remove {' and '.join(entry.rule_sources)}"
-            )
+            sources = " and ".join(rule.source for rule in entry.rules)
+            refused.append(f"{entry.test} passed unexpectedly; remove {sources}")
         elif any(attempt.has(Kind.FINAL) for attempt in failed):
             refused.append(
                 f"{entry.test}: no rule covers that failure, which is not the test's own"

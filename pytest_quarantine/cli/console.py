@@ -5,11 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import RUNNER_COMMAND, one_line
+
+T = TypeVar("T")
 
 _LONGEST = 5000
 
@@ -29,6 +32,14 @@ def complain(line: str, label: str = "error") -> None:
 def working(what: str) -> None:
     if sys.stderr.isatty():
         print(f"{what}...", file=sys.stderr, flush=True)
+
+
+def progress(items: Sequence[T], unit: str) -> Iterable[T]:
+    if not sys.stderr.isatty():
+        return items
+    import tqdm
+
+    return tqdm.tqdm(items, unit=unit, delay=0.5, leave=False)
 
 
 def offer_json(parser: argparse.ArgumentParser) -> None:

@@ -32,7 +32,7 @@ def run(given: argparse.Namespace) -> int:
     evidence = Evidence(limit)
     for path in _record_files(given.records):
         console.working(f"reading {path}")
-        evidence.add(reading.read(path, str(path)))
+        evidence.add(reading.read(path, str(path)).entries)
     if not evidence.tag_sets:
         raise InputError(
             "these records hold no test" + f" that ran on {location.platform}" * bool(limit)

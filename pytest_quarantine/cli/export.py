@@ -16,7 +16,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Target
 from pytest_quarantine.core.rules import Action, Rule
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.sources import native, toml_file
+from pytest_quarantine.sources import loading, native, toml_file
 from pytest_quarantine.sources.locations import DEFAULT_FILE, relative
 
 EXAMPLE = "github:acme/shop quarantine.toml -o pinned.json"
@@ -70,6 +70,8 @@ def run(given: argparse.Namespace) -> int:
     default = given.action or (here.settings.action if kind == "pytorch" else None)
     listed = [_portable(rule, default) for rule in here.written]
     text, count = _WRITERS[kind](listed)
+    if kind == "toml" and output.name == DEFAULT_FILE:
+        text = toml_file.text_of(listed, loading.policy_in(output))
     content = text.encode("utf-8", "backslashreplace")
     if given.output == "-":
         sys.stdout.buffer.write(content)

@@ -20,7 +20,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Conditions, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.settings import Settings
-from pytest_quarantine.history import machine
+from pytest_quarantine.history import machine, reading, records
 from pytest_quarantine.sources.locations import Location, relative
 
 # With these, pytest reads the ini file but imports nothing of the project's.
@@ -84,6 +84,19 @@ class Project:
             return test.strip()
         folder = "/" if Path(path).is_dir() else ""
         return relative(Path(path).absolute(), self.rootdir) + folder + separator + rest
+
+    def record_path(self, name: str | None) -> Path:
+        """Return the record of that name, or else that of the last bad run here."""
+        path = Path(name) if name else self.cache and self.cache / records.LAST_RUN
+        if path is None or not (name or path.exists()):
+            raise InputError(
+                f"no run with a failure is on record for {self.rootdir}; run pytest first"
+            )
+        return path
+
+    def record(self, name: str | None) -> reading.Record:
+        path = self.record_path(name)
+        return reading.read(path, name or str(path))
 
     def show_faults(self) -> None:
         """Print the warnings that a run would, and raise what would end it."""

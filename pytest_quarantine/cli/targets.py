@@ -21,7 +21,7 @@ from pytest_quarantine.sources.listing import Listing, SourceError
 from pytest_quarantine.sources.loading import Loader, base_of
 from pytest_quarantine.trackers.base import Issue, Tracker
 
-_TRACKER_SECONDS = 600
+_TRACKER_SECONDS = 3600
 
 
 class Editor(Protocol):
@@ -50,11 +50,19 @@ def editing(target: str | None, project: Project) -> Iterator[tuple[Editor, str]
     if location.is_tracker:
         with _issues(location, project) as editor:
             yield editor, ""
-        return
+    else:
+        with editing_file(target, project) as opened:
+            yield opened
+
+
+@contextlib.contextmanager
+def editing_file(target: str | None, project: Project) -> Iterator[tuple[toml_file.TomlFile, str]]:
     default = locations.find_default(project.rootdir) or project.rootdir / locations.DEFAULT_FILE
     path = default if target is None else Path(locations.absolute(target, Path.cwd()))
-    if location.is_remote or path.suffix.lower() != ".toml":
-        raise console.UsageError("--to takes a .toml file, or a tracker such as github:OWNER/REPO")
+    if locations.Location(target or "").is_remote or path.suffix.lower() != ".toml":
+        raise console.UsageError(
+            "the target must be a .toml file, or a tracker such as github:OWNER/REPO"
+        )
     with toml_file.editing(path, locations.relative(path, Path.cwd())) as file:
         yield file, base_of(path, project.rootdir)
 
@@ -66,16 +74,22 @@ def below(base: str, test: str) -> str:
 
 
 @contextlib.contextmanager
-def _issues(location: locations.Location, project: Project) -> Iterator[Editor]:
-    name = location.shown(Path.cwd())
+def connected(
+    location: locations.Location, project: Project
+) -> Iterator[tuple[Tracker, IssueFeed]]:
     try:
         address = forges.Address.parse(location.where)
-        feed = IssueFeed(address, project.settings.trusted_authors)
         with forges.connect(address, time.monotonic() + _TRACKER_SECONDS) as tracker:
-            editor = _Issues(name, tracker, feed)
-            yield editor
+            yield tracker, IssueFeed(address, project.settings.trusted_authors)
     except SourceError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise InputError(f"{location.shown(Path.cwd())}: {error}") from None
+
+
+@contextlib.contextmanager
+def _issues(location: locations.Location, project: Project) -> Iterator[Editor]:
+    with connected(location, project) as (tracker, feed):
+        editor = _Issues(location.shown(Path.cwd()), tracker, feed)
+        yield editor
     # So that the next run here need not wait for the cache to grow old.
     settings = dataclasses.replace(
         project.settings, sources=(location.where,), expected_failures=(), cache_ttl=0
@@ -84,10 +98,7 @@ def _issues(location: locations.Location, project: Project) -> Iterator[Editor]:
     counted = {rule.issue for rule in loaded.rules}
     for url in editor.opened:
         if url not in counted and not loaded.failures:
-            raise InputError(
-                f"{url} was opened, but does not count: its author needs write access, or a place "
-                "in trusted_authors, and the right to set its label"
-            )
+            raise InputError(issue_writing.does_not_count(url))
 
 
 class _Issues:
@@ -109,19 +120,14 @@ class _Issues:
         self._issues += [issue] * len(listing.rules)
 
     def append(self, rule: Rule) -> None:
-        issue = self._tracker.create(*issue_writing.as_issue(rule))
+        issue = self._tracker.create(*issue_writing.as_issue([rule]))
         self.opened.append(issue.url)
         self._take(issue)
         console.say(f"opened {issue.url}")
 
     def change(self, index: int, rule: Rule) -> None:
         issue = self._alone_in(index, "change")
-        before, after = rules.to_fields(self.rules[index]), rules.to_fields(rule)
-        changes = {
-            name: after.get(name) for name in rules.FIELDS if before.get(name) != after.get(name)
-        }
-        body = issue_writing.with_fields(issue.body, changes)
-        issue_writing.check_issue(issue.title, body, rule)
+        body = issue_writing.changed(issue.title, issue.body, [self.rules[index]], [rule])
         self._tracker.edit(issue.number, body)
         self.rules[index], self._issues[index] = rule, issue._replace(body=body)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
@@ -59,6 +60,23 @@ def age(seconds: float) -> str:
     if seconds < 48 * 3600:
         return f"{seconds / 3600:.0f} h"
     return f"{seconds / 86400:.1f} days"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 10 else age(seconds)
+
+
+def is_web_address(text: str) -> bool:
+    """Say whether a text is safe to make a link of."""
+    return re.fullmatch(r"https?://[\w.:/%?=&#~+,;-]{1,500}", text, re.ASCII) is not None
+
+
+def moment(text: str) -> float:
+    """Read an ISO time. One without a zone is taken as UTC."""
+    # Python 3.10 knows no "Z", and only some lengths of fractions.
+    plain = re.sub(r"[Zz]$", "+00:00", re.sub(r"[.,]\d+", "", text.strip()))
+    when = datetime.datetime.fromisoformat(re.sub(r"(:\d\d[+-]\d\d)(\d\d)$", r"\1:\2", plain))
+    return when.replace(tzinfo=when.tzinfo or datetime.timezone.utc).timestamp()
 
 
 def without_credentials(text: str) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 
 from pytest_quarantine.core.errors import InputError
 
@@ -45,3 +46,25 @@ def _holds(text: str, installed: Installed) -> bool:
         return version is not None and parsed.specifier.contains(version, prereleases=True)
     except InvalidVersion:
         return False
+
+
+def looking_in(packages: Mapping[str, str]) -> Installed:
+    """Look versions up in a record's table of packages."""
+    return lambda name: packages.get(normal_name(name))
+
+
+def normal_name(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def from_here_on(package: str, before: str | None, after: str) -> str | None:
+    """Return a requirement that holds for `after` and what lies beyond it, but not for `before`."""
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        old, new = Version(before) if before else None, Version(after)
+        if old is not None and old.public == new.public:
+            return requirement(f"{package}=={new}")
+        return requirement(f"{package}{'<=' if old and new < old else '>='}{new.public}")
+    except (InvalidVersion, InputError):
+        return None

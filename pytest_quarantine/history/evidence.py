@@ -33,8 +33,8 @@ class Evidence:
                     self.failures[entry.test, tags] += (
                         f for a in entry.attempts for f in a.failures
                     )
-                for source in entry.rule_sources:
-                    self.rule_files[entry.test].add("/".join(source.split("/")[-2:]))
+                for rule in entry.rules:
+                    self.rule_files[entry.test].add("/".join(rule.source.split("/")[-2:]))
 
     @property
     def tests(self) -> list[str]:

@@ -8,7 +8,7 @@ import platform
 import re
 import sys
 
-from pytest_quarantine.core import platforms
+from pytest_quarantine.core import platforms, versions
 from pytest_quarantine.history import provenance
 
 
@@ -42,5 +42,5 @@ def packages() -> dict[str, str]:
             continue
         name, version = (re.search(rf"^{key}: *(\S+)", text, re.M) for key in ("Name", "Version"))
         if name and version:
-            found.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
+            found.setdefault(versions.normal_name(name[1]), version[1])
     return {"python": platform.python_version(), **dict(sorted(found.items()))}

@@ -19,6 +19,8 @@ class Provenance(NamedTuple):
     event: str | None = None
     ci_url: str | None = None
     job: str | None = None
+    # The same for all the jobs that one push, or one click on "re-run", has started.
+    pipeline: str | None = None
 
 
 class _System(NamedTuple):
@@ -31,6 +33,7 @@ class _System(NamedTuple):
     event: str
     ci_url: str
     job: str
+    pipeline: str
     pull_request: str
 
 
@@ -43,6 +46,7 @@ _SYSTEMS = (
         "{GITHUB_EVENT_NAME}",
         "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}",
         "{GITHUB_JOB}",
+        "{GITHUB_RUN_ID}.{GITHUB_RUN_ATTEMPT}|{GITHUB_RUN_ID}",
         "{GITHUB_HEAD_REF}",
     ),
     _System(
@@ -53,6 +57,7 @@ _SYSTEMS = (
         "{CI_PIPELINE_SOURCE}",
         "{CI_JOB_URL}|{CI_PIPELINE_URL}",
         "{CI_JOB_NAME}",
+        "{CI_PIPELINE_ID}|{CI_PIPELINE_URL}",
         "{CI_MERGE_REQUEST_IID}",
     ),
     _System(
@@ -63,6 +68,7 @@ _SYSTEMS = (
         "",
         "{BUILDKITE_BUILD_URL}#{BUILDKITE_JOB_ID}|{BUILDKITE_BUILD_URL}",
         "{BUILDKITE_LABEL}",
+        "{BUILDKITE_BUILD_URL}",
         "{BUILDKITE_PULL_REQUEST}",
     ),
     _System(
@@ -73,6 +79,7 @@ _SYSTEMS = (
         "",
         "{BUILD_URL}",
         "{JOB_NAME}",
+        "{BUILD_URL}",
         "{CHANGE_ID}",
     ),
     _System(
@@ -83,6 +90,7 @@ _SYSTEMS = (
         "",
         "{CIRCLE_BUILD_URL}",
         "{CIRCLE_JOB}",
+        "{CIRCLE_WORKFLOW_ID}",
         "{CIRCLE_PR_NUMBER}|{CIRCLE_PULL_REQUEST}",
     ),
     _System(
@@ -94,6 +102,7 @@ _SYSTEMS = (
         "{SYSTEM_TEAMFOUNDATIONSERVERURI}{SYSTEM_TEAMPROJECTID}"
         "/_build/results?buildId={BUILD_BUILDID}",
         "{SYSTEM_JOBDISPLAYNAME}",
+        "{BUILD_BUILDID}",
         "{SYSTEM_PULLREQUEST_PULLREQUESTNUMBER}|{SYSTEM_PULLREQUEST_SOURCEBRANCH}",
     ),
 )
@@ -106,15 +115,19 @@ def in_ci(environ: Mapping[str, str]) -> bool:
 
 def find(environ: Mapping[str, str], folder: Path) -> Provenance:
     told = _from_ci(environ)
-    repository = told.repository or git(folder, "config", "--get", "remote.origin.url")
     # Buildkite may say "HEAD".
     commit = told.commit if re.fullmatch(r"[0-9a-f]{7,}", told.commit or "") else None
     branch = told.branch or git(folder, "symbolic-ref", "--short", "-q", "HEAD")
     return told._replace(
-        repository=repository and without_credentials(repository),
+        repository=repository(environ, folder),
         commit=commit or git(folder, "rev-parse", "--verify", "-q", "HEAD"),
         branch=branch and branch.removeprefix("refs/heads/").removeprefix("origin/"),
     )
+
+
+def repository(environ: Mapping[str, str], folder: Path) -> str | None:
+    url = _from_ci(environ).repository or git(folder, "config", "--get", "remote.origin.url")
+    return url and without_credentials(url)
 
 
 def _from_ci(environ: Mapping[str, str]) -> Provenance:

@@ -2,88 +2,220 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from pytest_quarantine.core import platforms
 from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome, Text, whole
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.verdicts import Verdict
+from pytest_quarantine.core.text import moment
+from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.history import records
+from pytest_quarantine.history.provenance import Provenance
+
+Tags = frozenset[str]
+
+# Nearly every line of a record, as we write it. Any other spelling is read as JSON.
+_PLAIN_PASS = re.compile(
+    r'\{"kind": "test", "test": "([^"\\\n]*)", "verdict": "passed", "worker": "([\w-]+)", '
+    r'"attempts": \[\{"outcome": "passed", "duration": [\d.e-]+\}\]\}(?=\r?\n)'
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Applied(NamedTuple):
+    """A rule that applied to a test."""
+
+    test: str
+    action: str
+    # Where it was written.
+    source: str
+
+
+class Entry(NamedTuple):
     """One test in one run."""
 
     test: str
     verdict: Verdict
     attempts: tuple[Attempt, ...]
     # Of the worker that ran it.
-    tags: frozenset[str]
-    # Where each rule that applied to it was written.
-    rule_sources: tuple[str, ...]
+    tags: Tags
+    rules: tuple[Applied, ...] = ()
+    mode: Mode = Mode.RETRY
+    repro: str = ""
+    worker: str = "main"
 
 
-def read(path: Path, name: str) -> list[Entry]:
+class Worker(NamedTuple):
+    tags: Tags
+    packages: Mapping[str, str]
+    hash_seed: str | None = None
+
+
+@dataclass
+class Record:
+    """One run, from a run record or a JUnit file."""
+
+    id: str
+    # In seconds since 1970.
+    started: float
+    provenance: Provenance
+    # By name; None is the controller.
+    workers: dict[str | None, Worker]
+    entries: list[Entry] = field(default_factory=list)
+    # If it was read quickly: the tests that simply passed, by worker. They have no entry.
+    passes: dict[str, list[str]] = field(default_factory=dict)
+    list_digest: str = ""
+    reruns: int = 0
+    # The start-up folder from the rootdir, and what a repro command keeps.
+    folder: str = "."
+    options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    is_whole: bool = False
+    is_junit: bool = False
+
+    def worker(self, name: str) -> Worker:
+        return self.workers.get(name) or self.workers[None]
+
+
+def read(path: Path, name: str) -> Record:
     try:
-        data = path.read_bytes()
-        lines = data.decode(json.detect_encoding(data), "replace").split("\n")
+        return parse(path.read_bytes(), name)
     except OSError as error:
         raise InputError(f"{name}: it cannot be read: {error.strerror}") from None
-    entries: list[Entry] = []
-    tags: dict[str | None, frozenset[str]] = {}
+
+
+def parse(data: bytes, name: str, quickly: bool = False) -> Record:
+    text = data.decode(json.detect_encoding(data), "replace")
+    pieces = _PLAIN_PASS.split(text) if quickly else [text]
+    lines = "".join(pieces[::3]).split("\n")
+    record = None
     for number, line in enumerate(lines, 1):
         try:
-            if line.strip():
-                _add(json.loads(line), entries, tags, name)
-        except InputError:
+            if not line or line.isspace():
+                continue
+            if record is None:
+                record = _start(json.loads(line), name)
+            else:
+                _add(json.loads(line), record)
+        except _VersionError:
             raise
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-            if not tags:
+        except (KeyError, TypeError, ValueError, AttributeError, RecursionError, OverflowError):
+            if record is None:
                 break
             # Only the last line can have been cut off by a kill.
-            if number < len(lines):
+            if any(map(str.strip, lines[number:])) or _is_json(line):
                 raise InputError(f"{name}, line {number}: it is damaged") from None
-    if not tags:
+    if record is None:
         raise InputError(f"{name}: it is not a run record; make one with --quarantine-record=DIR")
-    return entries
+    tests, workers = pieces[1::3], pieces[2::3]
+    names = set(workers)
+    if len({record.worker(each).tags for each in names}) == 1:
+        record.passes[workers[0]] = tests
+    else:
+        for test, worker in zip(tests, workers, strict=True):
+            record.passes.setdefault(worker, []).append(test)
+    return record
 
 
-def _add(
-    line: Any, entries: list[Entry], tags: dict[str | None, frozenset[str]], name: str
-) -> None:
-    if not tags:
-        if line["format"] != records.FORMAT:
-            raise ValueError
-        if line["version"] != records.VERSION:
-            raise InputError(
-                f"{name}: its format version is {line['version']!r}, and this release reads only "
-                f"{records.VERSION}; upgrade pytest-quarantine"
-            )
-    if line["kind"] in ("run", "worker"):
-        tags[line.get("worker")] = frozenset(map(str, line["tags"]))
-    elif line["kind"] == "test":
-        own = tags.get(line["worker"], tags[None])
-        attempts = tuple(map(_attempt, line["attempts"]))
-        sources = tuple(str(rule["source"]) for rule in line.get("rules", ()))
-        entries.append(Entry(str(line["test"]), Verdict(line["verdict"]), attempts, own, sources))
+def _is_json(line: str) -> bool:
+    with contextlib.suppress(ValueError, RecursionError):
+        json.loads(line)
+        return True
+    return False
+
+
+class _VersionError(InputError):
+    pass
+
+
+def _start(line: Any, name: str) -> Record:
+    if line["format"] != records.FORMAT:
+        raise ValueError
+    if line["version"] != records.VERSION:
+        raise _VersionError(
+            f"{name}: its format version is {line['version']!r}, and this release reads only "
+            f"{records.VERSION}; upgrade pytest-quarantine"
+        )
+    told = (line.get(key) for key in Provenance._fields)
+    return Record(
+        str(line["id"]),
+        moment(line["started"]),
+        Provenance(*(None if each is None else str(each) for each in told)),
+        {None: _worker(line, {})},
+        list_digest=str(line.get("list_digest") or ""),
+        reruns=int(line.get("reruns") or 0),
+        folder=str(line.get("folder") or "."),
+        options=tuple(map(str, line.get("options") or ())),
+        variables=_texts(line.get("variables") or {}),
+    )
+
+
+def _texts(table: Any) -> dict[str, str]:
+    return {str(name): str(value) for name, value in table.items()}
+
+
+def _worker(line: Any, packages: Mapping[str, str]) -> Worker:
+    seed = line.get("hash_seed")
+    return Worker(
+        frozenset(map(platforms.tag, line["tags"])),
+        _texts(line.get("packages") or packages),
+        None if seed is None else str(seed),
+    )
+
+
+def _add(line: Any, record: Record) -> None:
+    if line["kind"] == "test":
+        worker = str(line["worker"])
+        applied = (
+            Applied(str(rule["test"]), str(rule.get("action")), str(rule["source"]))
+            for rule in line.get("rules", ())
+        )
+        entry = Entry(
+            str(line["test"]),
+            Verdict(line["verdict"]),
+            tuple(map(_attempt, line["attempts"])),
+            record.worker(worker).tags,
+            tuple(applied),
+            Mode(line.get("mode", "retry")),
+            str(line.get("repro", "")),
+            worker,
+        )
+        record.entries.append(entry)
+    elif line["kind"] == "worker":
+        record.workers[str(line["worker"])] = _worker(line, record.workers[None].packages)
+    elif line["kind"] == "end":
+        record.is_whole = True
+    elif line["kind"] == "run":
+        # Joined files would give the second run's results to the first one's commit.
+        raise ValueError
+
+
+def seconds(value: Any) -> float:
+    number = float(value)
+    return number if math.isfinite(number) and number > 0 else 0.0
 
 
 def _attempt(data: Any) -> Attempt:
-    failures = tuple(map(_failure, data.get("failures", ())))
-    return Attempt(Outcome(data["outcome"]), float(data["duration"]), failures)
+    failures = tuple(map(failure, data.get("failures", ())))
+    outcome = Outcome(data["outcome"])
+    return Attempt(outcome, seconds(data["duration"]), failures, fresh=bool(data.get("fresh")))
 
 
-def _failure(data: Any) -> Failure:
+def failure(data: Any) -> Failure:
     error, statement = str(data["error"]), str(data.get("statement", ""))
     first = (Text(error), Text(whole(statement))) if statement else (Text(error),)
     others = ((Text(str(each)),) for each in data.get("other_errors", ()))
     return Failure(
         str(data["phase"]),
         error,
-        kind=Kind(data["kind"]),
-        statement=statement,
+        str(data.get("traceback", "")),
+        Kind(data["kind"]),
+        statement,
         leaves=(first, *others),
     )

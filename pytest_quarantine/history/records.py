@@ -17,6 +17,8 @@ FORMAT = "pytest-quarantine-record"
 VERSION = 1
 # In our folder of pytest's cache.
 LAST_RUN = "last-run.jsonl"
+# A JUnit file names the record of its run, so that the two are not counted as two runs.
+JUNIT_PROPERTY = "quarantine-record"
 
 
 def timestamp(moment: datetime.datetime) -> str:

@@ -286,6 +286,13 @@ class JUnitCase:
         self._xml.open_reports[:] = still_open
 
 
+def add_suite_property(config: pytest.Config, name: str, value: str) -> None:
+    from _pytest.junitxml import xml_key
+
+    if xml := config.stash.get(xml_key, None):
+        xml.add_global_property(name, value)
+
+
 def xml_text(text: str) -> str:
     from _pytest.junitxml import bin_xml_escape
 

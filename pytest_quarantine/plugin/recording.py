@@ -19,6 +19,7 @@ from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.history import provenance, records
+from pytest_quarantine.plugin import compat
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.results import Results
 from pytest_quarantine.plugin.rulebook import Rulebook
@@ -73,7 +74,7 @@ class Recorder:
     def __init__(
         self, config: pytest.Config, rulebook: Rulebook, repro: Repro, results: Results
     ) -> None:
-        self._config = config
+        self.config = config
         self._rulebook = rulebook
         self._repro = repro
         self._workers = results.workers
@@ -83,7 +84,7 @@ class Recorder:
         self._facts: dict[str, Any] | None = None
 
     def first_line(self) -> str:
-        config, rulebook = self._config, self._rulebook
+        config, rulebook = self.config, self._rulebook
         if self._facts is None:
             self._facts = {
                 "id": self.id,
@@ -117,6 +118,8 @@ class Record:
         self._introduced: set[str] = set()
         self._output = _Output(Path(folder, f"run-{recorder.id}.jsonl"), warnings)
         self._output.write(recorder.first_line())
+        if getattr(recorder.config.option, "xmlpath", None):
+            compat.add_suite_property(recorder.config, records.JUNIT_PROPERTY, recorder.id)
         results.listeners.append(self._add)
 
     def _add(self, result: Result, _: object) -> None:

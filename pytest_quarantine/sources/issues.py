@@ -35,14 +35,16 @@ class IssueFeed:
     ) -> Iterator[tuple[Issue, bool | None]]:
         """Yield each open DISABLED issue, and whether its author may disable a test."""
         for issue in tracker.open_issues():
-            if not issue_text.TITLE.match(issue.title):
-                continue
-            if issue.author.lower() in self._trusted:
-                yield issue, True
-                continue
-            if issue.author not in access:
-                access[issue.author] = [tracker.may_write(issue), time.time()]
-            yield issue, access[issue.author][0]
+            if issue_text.TITLE.match(issue.title):
+                yield issue, self.trusts(tracker, issue, access)
+
+    def trusts(self, tracker: Tracker, issue: Issue, access: dict[str, Any]) -> bool | None:
+        if issue.author.lower() in self._trusted:
+            return True
+        if issue.author not in access:
+            access[issue.author] = [tracker.may_write(issue), time.time()]
+        may_write: bool | None = access[issue.author][0]
+        return may_write
 
     def download(self, deadline: float, old: Copy | None, warnings: list[str]) -> tuple[bytes, str]:
         before = json.loads(old.body) if old else {"pages": {}, "access": {}}

@@ -5,11 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_quarantine.core import platforms, rules
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Action, Origin, Rule
+
+if TYPE_CHECKING:
+    from pytest_quarantine.core.policy.numbers import Policy
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_RULES = 500_000
@@ -49,6 +52,8 @@ class Listing:
     native: bool = False
     # It was read as plain text, as anything is that has no other format's marks.
     plain: bool = False
+    # Its `[policy]` table.
+    policy: Policy | None = None
 
     def blank(self) -> Listing:
         return Listing(self.name, self.action, self.platform, self.base)

@@ -14,9 +14,10 @@ from pytest_quarantine.core.rules import Action, Rule
 from pytest_quarantine.core.settings import Settings
 from pytest_quarantine.sources import directory, formats
 from pytest_quarantine.sources.listing import MAX_BYTES, Listing, SourceError
-from pytest_quarantine.sources.locations import DEFAULT_FILE, TOKEN_VARIABLE, Location
+from pytest_quarantine.sources.locations import DEFAULT_FILE, TOKEN_VARIABLE, Location, relative
 
 if TYPE_CHECKING:
+    from pytest_quarantine.core.policy.numbers import Policy
     from pytest_quarantine.sources.remote import Feed
 
 _MOST_ERRORS = 20
@@ -128,6 +129,18 @@ def base_of(path: Path, rootdir: Path) -> str:
     if path.name == DEFAULT_FILE and path.parent in rootdir.parents:
         return rootdir.relative_to(path.parent).as_posix() + "/"
     return ""
+
+
+def policy_in(path: Path | None) -> Policy | None:
+    """Return the `[policy]` of a list, if it is there and has one."""
+    if path is None or not path.exists():
+        return None
+    listing = Listing(relative(path.absolute(), Path.cwd()))
+    try:
+        _read_local(path, listing)
+    except SourceError as error:
+        raise InputError(f"{listing.name}: {error}") from None
+    return listing.policy
 
 
 def _read_local(path: Path, listing: Listing) -> None:

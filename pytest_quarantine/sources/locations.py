@@ -72,9 +72,13 @@ def relative(path: Path, start: Path) -> str:
 def find_default(rootdir: Path) -> Path | None:
     """Return the quarantine.toml in the rootdir, or the nearest one above it in the repository."""
     folders = [rootdir, *rootdir.parents]
-    top = next((n for n, folder in enumerate(folders) if _is_checkout(folder)), 0)
-    found = (folder / DEFAULT_FILE for folder in folders[: top + 1])
+    found = (folder / DEFAULT_FILE for folder in folders[: folders.index(top_of(rootdir)) + 1])
     return next((path for path in found if os.path.lexists(path)), None)
+
+
+def top_of(rootdir: Path) -> Path:
+    """Return the top of the repository, or the rootdir if it is in none."""
+    return next(filter(_is_checkout, [rootdir, *rootdir.parents]), rootdir)
 
 
 def _is_checkout(folder: Path) -> bool:

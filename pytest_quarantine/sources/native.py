@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pytest_quarantine.core.errors import unknown
+from pytest_quarantine.core.errors import InputError, unknown
 from pytest_quarantine.sources.listing import MAX_RULES, Listing, SourceError, check_count
+
+if TYPE_CHECKING:
+    from pytest_quarantine.core.policy.numbers import Policy
 
 VERSION = 1
 
@@ -30,8 +33,10 @@ def read(document: Mapping[str, Any], listing: Listing) -> None:
             if not isinstance(value, list):
                 raise SourceError(f'"{name}" must be a list; in TOML, start each with [[rule]]')
             entries += value
+        elif name == "policy":
+            listing.policy = _policy(value)
         elif name != "version":
-            raise SourceError(str(unknown("key", name, ["version", "rule"])))
+            raise SourceError(str(unknown("key", name, ["version", "rule", "policy"])))
     check_count(len(entries))
     for number, entry in enumerate(entries, 1):
         if isinstance(entry, dict) and _is_origin(entry.get("origin")):
@@ -42,6 +47,15 @@ def read(document: Mapping[str, Any], listing: Listing) -> None:
             listing.add(f"rule {number}", entry)
         else:
             listing.drop(f"rule {number}", 'a rule is a table of fields, with at least "test"')
+
+
+def _policy(table: object) -> Policy:
+    from pytest_quarantine.core.policy import numbers
+
+    try:
+        return numbers.parse(table)
+    except InputError as error:
+        raise SourceError(str(error)) from None
 
 
 def _is_origin(value: object) -> bool:

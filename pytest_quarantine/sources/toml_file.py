@@ -18,11 +18,13 @@ import tomlkit
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.policy.numbers import Policy
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.sources import formats, native
 from pytest_quarantine.sources.listing import Listing, SourceError
 
 _HEADER = re.compile(r"""[ \t]*\[\[\s*["']?rules?["']?\s*\]\]""", re.IGNORECASE)
+_POLICY = re.compile(r"""[ \t]*\[\s*["']?policy["']?\s*\]""", re.IGNORECASE)
 _LOCK_SECONDS = 60
 
 
@@ -33,8 +35,11 @@ def table_of(rule: Rule) -> str:
     return "[[rule]]\n" + tomlkit.dumps(fields)
 
 
-def text_of(listed: list[Rule]) -> str:
-    return "\n".join([f"version = {native.VERSION}\n", *map(table_of, listed)])
+def text_of(listed: list[Rule], policy: Policy | None = None) -> str:
+    usual = Policy._field_defaults
+    changed = {k: v for k, v in (policy or Policy())._asdict().items() if v != usual[k]}
+    head = [tomlkit.dumps({"policy": changed})] if changed else []
+    return "\n".join([f"version = {native.VERSION}\n", *head, *map(table_of, listed)])
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -58,7 +63,7 @@ class TomlFile:
 
     def __init__(self, name: str, text: str) -> None:
         self.name = name
-        self.rules = self._read(text)
+        self.rules, self.policy = self._read(text)
         lines = text.splitlines(keepends=True)
         starts = [number for number, line in enumerate(lines) if _HEADER.match(line)]
         if len(starts) != len(self.rules):
@@ -66,12 +71,12 @@ class TomlFile:
         cuts = [0, *starts, len(lines)]
         self._head, *self._blocks = ("".join(lines[a:b]) for a, b in itertools.pairwise(cuts))
 
-    def _read(self, text: str) -> list[Rule]:
+    def _read(self, text: str) -> tuple[list[Rule], Policy | None]:
         listing = Listing(self.name, None)
         native.read(formats.parse_toml(text), listing)
         if listing.problems:
             raise InputError(listing.problems[0])
-        return listing.rules
+        return listing.rules, listing.policy
 
     @property
     def text(self) -> str:
@@ -113,14 +118,14 @@ class TomlFile:
             self._head += text
 
     def verify(self) -> None:
-        if self._read(self.text) != self.rules:
+        if self._read(self.text) != (self.rules, self.policy):
             raise SourceError("its layout is too unusual to edit safely; please edit it by hand")
 
 
 def _split(block: str) -> tuple[str, str]:
-    """Split a rule's lines from the comments and blank lines that follow them."""
+    """Split a rule's lines from the comments, blank lines and `[policy]` that follow them."""
     lines = block.splitlines(keepends=True)
-    end = len(lines)
+    end = next((n for n, line in enumerate(lines) if _POLICY.match(line)), len(lines))
     while lines[end - 1].strip()[:1] in ("", "#"):
         end -= 1
     return "".join(lines[:end]).rstrip("\n") + "\n", "".join(lines[end:])

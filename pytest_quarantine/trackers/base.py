@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import abc
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol
+
+from pytest_quarantine.core.text import moment
+
+# How people say "not planned" where a tracker has no such state.
+_DECLINING = re.compile(r"(.*[:/] ?)?(won'?t[ _-]?(fix|do)|not[ _-]planned|duplicate)", re.I)
 
 
 class Issue(NamedTuple):
@@ -19,6 +25,24 @@ class Issue(NamedTuple):
     author_id: str = ""
     # The answer itself shows that the author owns the repository.
     by_owner: bool = False
+    # In seconds since 1970; `closed` is 0 while it is open.
+    created: float = 0.0
+    closed: float = 0.0
+    # It was closed as not planned, or as a duplicate.
+    declined: bool = False
+    # False only if it is known to have none.
+    has_comments: bool = True
+
+
+class Comment(NamedTuple):
+    key: int
+    body: str
+    author: str
+    author_id: str = ""
+
+
+def time_of(text: object) -> float:
+    return moment(text) if isinstance(text, str) else 0.0
 
 
 class RefusedError(Exception):
@@ -47,14 +71,21 @@ class Tracker(abc.ABC):
 
     def open_issues(self) -> list[Issue]:
         """Return the open issues that have the label, oldest first, without pull requests."""
-        found = {issue.number: issue for issue in self._list()}
-        # Gitea passes over a label that it does not know, and so returns everything.
-        wanted = self.label.lower()
+        return self._labelled(self._list(closed=False))
+
+    def closed_issues(self) -> list[Issue]:
         return [
-            issue
-            for _, issue in sorted(found.items())
-            if not wanted or wanted in map(str.lower, issue.labels)
+            issue._replace(declined=issue.declined or any(map(_DECLINING.fullmatch, issue.labels)))
+            for issue in self._labelled(self._list(closed=True))
         ]
+
+    def _labelled(self, issues: Iterator[Issue]) -> list[Issue]:
+        found = {issue.number: issue for issue in issues}
+        # Gitea passes over a label that it does not know, and so returns everything.
+        return [issue for _, issue in sorted(found.items()) if self.has_label(issue)]
+
+    def has_label(self, issue: Issue) -> bool:
+        return not self.label or self.label.lower() in map(str.lower, issue.labels)
 
     def may_write(self, issue: Issue) -> bool | None:
         """Say whether an issue's author has write access; None if we are not allowed to know."""
@@ -66,7 +97,7 @@ class Tracker(abc.ABC):
             return False if refusal.status == 404 else None
 
     @abc.abstractmethod
-    def _list(self) -> Iterator[Issue]: ...
+    def _list(self, closed: bool) -> Iterator[Issue]: ...
 
     @abc.abstractmethod
     def _may_write(self, issue: Issue) -> bool: ...
@@ -80,6 +111,19 @@ class Tracker(abc.ABC):
 
     @abc.abstractmethod
     def close(self, number: int) -> None: ...
+
+    @abc.abstractmethod
+    def reopen(self, number: int, body: str) -> None: ...
+
+    @abc.abstractmethod
+    def comments(self, number: int) -> list[Comment]:
+        """Return what people and programs have written, oldest first."""
+
+    @abc.abstractmethod
+    def comment(self, number: int, body: str) -> None: ...
+
+    @abc.abstractmethod
+    def edit_comment(self, number: int, key: int, body: str) -> None: ...
 
     @abc.abstractmethod
     def commit_messages(self, pull_request: int) -> list[str]: ...

@@ -11,7 +11,7 @@ from pytest_quarantine.trackers.github import GitHub
 class Gitea(GitHub):
     BOTS: ClassVar[tuple[str, ...]] = ("gitea-actions",)
     _PAGE: ClassVar[dict[str, object]] = {"limit": 50}
-    _FILTER: ClassVar[dict[str, object]] = {"state": "open", "type": "issues"}
+    _FILTER: ClassVar[dict[str, object]] = {"type": "issues"}
 
     _assignees: set[str] | None = None
 

@@ -16,6 +16,7 @@ GITHUB = {
     "GITHUB_REF_NAME": "main",
     "GITHUB_EVENT_NAME": "schedule",
     "GITHUB_RUN_ID": "7",
+    "GITHUB_RUN_ATTEMPT": "2",
     "GITHUB_JOB": "test",
 }
 
@@ -23,7 +24,7 @@ GITHUB = {
 def test_github_actions(tmp_path):
     assert provenance.find(GITHUB, tmp_path) == (
         *("https://forge.test/o/r", SHA, "main", "schedule"),
-        *("https://forge.test/o/r/actions/runs/7", "test"),
+        *("https://forge.test/o/r/actions/runs/7", "test", "7.2"),
     )
 
 

@@ -1,0 +1,54 @@
+"""The bot's rules in a TOML file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from pytest_quarantine.cli import targets
+from pytest_quarantine.cli.ledgers.base import Done, Ledger
+from pytest_quarantine.cli.project import Project
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.policy import wording
+from pytest_quarantine.core.policy.steps import Change, Entry, Step
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.sources.toml_file import TomlFile
+
+
+class FileLedger(Ledger):
+    def __init__(self, file: TomlFile, base: str, here: Project) -> None:
+        super().__init__(file.name, file.policy)
+        self._file = file
+        self._base = base
+        self._action = here.settings.action
+
+    def entries(self) -> list[Entry]:
+        return [Entry(n, (self._as_read(rule),)) for n, rule in enumerate(self._file.rules)]
+
+    def _as_read(self, rule: Rule) -> Rule:
+        origin = rules.origin(rule)._replace(base=self._base)
+        return dataclasses.replace(rule, action=rule.action or self._action, _origin=origin)
+
+    def holds(self, rule: Rule) -> bool:
+        return rules.origin(rule).source == self.name
+
+    def carry_out(self, steps: Sequence[Step], loaded: Loaded, for_real: bool) -> list[Done]:
+        # From the end, so that a deletion moves no rule that is still to be changed.
+        for step in sorted(steps, key=lambda step: -step.entry.key if step.entry else 1):
+            if for_real:
+                self._write(step)
+        return [Done(step.change, self._place(step), step.rules, step.evidence) for step in steps]
+
+    def _place(self, step: Step) -> str:
+        return str(rules.origin(step.entry.rules[0])) if step.entry else self.name
+
+    def _write(self, step: Step) -> None:
+        if step.entry is None:
+            for rule, (_, seen) in zip(step.rules, step.flakiness, strict=True):
+                test = targets.below(self._base, rule.test)
+                self._file.append(dataclasses.replace(rule, test=test, reason=wording.reason(seen)))
+        elif step.change is Change.RELEASE:
+            self._file.delete(step.entry.key)
+        else:
+            self._file.change(step.entry.key, step.rules[0])

@@ -1,0 +1,1 @@
+"""The bot's policy: a pure function of history, the current rules and the time."""

@@ -1,0 +1,168 @@
+"""What one test's history shows: its flakes, and whether it has stopped passing."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_quarantine.core.policy import bits
+from pytest_quarantine.core.policy.numbers import DAY
+from pytest_quarantine.core.policy.past import History, Observation, among
+
+# Of a long streak, no more is read to tell whether it spans two commits.
+_COMMITS_READ = 200
+_PROBES_TO_ALARM = 2
+_ERRORS_READ = 200
+
+
+class Flakiness(NamedTuple):
+    """The flakes of one test, or of several, on the platforms that had any."""
+
+    flakes: tuple[Observation, ...] = ()
+    runs: int = 0
+    platforms: tuple[str, ...] = ()
+
+    @property
+    def rate(self) -> float:
+        return len(self.flakes) / self.runs if self.runs else 0.0
+
+    def is_enough(self, history: History) -> bool:
+        policy = history.policy
+        return len(self.flakes) >= policy.min_flakes and self.rate >= policy.min_rate
+
+
+def pooled(several: Iterable[Flakiness]) -> Flakiness:
+    found = list(several)
+    flakes = sorted(flake for each in found for flake in each.flakes)
+    named = sorted({platform for each in found for platform in each.platforms})
+    return Flakiness(tuple(flakes), sum(each.runs for each in found), tuple(named))
+
+
+class Streak(NamedTuple):
+    """A test's latest runs of one job and set of tags, in which it failed every attempt."""
+
+    test: str
+    runs: int
+    # -1 if it never passed.
+    last_good: int
+    # There are enough of them, over two commits or more.
+    is_broken: bool
+    # A rule hides it, and the test had been passing at least at times.
+    is_regression: bool
+
+    @property
+    def first_bad(self) -> int:
+        return bits.first(self.runs)
+
+
+class Case:
+    """One test's history."""
+
+    __slots__ = ("_failures", "_lost", "history", "passes", "ran", "test")
+
+    def __init__(self, history: History, test: str) -> None:
+        self.history = history
+        self.test = test
+        self.ran = history.ran(test)
+        self._failures = history.failures.get(test, ())
+        self._lost = doubted = history.lost.get(test, 0)
+        if history.has_batches:
+            # A pass beside a failure, in one matrix, may only show that the legs differ.
+            for each in self._failures:
+                doubted |= 0 if each.passed else history.siblings(each.run)
+        self.passes = self.ran & ~doubted
+
+    def flakiness(self, end: float, runs: int = -1) -> Flakiness:
+        """Return its flakes among `runs`, within the policy's window before `end`."""
+        history = self.history
+        usable = self.ran & runs & ~history.outages
+        flakes: list[Observation] = []
+        count, platforms = 0, []
+        for platform, there in history.platforms.items():
+            window = history.window(usable & there, end)
+            if found := [each for each in among(self._failures, window) if self._is_flake(each)]:
+                flakes += found
+                count += window.bit_count()
+                platforms.append(platform)
+        return Flakiness(tuple(sorted(flakes)), count, tuple(sorted(platforms)))
+
+    def _is_flake(self, seen: Observation) -> bool:
+        if seen.passed or not seen.is_own:
+            return seen.is_own
+        history, number = self.history, seen.run
+        lane = history.lanes[history.runs[number].lane]
+        passes = self.passes & lane
+        is_proved = seen.muted or passes & history.twins(number)
+        if not (is_proved or history.ruled(self.test) >> number & 1):
+            return False
+        streak = bits.since(self._lost & lane, bits.before(passes, number).bit_length())
+        if later := bits.since(passes, number):
+            streak = bits.before(streak, bits.first(later))
+        if streak.bit_count() == 1:
+            # Under a rerun rule, a lone failure between passes needs no second run of its commit.
+            return bool(is_proved or later)
+        # Failures in a row are a breakage, unless they were few and have ended.
+        return bool(is_proved and later) and streak.bit_count() < history.policy.broken_runs
+
+    def streaks(self) -> Iterator[Streak]:
+        history = self.history
+        # A job that has been retired would otherwise stay broken for ever.
+        recent = history.after(history.latest - (history.policy.window_days + 1) * DAY)
+        for lane in history.lanes.values() if self._lost >> recent else ():
+            good = bits.last(self.passes & lane)
+            runs = bits.since(self._lost & lane, good + 1)
+            if runs >> recent:
+                is_hidden = self._is_broken(runs & ~history.outages) and self._hides(runs, good)
+                yield Streak(self.test, runs, good, self._is_broken(runs), is_hidden)
+        if self.test in history.repeats:
+            yield from self._streaks_in_probes(recent)
+
+    def _is_broken(self, runs: int) -> bool:
+        if runs.bit_count() < self.history.policy.broken_runs:
+            return False
+        latest = itertools.islice(bits.descending(runs), _COMMITS_READ)
+        numbers = [bits.first(runs), *latest]
+        return len({self.history.runs[number].commit for number in numbers} - {""}) > 1
+
+    def _hides(self, runs: int, good: int) -> bool:
+        if good < 0 or not among(self._failures, bits.newest(runs, 1))[0].muted:
+            return False
+        # One that was muted because it broke is no news.
+        was_ruled = self.history.ruled(self.test) >> good & 1
+        earlier = self.flakiness(self.history.runs[good].started, bits.before(-1, good + 1))
+        return bool(was_ruled or len(earlier.flakes) >= self.history.policy.min_flakes)
+
+    def _streaks_in_probes(self, recent: int) -> Iterator[Streak]:
+        """Where a rule skips a test, only its probes can show that it has broken."""
+        history = self.history
+        for there in history.platforms.values():
+            probes = among(history.repeats[self.test], there)
+            good = max((each.run for each in probes if each.passed), default=-1)
+            runs = bits.of([each.run for each in probes if each.run > good])
+            is_unseen = not bits.since(self.ran & there, good + 1)
+            if good >= 0 and is_unseen and runs.bit_count() >= _PROBES_TO_ALARM and runs >> recent:
+                yield Streak(self.test, runs, good, is_broken=True, is_regression=True)
+
+
+def errors(history: History, seen: Sequence[Observation]) -> list[tuple[str | None, int]]:
+    """Return the errors of the latest of these, as a rule would have them, commonest first."""
+    latest = seen[: -_ERRORS_READ - 1 : -1]
+    return Counter(history.signature(each.cause) for each in latest).most_common()
+
+
+def examples(history: History, seen: Sequence[Observation]) -> list[tuple[str, int]]:
+    """Return the latest error of each kind, with how many are of that kind, commonest first."""
+    kinds: dict[str | None, tuple[str, int]] = {}
+    for each in seen[: -_ERRORS_READ - 1 : -1]:
+        if failures := history.causes(each.cause):
+            kind = history.signature(each.cause)
+            error, count = kinds.get(kind, (failures[0].error, 0))
+            kinds[kind] = error, count + 1
+    return sorted(kinds.values(), key=lambda pair: -pair[1])
+
+
+def is_covered(history: History, seen: Observation, error: str | None) -> bool:
+    failures = history.causes(seen.cause)
+    return error is None or (bool(failures) and all(each.matches(error) for each in failures))

@@ -1,0 +1,128 @@
+"""What becomes of a rule that is in force: it is widened, stepped up or down, or released."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_quarantine.core.policy import bits, findings, release, remedy, wording
+from pytest_quarantine.core.policy.findings import Case, Flakiness
+from pytest_quarantine.core.policy.numbers import DAY
+from pytest_quarantine.core.policy.past import History, Observation, platform_of
+from pytest_quarantine.core.policy.steps import Change, Entry, Review, Step
+from pytest_quarantine.core.rules import DEFAULT_RERUNS, Action, Rule
+from pytest_quarantine.core.text import plural
+
+
+def review(history: History, entry: Entry, cases: Sequence[Case], now: float) -> Review:
+    return Review(
+        tuple(case.test for case in cases),
+        findings.pooled(case.flakiness(now) for case in cases),
+        release.standing(history, entry.rules[0], cases, now, entry.since),
+        tuple(streak for case in cases for streak in case.streaks()),
+    )
+
+
+def is_failing(streaks: Sequence[findings.Streak]) -> bool:
+    """Say whether a test may be broken. The bot does not hide such a test any further."""
+    return any(streak.runs.bit_count() > 1 for streak in streaks)
+
+
+class Upkeep:
+    def __init__(
+        self, history: History, entry: Entry, cases: Sequence[Case], seen: Review, now: float
+    ) -> None:
+        self._history = history
+        self._entry = entry
+        self._rule = entry.rules[0]
+        self._cases = cases
+        self._review = seen
+        self._now = now
+        self._changes: dict[str, Any] = {}
+        self._evidence: list[str] = []
+
+    def step(self, forced: Action | None, elsewhere: Sequence[Rule]) -> Step | None:
+        """`elsewhere` are other entries' rules for the same tests."""
+        standing = self._review.standing
+        # Evidence about one test must not loosen a rule for its whole class or file.
+        is_exact = len(self._cases) <= len(self._entry.rules) and not self._rule.versions
+        if is_exact and self._review.flakiness.flakes and not is_failing(self._review.streaks):
+            self._widen(elsewhere)
+            if not forced:
+                self._step_up()
+        if not self._changes and standing.is_quiet:
+            self._evidence += map(wording.progress, standing.platforms)
+            if standing.is_ready:
+                return Step(Change.RELEASE, self._entry, self._entry.rules, tuple(self._evidence))
+            if self._rule.action == Action.SKIP:
+                self._changes["action"] = Action.MUTE
+                self._evidence.append("mute, so that it can prove itself among the other tests")
+        if not self._changes:
+            return None
+        changed = tuple(dataclasses.replace(rule, **self._changes) for rule in self._entry.rules)
+        return Step(Change.CHANGE, self._entry, changed, tuple(self._evidence))
+
+    def _recent(self, seen: Flakiness, since: float = 0) -> list[Observation]:
+        policy = self._history.policy
+        # Never so old that it could undo a step down.
+        days = min(policy.window_days, policy.release_days or policy.window_days)
+        start = self._history.after(max(self._now - days * DAY, since))
+        return [each for each in seen.flakes if each.run >= start]
+
+    def _widen(self, elsewhere: Sequence[Rule]) -> None:
+        history, rule = self._history, self._rule
+        outside = -1
+        for each in (rule, *elsewhere):
+            outside &= ~history.where(each.platforms)
+        seen = findings.pooled(case.flakiness(self._now, outside) for case in self._cases)
+        same = [
+            each for each in self._recent(seen) if findings.is_covered(history, each, rule.error)
+        ]
+        # A retry hides little. To hide more takes as much evidence as a new rule would.
+        if same and (rule.action == Action.RERUN or rule.error or seen.is_enough(history)):
+            added = sorted({platform_of(history.runs[each.run].tags) for each in same} - {""})
+            if added:
+                self._changes["platforms"] = (*rule.platforms, *added)
+                self._evidence.append(f"also {plural(len(same), 'flake')}{wording.on(*added)}")
+
+    def _step_up(self) -> None:
+        history, rule = self._history, self._rule
+        there = history.where(self._changes.get("platforms", rule.platforms))
+        seen = findings.pooled(case.flakiness(self._now, there) for case in self._cases)
+        ruled = 0
+        for case in self._cases:
+            ruled |= history.ruled(case.test)
+        unhelped = [
+            each
+            for each in self._recent(seen)
+            if (each.red or remedy.passed_only_alone(each)) and ruled >> each.run & 1
+        ]
+        if not unhelped or rule.action == Action.SKIP:
+            return
+        error = rule.error
+        is_other = not any(findings.is_covered(history, each, error) for each in unhelped)
+        if is_other and rule.action == Action.RERUN and seen.is_enough(history):
+            error = self._changes["error"] = remedy.choose(history, seen, Action.RERUN).error
+            self._evidence.append(f"{wording.flakes(seen)}, with more than one error")
+        covered = tuple(each for each in seen.flakes if findings.is_covered(history, each, error))
+        if not set(covered).isdisjoint(unhelped):
+            self._strengthen(remedy.choose(history, seen._replace(flakes=covered)))
+        if self._changes.get("error", "") == rule.error:
+            del self._changes["error"]
+        if self._changes.keys() - {"platforms"}:
+            last = history.runs[bits.last(bits.of([each.run for each in unhelped]))].started
+            self._evidence.append(
+                f"its rule did not clear {plural(len(unhelped), 'flake')}, "
+                f"the last on {wording.date(last)}"
+            )
+
+    def _strengthen(self, wanted: remedy.Remedy) -> None:
+        rule = self._rule
+        has = DEFAULT_RERUNS if rule.reruns is None else rule.reruns
+        if remedy.LADDER.index(wanted.action) > remedy.LADDER.index(Action(rule.action)):
+            self._changes |= {"action": wanted.action, "reruns": None, "error": wanted.error}
+            self._evidence.append(f"{wanted.action}, since {wanted.why}")
+        elif rule.action == wanted.action == Action.RERUN and (wanted.reruns or 0) > has:
+            self._changes["reruns"] = wanted.reruns
+            self._evidence.append(f"{wanted.reruns} retries in place of {has}")

@@ -1,0 +1,74 @@
+"""How sets of tests, tables and failures become the bytes that the history stores."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from pytest_quarantine.core.attempts import Failure
+from pytest_quarantine.core.policy import bits
+from pytest_quarantine.core.text import encodable
+from pytest_quarantine.history import reading
+
+_LONGEST_ERROR = 500
+_MOST_FAILURES = 8
+
+
+class Detail(NamedTuple):
+    """What is kept of a failure for a while."""
+
+    error: str
+    traceback: str
+    repro: str
+
+
+def digest(body: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(body).digest()[:8], "big", signed=True)
+
+
+def storable(text: str | None) -> str:
+    """PostgreSQL takes no NUL, and neither database a lone surrogate."""
+    return encodable(text or "").replace("\0", "\\x00")
+
+
+def pack_set(numbers: Collection[int]) -> bytes:
+    members = bits.of(numbers)
+    return zlib.compress(members.to_bytes((members.bit_length() + 7) // 8, "little"))
+
+
+def unpack_set(body: bytes) -> bytes:
+    """Return bytes in which member n is bit `n % 8` of byte `n // 8`."""
+    return zlib.decompress(body)
+
+
+def pack_json(value: object) -> bytes:
+    return zlib.compress(json.dumps(value, sort_keys=True).encode())
+
+
+def unpack_json(body: bytes) -> Any:
+    return json.loads(zlib.decompress(body))
+
+
+def pack_cause(failures: Iterable[Failure]) -> bytes:
+    """Return what a rule's `error` is held against, with each failure once."""
+    rows = dict.fromkeys(
+        (
+            failure.phase,
+            failure.kind.value,
+            *(text[:_LONGEST_ERROR] for text in (failure.error, failure.statement)),
+            *(leaf[0].text[:_LONGEST_ERROR] for leaf in failure.leaves[1:_MOST_FAILURES]),
+        )
+        for failure in failures
+    )
+    return json.dumps(list(rows)[:_MOST_FAILURES]).encode()
+
+
+def unpack_cause(body: bytes) -> tuple[Failure, ...]:
+    def failure(row: Sequence[str]) -> Failure:
+        named = dict(zip(("phase", "kind", "error", "statement"), row, strict=False))
+        return reading.failure({**named, "other_errors": row[4:]})
+
+    return tuple(map(failure, json.loads(body)))
