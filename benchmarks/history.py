@@ -41,10 +41,17 @@ def write_records(folder, runs, scattered):
     for run in range(runs):
         started = time.gmtime(time.time() - (runs - run) * 1200)
         first = {
-            "kind": "run", "format": "pytest-quarantine-record", "version": 1,
-            "id": f"run{run}", "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", started),
-            "commit": f"{run:040x}", "branch": "main", "event": "push", "reruns": 2,
-            "tags": ["linux"], "packages": {f"package{n}": "1.0" for n in range(100)},
+            "kind": "run",
+            "format": "pytest-quarantine-record",
+            "version": 1,
+            "id": f"run{run}",
+            "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", started),
+            "commit": f"{run:040x}",
+            "branch": "main",
+            "event": "push",
+            "reruns": 2,
+            "tags": ["linux"],
+            "packages": {f"package{n}": "1.0" for n in range(100)},
         }
         lines = list(passes)
         for n in dice.sample(range(TESTS), FAILING) if scattered else usual:

@@ -10,6 +10,7 @@ from pytest_quarantine.core.policy.numbers import Policy
 from pytest_quarantine.core.policy.past import History, Observation, Run
 from pytest_quarantine.core.policy.steps import Change, Entry
 from pytest_quarantine.core.verdicts import Verdict
+from pytest_quarantine.history import packing
 
 NAMES = [f"tests/test_{number // 20}.py::test_{number}" for number in range(TESTS)]
 NUMBERS = {name: number for number, name in enumerate(NAMES)}
@@ -76,6 +77,17 @@ class PyTorch(Nothing):
         return []
 
 
+class Causes(packing.Causes):
+    def __init__(self):
+        self._bodies = {}
+        super().__init__(self._bodies)
+
+    def key(self, failures):
+        if hash(failures) not in self._bodies:
+            self._bodies[hash(failures)] = packing.pack_cause(failures)
+        return hash(failures)
+
+
 class Ours(Nothing):
     name = "pytest-quarantine"
     reruns = fresh_reruns = 2
@@ -85,19 +97,15 @@ class Ours(Nothing):
         self._entries = {}
         self._ordinary = 0
         self._ruled, self._skipped = defaultdict(int), defaultdict(int)
-        self._causes = {}
-        self._runs, self._seen = [], []
+        self._causes = Causes()
+        self._runs = []
         self.history = History(
             policy or Policy(),
             NAMES,
             lambda name: self._ordinary & ~self._skipped.get(NUMBERS[name], 0),
             lambda name: self._ruled.get(NUMBERS[name], 0),
-            self._causes.__getitem__,
+            self._causes,
         )
-
-    def _cause(self, failures):
-        self._causes[hash(failures)] = failures
-        return hash(failures)
 
     def ran(self, at, commit, results):
         number = len(self.history.runs) + len(self._runs)
@@ -109,7 +117,7 @@ class Ours(Nothing):
                 number,
                 failed,
                 len(attempts) - failed,
-                self._cause(attempts[0].failures),
+                self._causes.key(attempts[0].failures),
                 red=verdict.fails_run,
                 muted=verdict is Verdict.MUTED,
                 fresh=sum(attempt.fresh for attempt in attempts),
@@ -131,7 +139,9 @@ class Ours(Nothing):
         number = len(self.history.runs)
         self.history.extend([Run(at, LINUX, job="probe")])
         for test, (passed, failed, failures) in results.items():
-            seen = Observation(number, failed, passed, self._cause(failures), muted=bool(failed))
+            seen = Observation(
+                number, failed, passed, self._causes.key(failures), muted=bool(failed)
+            )
             self.history.observe(NAMES[test], seen, repeated=True)
 
     def sync(self, at):

@@ -46,8 +46,11 @@ def offer_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def say_json(value: Any) -> None:
-    print(RUNNER_COMMAND.sub(r"\1\\u005b", json.dumps(value, indent=2)))
+def say_json(value: dict[str, Any]) -> None:
+    # Indenting takes five times as long, and nobody reads that much.
+    is_long = any(isinstance(each, list) and len(each) > 1000 for each in value.values())
+    text = json.dumps(value, indent=None if is_long else 2)
+    print(RUNNER_COMMAND.sub(r"\1\\u005b", text) if "##" in text else text)
 
 
 def judged_json(rule: Rule, why_not: str | None) -> dict[str, Any]:

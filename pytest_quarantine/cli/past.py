@@ -96,7 +96,7 @@ def state_of(breakage: suspects.Breakage) -> str:
 
 def error_of(history: History, breakage: suspects.Breakage) -> str:
     seen = suspects.latest_failure(history, breakage.streaks[0])
-    return next((headline(each.error) for each in history.causes(seen.cause)), "")
+    return headline(history.causes.error(seen.cause))
 
 
 def commands_for(history: History, breakage: suspects.Breakage) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -36,6 +37,8 @@ def run(given: argparse.Namespace) -> int:
     here = project.survey(given.pytest_args, given.sources or None, imports=False)
     here.show_faults()
     now = time.time()
+    # Collections would walk the whole history again and again, and find nothing to free.
+    gc.disable()
     with past.opened(past.location(given), past.policy_of(here.rootdir), now) as loaded:
         history = loaded.history
         flaky, breakages = overview(history, now)

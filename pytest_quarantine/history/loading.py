@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core.attempts import Failure
 from pytest_quarantine.core.policy import trunk
 from pytest_quarantine.core.policy.numbers import DAY, Policy
 from pytest_quarantine.core.policy.past import History, Observation, Run
@@ -83,15 +82,16 @@ class Loaded:
             blobs = self._blobs(digest for row in rows for digest in row[-3:])
             self._ran = _Sets([row.ran for row in rows], blobs)
             ruled = _Sets([row.ruled for row in rows], blobs)
+            causes: dict[int, bytes] = {}
             self.history = History(
                 policy,
                 [test for test in self._ids if "::" in test],
                 self._runs_with,
                 lambda test: ruled.runs_with(self._ids[test]),
-                functools.cache(self._cause),
+                packing.Causes(causes),
             )
             self.history.extend(_runs(rows, blobs))
-            self._observe({row.id: number for number, row in enumerate(rows)})
+            causes |= self._blobs(self._observe({row.id: n for n, row in enumerate(rows)}))
 
     def _rows(self, policy: Policy, now: float, everything: bool) -> list[_Row]:
         run, ahead = self._database.run, int(now + DAY)
@@ -113,7 +113,7 @@ class Loaded:
         return counted
 
     def _blobs(self, digests: Iterable[int]) -> dict[int, bytes]:
-        wanted, found = list(set(digests)), {}
+        wanted, found = sorted(set(digests)), {}
         for start in range(0, len(wanted), _AT_ONCE):
             some = wanted[start : start + _AT_ONCE]
             marks = ", ".join("?" * len(some))
@@ -121,21 +121,19 @@ class Loaded:
             found.update(dict(self._database.run(query, *some)))
         return found
 
-    def _cause(self, digest: int) -> tuple[Failure, ...]:
-        # Blobs never change, so they can be read when they are needed.
-        return packing.unpack_cause(self._blobs([digest])[digest])
-
-    def _observe(self, numbers: dict[int, int]) -> None:
+    def _observe(self, numbers: dict[int, int]) -> set[int]:
+        """Return the causes that came up."""
         history, names = self.history, {number: name for name, number in self._ids.items()}
         query = "SELECT * FROM quarantine_results WHERE run >= ?"
         by_run = defaultdict(list)
         for row in self._database.run(query, min(numbers, default=0)):
             by_run[row[0]].append(row)
         for key, number in numbers.items():
-            for row in by_run.pop(key, ()):
+            for row in by_run.get(key, ()):
                 history.observe(names[row[1]], Observation(number, *row[3:]), row[2])
         for selector, test in self._database.run("SELECT selector, test FROM quarantine_reached"):
             history.reached[selector].append(names[test])
+        return {row[5] for key in numbers for row in by_run.get(key, ())}
 
     def _runs_with(self, test: str) -> int:
         runs = self._ran.runs_with(self._ids[test])
@@ -158,7 +156,7 @@ class Loaded:
         """Return a failure's traceback and repro command, or just its error once they are gone."""
         if kept := self._details(self.history.runs[seen.run].key).get(str(self._ids[test])):
             return Detail(*kept)
-        return Detail(next((each.error for each in self.history.causes(seen.cause)), ""), "", "")
+        return Detail(self.history.causes.error(seen.cause), "", "")
 
     def _read_details(self, run: int) -> Any:
         row = self._database.run(

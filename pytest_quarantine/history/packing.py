@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core.attempts import Failure
 from pytest_quarantine.core.policy import bits
+from pytest_quarantine.core.signatures import signature
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.history import reading
 
@@ -53,7 +55,7 @@ def unpack_json(body: bytes) -> Any:
 
 
 def pack_cause(failures: Iterable[Failure]) -> bytes:
-    """Return what a rule's `error` is held against, with each failure once."""
+    """Return the `error` that a rule would have, then each failure once, for rules to match."""
     rows = dict.fromkeys(
         (
             failure.phase,
@@ -63,12 +65,26 @@ def pack_cause(failures: Iterable[Failure]) -> bytes:
         )
         for failure in failures
     )
-    return json.dumps(list(rows)[:_MOST_FAILURES]).encode()
+    kept = list(rows)[:_MOST_FAILURES]
+    return json.dumps([signature(list(map(_failure, kept))), *kept]).encode()
 
 
-def unpack_cause(body: bytes) -> tuple[Failure, ...]:
-    def failure(row: Sequence[str]) -> Failure:
-        named = dict(zip(("phase", "kind", "error", "statement"), row, strict=False))
-        return reading.failure({**named, "other_errors": row[4:]})
+def _failure(row: Sequence[str]) -> Failure:
+    named = dict(zip(("phase", "kind", "error", "statement"), row, strict=False))
+    return reading.failure({**named, "other_errors": row[4:]})
 
-    return tuple(map(failure, json.loads(body)))
+
+class Causes:
+    """Unpacks a cause when it is first asked about."""
+
+    def __init__(self, bodies: Mapping[int, bytes]) -> None:
+        self._read = functools.cache(lambda cause: json.loads(bodies[cause].decode()))
+        self.failures = functools.cache(lambda cause: tuple(map(_failure, self._read(cause)[1:])))
+
+    def signature(self, cause: int) -> str | None:
+        found: str | None = self._read(cause)[0]
+        return found
+
+    def error(self, cause: int) -> str:
+        unpacked = self._read(cause)
+        return str(unpacked[1][2]) if len(unpacked) > 1 else ""

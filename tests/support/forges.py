@@ -25,6 +25,10 @@ from support.server import Server
 USERS = ("boss", "dev", "visitor")
 
 
+def _now():
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
 class Fake(Server):
     """What the two fakes share. A user's token is their name."""
 
@@ -34,6 +38,7 @@ class Fake(Server):
         self.repository = "boss/shop"
         self.old_names = []
         self.issues = {}
+        self.notes = []
         self.commits, self.description = [], ""
         # Answers to give, in turn, before any real one: (status, headers).
         self.refusals = []
@@ -55,6 +60,8 @@ class Fake(Server):
             "open": True,
             "labels": list(labels),
             "pull_request": pull_request,
+            "created_at": _now(),
+            "closed_at": None,
         }
         return number
 
@@ -62,7 +69,33 @@ class Fake(Server):
         self.open(title, pull_request=True)
 
     def edit(self, number, **fields):
+        if "open" in fields:
+            fields["closed_at"] = None if fields["open"] else _now()
         self.issues[number] |= fields
+
+    def decline(self, number):
+        self.edit(number, open=False, labels=["won't fix"])
+
+    def comment(self, number, body, author="dev"):
+        self.notes.append({"id": len(self.notes), "issue": number, "body": body, "author": author})
+        return self.notes[-1]
+
+    def comments(self, number):
+        return [note["body"] for note in self.notes if note["issue"] == number]
+
+    def state(self):
+        return json.dumps([self.issues, self.notes])
+
+    def route_comments(self, method, number, key, query, body, user):
+        if method == "GET":
+            listed = [note for note in self.notes if note["issue"] == int(number)]
+            return 200, list(map(self._note, self.page(listed, query, 20)[0])), {}
+        if user == "" or (key and self.notes[int(key)]["author"] != user):
+            return 403, {"message": "Forbidden"}, {}
+        if method == "POST":
+            return 201, self._note(self.comment(int(number), body["body"], user)), {}
+        self.notes[int(key)]["body"] = body["body"]
+        return 200, self._note(self.notes[int(key)]), {}
 
     def rename(self, name):
         self.old_names.append(self.repository)
@@ -136,6 +169,10 @@ class FakeGitHub(Fake):
             answer = {"permission": level, "role_name": level, "user": None}
             self.answers.append(("repository-collaborator-permission", answer))
             return 200, answer, {}
+        if len((body or {}).get("body") or "") > 65536:
+            return 422, {"message": "Validation Failed"}, {}
+        if about := re.fullmatch(r"/issues/(?:(\d+)/comments|comments/(\d+))", rest):
+            return self.route_comments(method, *about.groups(), query, body, user)
         if rest.endswith("/commits"):
             return 200, [{"commit": {"message": each}} for each in self.commits], {}
         if not user:
@@ -148,32 +185,49 @@ class FakeGitHub(Fake):
             return 201, self._issue(self.issues[number]), {}
         assert method == "PATCH"
         issue = self.issues[int(rest.removeprefix("/issues/"))]
-        issue |= {"body": body.get("body", issue["body"]), "open": body.get("state") != "closed"}
+        issue["body"] = body.get("body", issue["body"])
+        if "state" in body:
+            self.edit(issue["number"], open=body["state"] == "open")
         return 200, self._issue(issue), {}
 
-    def _issue(self, issue):
-        url = f"{self.root}/{self.repository}/issues/{issue['number']}"
+    def decline(self, number):
+        self.edit(number, open=False, state_reason="not_planned")
+
+    def _note(self, note):
+        answer = dict.fromkeys(("url", "html_url", "issue_url"), self.root)
+        answer |= dict.fromkeys(("created_at", "updated_at"), _now())
+        answer |= {"id": note["id"], "node_id": "C", "body": note["body"]}
+        answer |= {"user": self._user(note["author"], self.root), "author_association": "MEMBER"}
+        self.answers.append(("issue-comment", answer))
+        return answer
+
+    def _user(self, login, url):
         links = "avatar events followers following gists html organizations"
         links += " received_events repos starred subscriptions"
         user = {f"{name}_url": url for name in links.split()}
-        user |= {"login": issue["author"], "id": 1, "node_id": "U", "url": url, "type": "User"}
+        user |= {"login": login, "id": 1, "node_id": "U", "url": url, "type": "User"}
+        return login and user | {"gravatar_id": None, "site_admin": False}
+
+    def _issue(self, issue):
+        url = f"{self.root}/{self.repository}/issues/{issue['number']}"
         answer = {
             f"{name}_url": url for name in ("comments", "events", "html", "labels", "repository")
         }
-        answer |= dict.fromkeys(("assignee", "closed_at", "milestone"))
-        answer |= dict.fromkeys(("created_at", "updated_at"), "2027-01-01T00:00:00Z")
+        answer |= dict.fromkeys(("assignee", "milestone"))
+        answer |= dict.fromkeys(("created_at", "updated_at"), issue["created_at"])
+        answer |= {name: issue[name] for name in ("closed_at", "state_reason") if name in issue}
         answer |= {
             "id": 900 + issue["number"],
             "node_id": "I",
             "url": url,
-            "comments": 0,
+            "comments": len(self.comments(issue["number"])),
             "locked": False,
             "number": issue["number"],
             "title": issue["title"],
             "body": issue["body"] or None,
             "state": "open" if issue["open"] else "closed",
             "labels": [{"name": name} for name in issue["labels"]],
-            "user": issue["author"] and user | {"gravatar_id": None, "site_admin": False},
+            "user": self._user(issue["author"], url),
             # A member of the organisation need not have write access.
             "author_association": "OWNER" if issue["author"] == "boss" else "MEMBER",
         }
@@ -234,7 +288,10 @@ class FakeGitLab(Fake):
                 commits if rest.endswith("commits") else {"description": self.description},
                 {},
             )
-        assert not re.search(r"^/", body.get("description", ""), re.MULTILINE), "a quick action"
+        text = (body or {}).get("description") or (body or {}).get("body") or ""
+        assert not re.search(r"^/", text.replace("\r", ""), re.MULTILINE), "a quick action"
+        if about := re.fullmatch(r"issues/(\d+)/notes/?(\d+)?", rest):
+            return self.route_comments(method, *about.groups(), query, body, user)
         if (method, rest) == ("POST", "issues"):
             if len(body["title"]) > 255:
                 return 400, {"message": {"title": ["is too long"]}}, {}
@@ -243,11 +300,14 @@ class FakeGitLab(Fake):
             return 201, self._issue(self.issues[number]), {}
         assert method == "PUT"
         issue = self.issues[int(rest.removeprefix("issues/"))]
-        issue |= {
-            "body": body.get("description", issue["body"]),
-            "open": body.get("state_event") != "close",
-        }
+        issue["body"] = body.get("description", issue["body"])
+        if "state_event" in body:
+            self.edit(issue["number"], open={"close": False, "reopen": True}[body["state_event"]])
         return 200, self._issue(issue), {}
+
+    def _note(self, note):
+        author = {"username": note["author"], "id": USERS.index(note["author"])}
+        return {"id": note["id"], "body": note["body"], "author": author, "system": False}
 
     def _issue(self, issue):
         author = issue["author"]
@@ -258,6 +318,9 @@ class FakeGitLab(Fake):
             "description": issue["body"] or None,
             "state": "opened" if issue["open"] else "closed",
             "labels": issue["labels"],
+            "created_at": issue["created_at"],
+            "closed_at": issue["closed_at"],
+            "user_notes_count": len(self.comments(issue["number"])),
             "author": {"username": author, "id": USERS.index(author) if author in USERS else 99},
             "web_url": f"{self.root}/{self.repository}/-/issues/{issue['number']}",
         }
@@ -398,6 +461,24 @@ class Gitea:
         if "open" in fields:
             fields["state"] = "open" if fields.pop("open") else "closed"
         self.call("PATCH", f"/issues/{number}", fields)
+
+    def decline(self, number):
+        self.call("POST", "/labels", {"name": "wontfix", "color": "#000000"})
+        self.call("POST", f"/issues/{number}/labels", {"labels": ["wontfix"]})
+        self.edit(number, open=False)
+
+    def comment(self, number, body, author="dev"):
+        self.call("POST", f"/issues/{number}/comments", {"body": body}, author)
+
+    def comments(self, number):
+        return [each["body"] for each in self.call("GET", f"/issues/{number}/comments")]
+
+    @property
+    def issues(self):
+        return {each["number"]: each for each in self.call("GET", "/issues?state=all&limit=50")}
+
+    def state(self):
+        return json.dumps([self.issues, self.call("GET", "/issues/comments")])
 
     def rename(self, name):
         name = f"{name}{next(self._numbers)}"

@@ -52,6 +52,8 @@ class Admission:
         """`covered` are the runs on which a present rule, in force or expired, has the say."""
         history, test = self._history, case.test
         closed = self._closed.get(test, [])
+        if not case.ran & ~covered:
+            return
         # Whoever ended its last rule knew of all that came before.
         start = max(
             [

@@ -29,12 +29,24 @@ def can_name(test: str) -> bool:
     return not is_wide and rule.test == test and bool(Index([rule]).select(target_of(test)))
 
 
+def _candidates(history: History, listed: Sequence[Rule]) -> Sequence[str]:
+    """Where every rule spells a test function out, as the bot's do, no other test can match."""
+    found: list[str] = []
+    for rule in listed:
+        selector = rules.selector(rule)
+        tests = history.functions.get(selector.path)
+        if not tests or selector.name or "*" in selector.path or rules.origin(rule).base:
+            return history.tests
+        found += tests
+    return list(dict.fromkeys(found))
+
+
 class Coverage:
     def __init__(self, history: History, listed: Sequence[Rule]) -> None:
         self._tests: dict[int, dict[str, None]] = defaultdict(dict)
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         index = Index(listed)
-        for test in history.tests if listed else ():
+        for test in _candidates(history, listed):
             for rule in index.select(target_of(test)):
                 self._add(rule, test)
         for rule in listed:

@@ -14,17 +14,17 @@ from pytest_quarantine.core.policy.steps import Decision, Entry, Review
 from pytest_quarantine.core.rules import Action, Rule
 
 
-def _review(
-    history: History, coverage: Coverage, entry: Entry, now: float
-) -> tuple[list[Case], Review]:
+def _cases(history: History, coverage: Coverage, entry: Entry) -> list[Case]:
     tests = dict.fromkeys(test for rule in entry.rules for test in coverage.tests_of(rule))
-    cases = [Case(history, test) for test in tests]
-    return cases, upkeep.review(history, entry, cases, now)
+    return [Case(history, test) for test in tests]
 
 
 def review_entries(history: History, entries: Sequence[Entry], now: float) -> dict[int, Review]:
     coverage = Coverage(history, [rule for entry in entries for rule in entry.rules])
-    return {entry.key: _review(history, coverage, entry, now)[1] for entry in entries}
+    return {
+        entry.key: upkeep.review(history, entry, _cases(history, coverage, entry), now)
+        for entry in entries
+    }
 
 
 def reviews(history: History, listed: Sequence[Rule], now: float) -> list[Review]:
@@ -52,10 +52,10 @@ def decide(
         is_expired = rules.has_expired(rule, wording.utc(now).date())
         if is_expired or not rule.managed or rule.action == Action.XFAIL:
             continue
-        cases, seen = _review(history, coverage, entry, now)
+        cases = _cases(history, coverage, entry)
         own = set(map(id, entry.rules))
-        elsewhere = [r for test in seen.tests for r in coverage.rules_of(test) if id(r) not in own]
-        if step := upkeep.Upkeep(history, entry, cases, seen, now).step(forced, elsewhere):
+        elsewhere = [r for each in cases for r in coverage.rules_of(each.test) if id(r) not in own]
+        if step := upkeep.Upkeep(history, entry, cases, now).step(forced, elsewhere):
             decision.steps.append(step)
             widened |= dict.fromkeys(own, step.rules[0].platforms)
         elif len(entry.rules) >= history.policy.group_size and not (rule.params or rule.versions):

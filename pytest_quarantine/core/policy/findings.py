@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +15,6 @@ from pytest_quarantine.core.policy.past import History, Observation, among
 # Of a long streak, no more is read to tell whether it spans two commits.
 _COMMITS_READ = 200
 _PROBES_TO_ALARM = 2
-_ERRORS_READ = 200
 
 
 class Flakiness(NamedTuple):
@@ -81,12 +81,15 @@ class Case:
         flakes: list[Observation] = []
         count, platforms = 0, []
         for platform, there in history.platforms.items():
-            window = history.window(usable & there, end)
+            window = history.window(usable & there, end) if usable & there else 0
             if found := [each for each in among(self._failures, window) if self._is_flake(each)]:
                 flakes += found
                 count += window.bit_count()
                 platforms.append(platform)
         return Flakiness(tuple(sorted(flakes)), count, tuple(sorted(platforms)))
+
+    def failures_since(self, moment: float) -> Sequence[Observation]:
+        return self._failures[bisect.bisect_left(self._failures, (self.history.after(moment),)) :]
 
     def _is_flake(self, seen: Observation) -> bool:
         if seen.passed or not seen.is_own:
@@ -147,22 +150,21 @@ class Case:
 
 
 def errors(history: History, seen: Sequence[Observation]) -> list[tuple[str | None, int]]:
-    """Return the errors of the latest of these, as a rule would have them, commonest first."""
-    latest = seen[: -_ERRORS_READ - 1 : -1]
-    return Counter(history.signature(each.cause) for each in latest).most_common()
+    """Return the errors of these, as a rule would have them, commonest first."""
+    return Counter(history.causes.signature(each.cause) for each in reversed(seen)).most_common()
 
 
 def examples(history: History, seen: Sequence[Observation]) -> list[tuple[str, int]]:
     """Return the latest error of each kind, with how many are of that kind, commonest first."""
     kinds: dict[str | None, tuple[str, int]] = {}
-    for each in seen[: -_ERRORS_READ - 1 : -1]:
-        if failures := history.causes(each.cause):
-            kind = history.signature(each.cause)
-            error, count = kinds.get(kind, (failures[0].error, 0))
+    for each in reversed(seen):
+        if text := history.causes.error(each.cause):
+            kind = history.causes.signature(each.cause)
+            error, count = kinds.get(kind, (text, 0))
             kinds[kind] = error, count + 1
     return sorted(kinds.values(), key=lambda pair: -pair[1])
 
 
 def is_covered(history: History, seen: Observation, error: str | None) -> bool:
-    failures = history.causes(seen.cause)
+    failures = history.causes.failures(seen.cause)
     return error is None or (bool(failures) and all(each.matches(error) for each in failures))

@@ -10,13 +10,12 @@ import bisect
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pytest_quarantine.core import platforms
 from pytest_quarantine.core.attempts import Failure
 from pytest_quarantine.core.policy import bits
 from pytest_quarantine.core.policy.numbers import DAY, Policy
-from pytest_quarantine.core.signatures import signature
 
 
 class Run(NamedTuple):
@@ -65,6 +64,18 @@ class Observation(NamedTuple):
     is_own: bool = True
 
 
+class Causes(Protocol):
+    """What went wrong, by `Observation.cause`."""
+
+    def failures(self, cause: int) -> tuple[Failure, ...]: ...
+
+    def signature(self, cause: int) -> str | None:
+        """Return the `error` that a rule would have for it."""
+
+    def error(self, cause: int) -> str:
+        """Return its first error, or "" if none is known."""
+
+
 def platform_of(tags: frozenset[str]) -> str:
     """Return the platform that rules name for a run: its system and the project's own tags."""
     own = sorted(tag for tag in tags if not platforms.is_built_in(tag))
@@ -78,7 +89,7 @@ class History:
         tests: Sequence[str],
         ran: Callable[[str], int],
         ruled: Callable[[str], int],
-        causes: Callable[[int], tuple[Failure, ...]],
+        causes: Causes,
     ) -> None:
         self.policy = policy
         self.tests = tests
@@ -87,8 +98,6 @@ class History:
         # The runs in which a rule skipped it, or stood by to mute or retry it.
         self.ruled = ruled
         self.causes = causes
-        # The `error` that a rule would have for a cause.
-        self.signature = functools.cache(lambda cause: signature(causes(cause)))
         # The tests that a selector was seen to reach, perhaps through aliases that only runs know.
         self.reached: dict[str, list[str]] = defaultdict(list)
         self.runs: list[Run] = []
@@ -134,6 +143,14 @@ class History:
         if not (repeated or seen.passed):
             self.lost[test] |= 1 << seen.run
 
+    @functools.cached_property
+    def functions(self) -> Mapping[str, list[str]]:
+        """The tests, by their id without parameters."""
+        found = defaultdict(list)
+        for test in self.tests:
+            found[test.partition("[")[0]].append(test)
+        return found
+
     @property
     def latest(self) -> float:
         return self._times[-1] if self._times else 0.0
@@ -176,5 +193,9 @@ def among(observations: Sequence[Observation], runs: int) -> list[Observation]:
         return []
     low = bits.first(runs)
     start = bisect.bisect_left(observations, (low,))
-    runs >>= low
-    return [each for each in observations[start:] if runs >> (each.run - low) & 1]
+    end = bisect.bisect_left(observations, (runs.bit_length(),), start)
+    if end - start < 8:
+        return [each for each in observations[start:end] if runs >> each.run & 1]
+    # A shift copies the whole int.
+    digits = bin(runs >> low)
+    return [each for each in observations[start:end] if digits[low - each.run - 1] == "1"]

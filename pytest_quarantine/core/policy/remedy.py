@@ -43,14 +43,18 @@ def choose(history: History, seen: Flakiness, forced: Action | None = None) -> R
     # A retry hides no steady failure, so it may cover several errors at once.
     causes = dict.fromkeys(each.cause for each in reversed(flakes))
     shared = (
-        commonest if len(ranked) == 1 else signature([f for c in causes for f in history.causes(c)])
+        commonest
+        if len(ranked) == 1
+        else signature([f for c in causes for f in history.causes.failures(c)])
     )
     return Remedy(action, shared, min(reruns, history.policy.most_reruns), why)
 
 
 def is_fatal(history: History, seen: Observation) -> bool:
     """Say whether the test crashed or hung."""
-    return any(f.kind is Kind.CRASH or _HANG.match(f.error) for f in history.causes(seen.cause))
+    return any(
+        f.kind is Kind.CRASH or _HANG.match(f.error) for f in history.causes.failures(seen.cause)
+    )
 
 
 def passed_only_alone(seen: Observation) -> bool:

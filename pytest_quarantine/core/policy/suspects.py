@@ -92,7 +92,7 @@ def commands(history: History, breakage: Breakage) -> Iterator[list[str]]:
     for streak in breakage.streaks if ranges else ():
         seen = latest_failure(history, streak)
         if seen.is_own and not seen.muted:
-            by_error[history.signature(seen.cause)].append(streak.test)
+            by_error[history.causes.signature(seen.cause)].append(streak.test)
     platform = platform_of(breakage.first_bad.tags)
     for error, tests in sorted(by_error.items(), key=lambda pair: -len(pair[1])):
         yield [

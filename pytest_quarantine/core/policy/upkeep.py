@@ -9,7 +9,7 @@ from typing import Any
 from pytest_quarantine.core.policy import bits, findings, release, remedy, wording
 from pytest_quarantine.core.policy.findings import Case, Flakiness
 from pytest_quarantine.core.policy.numbers import DAY
-from pytest_quarantine.core.policy.past import History, Observation, platform_of
+from pytest_quarantine.core.policy.past import History, Observation, among, platform_of
 from pytest_quarantine.core.policy.steps import Change, Entry, Review, Step
 from pytest_quarantine.core.rules import DEFAULT_RERUNS, Action, Rule
 from pytest_quarantine.core.text import plural
@@ -29,45 +29,50 @@ def is_failing(streaks: Sequence[findings.Streak]) -> bool:
     return any(streak.runs.bit_count() > 1 for streak in streaks)
 
 
+def _was_unhelped(seen: Observation) -> bool:
+    return seen.red or remedy.passed_only_alone(seen)
+
+
 class Upkeep:
-    def __init__(
-        self, history: History, entry: Entry, cases: Sequence[Case], seen: Review, now: float
-    ) -> None:
+    def __init__(self, history: History, entry: Entry, cases: Sequence[Case], now: float) -> None:
         self._history = history
         self._entry = entry
         self._rule = entry.rules[0]
         self._cases = cases
-        self._review = seen
         self._now = now
+        policy = history.policy
+        # Flakes count from here: never from so far back that they could undo a step down.
+        self._start = now - min(policy.window_days, policy.release_days or 1) * DAY
         self._changes: dict[str, Any] = {}
         self._evidence: list[str] = []
 
     def step(self, forced: Action | None, elsewhere: Sequence[Rule]) -> Step | None:
         """`elsewhere` are other entries' rules for the same tests."""
-        standing = self._review.standing
+        history, entry, cases = self._history, self._entry, self._cases
+        lately = [each for case in cases for each in case.failures_since(self._start)]
         # Evidence about one test must not loosen a rule for its whole class or file.
-        is_exact = len(self._cases) <= len(self._entry.rules) and not self._rule.versions
-        if is_exact and self._review.flakiness.flakes and not is_failing(self._review.streaks):
+        is_exact = len(cases) <= len(entry.rules) and not self._rule.versions
+        if lately and is_exact and not is_failing([s for case in cases for s in case.streaks()]):
             self._widen(elsewhere)
-            if not forced:
+            if not forced and any(map(_was_unhelped, lately)):
                 self._step_up()
-        if not self._changes and standing.is_quiet:
+        counted = history.where(self._rule.platforms) & ~history.outages
+        has_failed = history.policy.release_days and among(lately[-1:], counted)
+        if not (self._changes or (has_failed and not self._rule.versions)):
+            standing = release.standing(history, self._rule, cases, self._now, entry.since)
             self._evidence += map(wording.progress, standing.platforms)
             if standing.is_ready:
-                return Step(Change.RELEASE, self._entry, self._entry.rules, tuple(self._evidence))
-            if self._rule.action == Action.SKIP:
+                return Step(Change.RELEASE, entry, entry.rules, tuple(self._evidence))
+            if standing.is_quiet and self._rule.action == Action.SKIP:
                 self._changes["action"] = Action.MUTE
                 self._evidence.append("mute, so that it can prove itself among the other tests")
         if not self._changes:
             return None
-        changed = tuple(dataclasses.replace(rule, **self._changes) for rule in self._entry.rules)
-        return Step(Change.CHANGE, self._entry, changed, tuple(self._evidence))
+        changed = tuple(dataclasses.replace(rule, **self._changes) for rule in entry.rules)
+        return Step(Change.CHANGE, entry, changed, tuple(self._evidence))
 
-    def _recent(self, seen: Flakiness, since: float = 0) -> list[Observation]:
-        policy = self._history.policy
-        # Never so old that it could undo a step down.
-        days = min(policy.window_days, policy.release_days or policy.window_days)
-        start = self._history.after(max(self._now - days * DAY, since))
+    def _recent(self, seen: Flakiness) -> list[Observation]:
+        start = self._history.after(self._start)
         return [each for each in seen.flakes if each.run >= start]
 
     def _widen(self, elsewhere: Sequence[Rule]) -> None:
@@ -94,9 +99,7 @@ class Upkeep:
         for case in self._cases:
             ruled |= history.ruled(case.test)
         unhelped = [
-            each
-            for each in self._recent(seen)
-            if (each.red or remedy.passed_only_alone(each)) and ruled >> each.run & 1
+            each for each in self._recent(seen) if _was_unhelped(each) and ruled >> each.run & 1
         ]
         if not unhelped or rule.action == Action.SKIP:
             return
