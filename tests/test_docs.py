@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -5,6 +6,7 @@ import pytest
 
 from pytest_quarantine import hookspecs
 from pytest_quarantine.core import rules, settings
+from pytest_quarantine.core.policy.numbers import Policy
 from pytest_quarantine.sources import formats, issue_text
 from pytest_quarantine.sources.listing import Listing
 
@@ -93,3 +95,8 @@ def test_the_issue_template_disables_nothing_until_it_is_filled_in():
         {"test": "test_a", "action": "mute", "managed": True}
     ]
     assert len(listing.problems) == 1
+
+
+def test_the_policy_table_has_the_code_s_defaults():
+    listed = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", page("docs/bot.md"), re.MULTILINE)
+    assert listed == [(name, json.dumps(value)) for name, value in Policy()._asdict().items()]

@@ -1,5 +1,6 @@
 """Take one policy through one world, and count what it costs. Verdicts are the plugin's own."""
 
+import functools
 import random
 from collections import Counter
 
@@ -22,6 +23,15 @@ def flake_failure(test, flake):
     if flake.kind == "crash":
         return failure("Crash: SIGSEGV", Kind.CRASH)
     return failure(f"TimeoutError: no reply from service_{test}")
+
+
+@functools.cache
+def judge(plan, failures, made):
+    attempts = [
+        Attempt(Outcome.FAILED if failed else Outcome.PASSED, 0, failures * failed, fresh=alone)
+        for failed, alone in made
+    ]
+    return plan.next_step(attempts), plan.conclude(attempts).verdict, attempts
 
 
 class Trial:
@@ -101,14 +111,12 @@ class Trial:
     def _attempt(self, plan, test, steady, dice):
         flake = self.world.flakes.get(test)
         failures = steady or flake_failure(test, flake)
-        attempts = [Attempt(Outcome.FAILED, failures=failures)]
-        while (step := plan.next_step(attempts)) is not Step.DONE:
-            alone = step is Step.FRESH
-            if steady or flake.retry_fails(dice, alone):
-                attempts.append(Attempt(Outcome.FAILED, failures=failures, fresh=alone))
-            else:
-                attempts.append(Attempt(Outcome.PASSED, fresh=alone))
-        return plan.conclude(attempts).verdict, attempts
+        # For each attempt: whether it failed, and whether it was made alone.
+        made = ((True, False),)
+        while (judged := judge(plan, failures, made))[0] is not Step.DONE:
+            alone = judged[0] is Step.FRESH
+            made += ((bool(steady or flake.retry_fails(dice, alone)), alone),)
+        return judged[1:]
 
     def _night(self, at):
         self._advance(at)

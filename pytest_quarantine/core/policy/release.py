@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 from pytest_quarantine.core import statistics, versions
 from pytest_quarantine.core.policy import bits
-from pytest_quarantine.core.policy.findings import Case
+from pytest_quarantine.core.policy.findings import Case, Flakiness
 from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.past import History, Observation, among
+from pytest_quarantine.core.policy.remedy import passed_only_alone
 from pytest_quarantine.core.rules import Rule
+
+# None of this many happens one time in twenty.
+_FAILURES_EXPECTED = 3
 
 
 class Progress(NamedTuple):
@@ -127,13 +131,13 @@ def _measure(case: Case, platform: str, there: int, since: float) -> tuple[Progr
         next((each.run for each in reversed(probes) if each.failed), -1),
     )
     start = max(last_failure + 1, history.after(since) if since else 0)
-    needed = _needed(case, there, last_failure, probes)
+    needed, ordinary_needed = _needed(case, there, last_failure, probes)
     passes = bits.since(ordinary, start)
     probed = [each for each in probes if each.run >= start]
     count = passes.bit_count() + sum(each.passed for each in probed)
     # What passed before a skip says nothing of how it does in today's suite.
     in_suite = bits.since(passes, skipped.bit_length()).bit_count()
-    progress = Progress(platform, count, needed, in_suite, policy.release_ordinary)
+    progress = Progress(platform, count, needed, in_suite, ordinary_needed)
     if not present:
         return progress, -1
     first = last_failure if last_failure >= 0 else bits.first(present)
@@ -143,18 +147,37 @@ def _measure(case: Case, platform: str, there: int, since: float) -> tuple[Progr
     return progress._replace(likely=likely), bits.last(present)
 
 
-def _needed(case: Case, there: int, last_failure: int, probes: Sequence[Observation]) -> int:
+def _needed(
+    case: Case, there: int, last_failure: int, probes: Sequence[Observation]
+) -> tuple[int, int]:
+    """Return how many passes it takes, and how many of them must be in ordinary runs."""
     history, policy = case.history, case.history.policy
     if last_failure < 0:
-        return policy.release_passes
+        return policy.release_passes, policy.release_ordinary
     # The rate while it was failing: the passes since must not water it down.
     seen = case.flakiness(history.runs[last_failure].started, bits.before(there, last_failure + 1))
-    rate = seen.rate
-    if not rate and (failing := [each for each in probes if each.failed]):
-        tried = (each for each in probes if failing[0].run <= each.run <= last_failure)
-        rate = sum(each.failed for each in failing) / sum(e.failed + e.passed for e in tried)
+    failed, runs = len(seen.flakes), seen.runs
+    if not failed and (failing := [each for each in probes if each.failed]):
+        tried = [each for each in probes if failing[0].run <= each.run <= last_failure]
+        failed, runs = sum(e.failed for e in tried), sum(e.failed + e.passed for e in tried)
+    # A test is quarantined after a bad patch, so its measured rate tends to be too high.
+    rate = statistics.interval(failed, runs)[0] if failed else 0
     sure = statistics.passes_to_rule_out(rate, policy.release_confidence) if rate else 0
-    return max(policy.release_passes, min(sure, policy.release_most_passes))
+    sure = min(sure, policy.release_most_passes)
+    in_suite = sure if _escapes_probes(case, seen, there, last_failure, probes) else 0
+    return max(policy.release_passes, sure), max(policy.release_ordinary, in_suite)
+
+
+def _escapes_probes(
+    case: Case, seen: Flakiness, there: int, last_failure: int, probes: Sequence[Observation]
+) -> bool:
+    """Say whether a test seems to flake only among the others, so that probes prove nothing."""
+    if not seen.flakes or any(each.failed and each.passed for each in probes):
+        return False
+    meanwhile = sum(each.passed for each in probes if seen.flakes[0].run < each.run < last_failure)
+    if meanwhile * seen.rate >= _FAILURES_EXPECTED:
+        return True
+    return any(map(passed_only_alone, among(case.history.failures[case.test], there)))
 
 
 def _likely(

@@ -1,0 +1,57 @@
+# For .github/workflows/, beside tests.yml. It fails when a quarantine hides a likely regression.
+name: Quarantine bot
+
+on:
+  schedule:
+    - cron: "47 * * * *"
+  workflow_dispatch:
+
+# One at a time, since each starts from the history that the last one saved.
+concurrency: quarantine-bot
+
+permissions:
+  actions: read
+  contents: read
+  issues: write
+
+jobs:
+  sync:
+    runs-on: ubuntu-latest
+    env:
+      GITHUB_TOKEN: ${{ github.token }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements-test.txt
+      - uses: actions/cache/restore@v4
+        with:
+          path: .quarantine
+          key: quarantine-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: quarantine-
+      # Only runs of pushes and schedules: a pull request could upload any record that it likes.
+      - name: Download the records that are new
+        run: |
+          mkdir -p .quarantine records
+          touch .quarantine/downloaded
+          for event in push schedule; do
+            gh run list --workflow tests.yml --branch main --event "$event" --status completed \
+              --limit 200 --json databaseId,attempt --jq '.[] | "\(.databaseId) \(.attempt)"'
+          done > runs.txt
+          while read -r run attempt; do
+            if ! grep -qxF "$run $attempt" .quarantine/downloaded; then
+              gh run download "$run" --pattern 'records-*' --dir "records/$run" || true
+              echo "$run $attempt" >> .quarantine/downloaded
+            fi
+          done < runs.txt
+      - id: ingest
+        run: pytest-quarantine ingest records
+      # A damaged record fails the step above, but the others are loaded.
+      - if: ${{ !cancelled() && steps.ingest.outcome != 'skipped' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .quarantine
+          key: quarantine-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: ${{ !cancelled() && steps.ingest.outcome != 'skipped' }}
+        run: pytest-quarantine sync "github:$GITHUB_REPOSITORY?label=quarantine" --apply
