@@ -1,14 +1,15 @@
 """The commands of the shipped workflows, run as their CIs would run them."""
 
 import shutil
+import sys
 
 import pytest
 import yaml
 
-from support import ROOT, posix_only
+from support import ROOT
 from support.forges import FakeGitHub, FakeGitLab
 
-pytestmark = posix_only
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the workflows are for Linux")
 
 # Stands for GitHub's command: one finished run, whose artifact is the folder `uploaded`.
 GH = """

@@ -121,6 +121,7 @@ class Ours(Nothing):
                 red=verdict.fails_run,
                 muted=verdict is Verdict.MUTED,
                 fresh=sum(attempt.fresh for attempt in attempts),
+                managed=test in self.rules,
             )
             self.history.observe(NAMES[test], seen)
 
@@ -140,7 +141,7 @@ class Ours(Nothing):
         self.history.extend([Run(at, LINUX, job="probe")])
         for test, (passed, failed, failures) in results.items():
             seen = Observation(
-                number, failed, passed, self._causes.key(failures), muted=bool(failed)
+                number, failed, passed, self._causes.key(failures), muted=bool(failed), managed=True
             )
             self.history.observe(NAMES[test], seen, repeated=True)
 

@@ -37,12 +37,16 @@ jobs:
           touch .quarantine/downloaded
           for event in push schedule; do
             gh run list --workflow tests.yml --branch main --event "$event" --status completed \
-              --limit 200 --json databaseId,attempt --jq '.[] | "\(.databaseId) \(.attempt)"'
+              --created ">$(date -u -d '3 days ago' +%F)" --limit 1000 \
+              --json databaseId,attempt --jq '.[] | "\(.databaseId) \(.attempt)"'
           done > runs.txt
           while read -r run attempt; do
             if ! grep -qxF "$run $attempt" .quarantine/downloaded; then
-              gh run download "$run" --pattern 'records-*' --dir "records/$run" || true
-              echo "$run $attempt" >> .quarantine/downloaded
+              if gh run download "$run" --pattern 'records-*' --dir "records/$run"; then
+                echo "$run $attempt" >> .quarantine/downloaded
+              else
+                echo "::warning::Run $run gave no records. It will be tried again."
+              fi
             fi
           done < runs.txt
       - id: ingest

@@ -3,38 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
-from pytest_quarantine.cli import (
-    add,
-    check,
-    expect,
-    explain,
-    export,
-    ingest,
-    listing,
-    remove,
-    status,
-    sync,
-)
 from pytest_quarantine.cli.console import UsageError, complain
 from pytest_quarantine.core.errors import InputError
 
-_COMMANDS = {
-    "add": add,
-    "remove": remove,
-    "list": listing,
-    "explain": explain,
-    "check": check,
-    "export": export,
-    "expect": expect,
-    "ingest": ingest,
-    "status": status,
-    "sync": sync,
-}
+_COMMANDS = (
+    *("add", "remove", "list", "explain", "check", "export", "expect"),
+    *("ingest", "status", "sync", "diagnose", "replay"),
+)
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{'listing' if command == 'list' else command}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Arguments after -- go to pytest. Exit 1 is findings or failure, 2 bad usage.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    # To import every command would take longer than some of them do.
+    for name in words[:1] if words[:1] and words[0] in _COMMANDS else _COMMANDS:
+        module = _module(name)
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(
             name,
@@ -62,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = int(_COMMANDS[given.command].run(given))
+        code = int(_module(given.command).run(given))
         sys.stdout.flush()
     except UsageError as error:
         commands.choices[given.command].error(str(error))

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from pytest_quarantine.core import rules
+from pytest_quarantine.core import rules, shell
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import RUNNER_COMMAND, one_line
 
 T = TypeVar("T")
 
+SHELL = shell.Shell.POWERSHELL if os.name == "nt" else shell.Shell.SH
 _LONGEST = 5000
 
 
@@ -21,8 +24,13 @@ class UsageError(Exception):
     """The command's own arguments are wrong."""
 
 
-def say(line: str = "", indent: int = 0) -> None:
-    print(" " * indent + one_line(line, _LONGEST))
+def say(line: str = "", indent: int = 0, whole: bool = False) -> None:
+    print(" " * indent + one_line(line, len(line) if whole else _LONGEST))
+
+
+def say_lines(text: str) -> None:
+    for line in text.split("\n"):
+        say(line, len(line) - len(line.lstrip(" ")), whole=True)
 
 
 def complain(line: str, label: str = "error") -> None:
@@ -42,14 +50,29 @@ def progress(items: Sequence[T], unit: str) -> Iterable[T]:
     return tqdm.tqdm(items, unit=unit, delay=0.5, leave=False)
 
 
+@contextlib.contextmanager
+def ticker(name: str, seconds: float) -> Iterator[Callable[[int, str], None]]:
+    """Yield a function that shows how many runs have been made, and what for."""
+    if not sys.stderr.isatty():
+        yield lambda count, why: None
+        return
+    import tqdm
+
+    form = f"{{desc}} [{{elapsed}} of at most {tqdm.tqdm.format_interval(seconds)}]"
+    with tqdm.tqdm(bar_format=form, leave=False, desc=one_line(name, 30)) as bar:
+        yield lambda count, why: bar.set_description_str(
+            f"{one_line(name, 30)}: run {count}, {why}"
+        )
+
+
 def offer_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def say_json(value: dict[str, Any]) -> None:
+def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     # Indenting takes five times as long, and nobody reads that much.
     is_long = any(isinstance(each, list) and len(each) > 1000 for each in value.values())
-    text = json.dumps(value, indent=None if is_long else 2)
+    text = json.dumps(value, indent=None if is_long or on_one_line else 2)
     print(RUNNER_COMMAND.sub(r"\1\\u005b", text) if "##" in text else text)
 
 

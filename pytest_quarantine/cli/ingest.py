@@ -85,7 +85,7 @@ def load(connection: database.Database, paths: list[str], told: junit.Told) -> O
     if unplaced:
         outcome.warnings.append(
             "JUnit files do not say what was tested; for them to count in full, "
-            "load them again with --branch and --commit"
+            "load them again with both --branch and --commit"
         )
     if not (outcome.added or outcome.known or outcome.errors):
         outcome.warnings.append("no run record or JUnit file was found")

@@ -8,20 +8,20 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_quarantine.cli import console
 from pytest_quarantine.core import shell
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.policy import suspects, wording
-from pytest_quarantine.core.policy.numbers import Policy
+from pytest_quarantine.core.policy.numbers import DAY, Policy
 from pytest_quarantine.core.policy.past import History, Run, platform_of
-from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.text import age, plural
 from pytest_quarantine.history import database, provenance
 from pytest_quarantine.history.loading import Loaded
 from pytest_quarantine.sources import loading, locations
 
 DEFAULT = ".quarantine/history.db"
 VARIABLE = "PYTEST_QUARANTINE_HISTORY"
-SHELL = shell.Shell.POWERSHELL if os.name == "nt" else shell.Shell.SH
 _MOST_NAMED = 5
 
 
@@ -59,17 +59,21 @@ def opened(where: str, policy: Policy, now: float, may_be_new: bool = False) -> 
         yield Loaded(connection, policy, now)
 
 
-def warnings(loaded: Loaded) -> Iterator[str]:
+def warnings(loaded: Loaded, now: float) -> Iterator[str]:
     history = loaded.history
     if not history.runs:
         policy = history.policy
         others = "".join(f"; {plural(n, 'run')} {why}" for why, n in loaded.left_out.items())
         hint = ". [policy] has `branches` and `repository`" * bool(others)
         yield f"the history has no run of trunk ({' or '.join(policy.branches)}){others}{hint}"
-    elif not any(run.had_retries for run in history.runs):
+        return
+    if now - history.latest > history.policy.window_days * DAY:
+        old = age(now - history.latest)
+        yield f"the newest run of trunk is {old} old; are records still being loaded?"
+    if not any(run.had_retries for run in history.runs):
         yield (
-            "no run had retries, so a flake shows only if its commit is run again; "
-            "use --quarantine-reruns=2"
+            "no run had retries, as far as its record shows, so a flake is seen only if its "
+            "commit is run again; use --quarantine-reruns=2"
         )
 
 
@@ -101,7 +105,7 @@ def error_of(history: History, breakage: suspects.Breakage) -> str:
 
 def commands_for(history: History, breakage: suspects.Breakage) -> list[str]:
     return [
-        shell.command(["pytest-quarantine", "add", *words], {}, SHELL)
+        shell.command(["pytest-quarantine", "add", *words], {}, console.SHELL)
         for words in suspects.commands(history, breakage)
     ]
 

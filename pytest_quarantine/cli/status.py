@@ -44,7 +44,7 @@ def run(given: argparse.Namespace) -> int:
         flaky, breakages = overview(history, now)
         listed = [rule for rule in here.rules if rule.action != Action.XFAIL]
         reviews = list(zip(listed, decide.reviews(history, listed, now), strict=True))
-        warnings = list(past.warnings(loaded))
+        warnings = list(past.warnings(loaded, now))
         if given.json:
             answer = {
                 "runs": len(history.runs),

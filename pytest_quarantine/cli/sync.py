@@ -51,7 +51,7 @@ def run(given: argparse.Namespace) -> int:
             steps = [_with_owner(step, owners) for step in decision.steps]
             done = ledger.carry_out(steps, loaded, given.apply)
             breakages = suspects.breakages(history, decision.broken)
-            warnings = [*past.warnings(loaded), *decision.notes, *ledger.notes]
+            warnings = [*past.warnings(loaded, now), *decision.notes, *ledger.notes]
             broken = [past.breakage_json(history, each) for each in breakages]
             lines = [line for each in breakages for line in past.about_breakage(history, each)]
             about_runs = past.about_runs(loaded)

@@ -24,8 +24,8 @@ class Argument(NamedTuple):
     values: tuple[str, ...] = ()
     option: Option | None = None
 
-    def words(self) -> list[str]:
-        values = [masked(self.flag, value) for value in self.values]
+    def words(self, secretly: bool = True) -> list[str]:
+        values = [masked(self.flag, value) if secretly else value for value in self.values]
         # Joined by "=", a value is never taken for a path while pytest looks for conftests.
         if len(values) == 1 and self.flag.startswith("--"):
             return [f"{self.flag}={values[0]}"]

@@ -30,3 +30,10 @@ def percent(rate: float) -> str:
 def rate_in_words(failed: int, runs: int) -> str:
     low, high = map(percent, interval(failed, runs))
     return f"{percent(failed / max(runs, 1))}, likely {low} to {high}"
+
+
+def fisher(more: int, fewer: int, runs: int) -> float:
+    """Return the chance that two groups of `runs` alike runs would share failures this unevenly."""
+    total = more + fewer
+    ways = (math.comb(runs, n) * math.comb(runs, total - n) for n in range(more, total + 1))
+    return sum(ways) / math.comb(2 * runs, total)

@@ -35,6 +35,7 @@ class Applied(NamedTuple):
     action: str
     # Where it was written.
     source: str
+    managed: bool = False
 
 
 class Entry(NamedTuple):
@@ -173,7 +174,12 @@ def _add(line: Any, record: Record) -> None:
     if line["kind"] == "test":
         worker = str(line["worker"])
         applied = (
-            Applied(str(rule["test"]), str(rule.get("action")), str(rule["source"]))
+            Applied(
+                str(rule["test"]),
+                str(rule.get("action")),
+                str(rule["source"]),
+                rule.get("managed") is True,
+            )
             for rule in line.get("rules", ())
         )
         entry = Entry(

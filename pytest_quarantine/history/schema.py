@@ -43,6 +43,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             fresh INTEGER NOT NULL,
             seconds DOUBLE PRECISION NOT NULL,
             is_own INTEGER NOT NULL,
+            managed INTEGER NOT NULL,
             PRIMARY KEY (run, test)
         )""",
         "CREATE TABLE quarantine_details (run INTEGER PRIMARY KEY, body BYTEA NOT NULL)",

@@ -74,6 +74,7 @@ class _Part:
             fresh=sum(attempt.fresh for attempt in attempts),
             seconds=0.0 if repeated else sum(attempt.duration for attempt in attempts[:-1]),
             is_own=not any(failure.kind in _NOT_OWN for failure in failures),
+            managed=any(rule.managed for rule in entry.rules),
         )
         self.results[entry.test] = _Result(repeated, seen, packing.pack_cause(failures))
         if failures:

@@ -19,7 +19,7 @@ from pytest_quarantine.plugin.link import CHILD, Budget, Link
 from pytest_quarantine.process import child, journal, remains, watch
 
 # What the parent does for the whole run, by option.
-_TURNED_OFF: dict[str, Any] = {
+TURNED_OFF: dict[str, Any] = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "pastebin", "numprocesses", "debug")),
     **dict.fromkeys(("json_report", "cacheclear", "distload", "looponfail"), False),
     "dist": "no",
@@ -65,7 +65,7 @@ class Journaling:
         config.stash[CHILD] = self._link
         given = vars(config.option)
         given.update(
-            {k: v for k, v in (_TURNED_OFF | self._orders["options"]).items() if k in given}
+            {k: v for k, v in (TURNED_OFF | self._orders["options"]).items() if k in given}
         )
         if worker := self._orders["worker"]:
             # It stands in for that xdist worker, and so gets its database and its ports.

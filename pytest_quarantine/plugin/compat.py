@@ -45,6 +45,15 @@ def has_ini(config: pytest.Config, key: str) -> bool:
     return key in config._parser._inidict
 
 
+def set_ini(config: pytest.Config, key: str, value: object) -> None:
+    config._inicache[key] = value
+
+
+def cache_path(cache: pytest.Cache, name: str) -> Path:
+    """Return what `cache.mkdir(name)` would, without making it."""
+    return cache._cachedir / "d" / name
+
+
 def collection_error(report: pytest.CollectReport) -> BaseException | None:
     call = getattr(report, "call", None)
     return call.excinfo.value if call and call.excinfo else None

@@ -82,6 +82,12 @@ def silence_coverage_report(config: pytest.Config) -> None:
         coverage._warn_no_data = False
 
 
+def measure_no_coverage(config: pytest.Config) -> None:
+    """Before pytest-cov starts, which it does while the first conftests are loaded."""
+    if getattr(config.known_args_namespace, "cov_source", None):
+        config.known_args_namespace.cov_source = []
+
+
 def keep_earlier_coverage(config: pytest.Config) -> None:
     """Stop a worker that replaces a dead one from erasing what the others have saved."""
     if "PYTEST_XDIST_WORKER" not in os.environ:

@@ -103,7 +103,7 @@ class Repro:
         return encodable(shell.command(["python", "-m", "pytest", *words], variables, SHELL))
 
     @functools.cached_property
-    def _given(self) -> tuple[list[Argument], list[Argument], list[Argument]]:
+    def _parsed(self) -> tuple[list[Argument], list[Argument], list[Argument]]:
         """Return the arguments from the ini file's addopts, the variable and the command line."""
         known = compat.known_options(self._config)
         in_ini, in_variable, typed = (
@@ -125,17 +125,21 @@ class Repro:
                 yield word
 
     @functools.cached_property
-    def kept(self) -> list[Argument]:
+    def given(self) -> list[Argument]:
         """Return the options that could change what a single test does."""
-        in_ini, in_variable, typed = self._given
+        in_ini, in_variable, typed = self._parsed
         kept: list[Argument] = []
         if any(map(arguments.selects, in_ini)):
             # These would add tests to the one that is wanted, or deselect it.
             kept += [Argument("-o", ("addopts=",)), *filter(_matters, in_ini)]
-        kept += filter(_matters, [*in_variable, *typed])
+        return [*kept, *filter(_matters, [*in_variable, *typed])]
+
+    @functools.cached_property
+    def kept(self) -> list[Argument]:
+        """The same, with the seeds that plugins have chosen."""
         seeds = list(self._seeds())
         replaced = {seed.flag for seed in seeds}
-        return [argument for argument in kept if argument.flag not in replaced] + seeds
+        return [argument for argument in self.given if argument.flag not in replaced] + seeds
 
     def _seeds(self) -> Iterator[Argument]:
         """Yield the seeds that plugins chose, which also drive the tests' random numbers."""
@@ -156,7 +160,7 @@ class Repro:
             for name, value in sorted(self._environ.items())
             if any(fnmatch.fnmatchcase(name, glob) for glob in globs)
         }
-        if any(map(arguments.selects, self._given[1])):
+        if any(map(arguments.selects, self._parsed[1])):
             chosen["PYTEST_ADDOPTS"] = ""
         return chosen
 

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core import rules
-from pytest_quarantine.plugin import plans, snapshot
+from pytest_quarantine.plugin import compat, plans, snapshot
 from pytest_quarantine.plugin.session import RUN
 
 
@@ -65,7 +65,8 @@ class Survey:
         rulebook = config.stash[RUN].rulebook
         taken = rulebook.snapshot
         loaded = taken.loaded
-        folder = snapshot.cache_folder(config)
+        cache = getattr(config, "cache", None)
+        folder = cache and compat.cache_path(cache, "quarantine")
         pytorch: Any = config.pluginmanager.get_plugin("pytest_quarantine.pytorch")
         answer = {
             "rootdir": str(config.rootpath),

@@ -50,12 +50,12 @@ class Child:
         self._journal = self._cleanup.enter_context(
             contextlib.closing(journal.Reader(folder / JOURNAL))
         )
-        lifeline = self._lifeline()
+        held = lifeline(self._cleanup)
         start = {
             "args": launch.args,
             "plugins": launch.plugins,
             "argv": sys.argv,
-            "lifeline": lifeline,
+            "lifeline": held,
         }
         (folder / ORDERS).write_text(json.dumps({**orders, **start}, default=str), "ascii")
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
@@ -67,19 +67,10 @@ class Child:
                 stdin=subprocess.DEVNULL if quiet else None,
                 stdout=dump if quiet else None,
                 stderr=dump,
-                pass_fds=lifeline,
+                pass_fds=held,
             )
         self._cleanup.callback(self._kill)
         self._pass_on_sigterm()
-
-    def _lifeline(self) -> tuple[int, ...]:
-        """Return the end of a pipe that closes when this process dies, however it dies."""
-        if sys.platform != "linux":
-            return ()
-        theirs, ours = os.pipe()
-        self._cleanup.callback(os.close, theirs)
-        self._cleanup.callback(os.close, ours)
-        return (theirs,)
 
     def _pass_on_sigterm(self) -> None:
         is_default = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
@@ -127,6 +118,16 @@ class Child:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def lifeline(cleanup: contextlib.ExitStack) -> tuple[int, ...]:
+    """Return the end of a pipe that closes when this process dies, however it dies."""
+    if sys.platform != "linux":
+        return ()
+    theirs, ours = os.pipe()
+    cleanup.callback(os.close, theirs)
+    cleanup.callback(os.close, ours)
+    return (theirs,)
 
 
 def hold_lifeline(descriptors: Sequence[int]) -> None:

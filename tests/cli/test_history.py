@@ -41,6 +41,11 @@ def test_status_warns_when_no_run_had_retries(project):
     assert "no run had retries" in project.command("status").stderr
 
 
+def test_a_history_that_is_no_longer_fed_draws_a_warning(project):
+    Runs(9).add("FP").ingest(project)
+    assert "the newest run of trunk is 9.0 days old" in project.command("sync").stderr
+
+
 def test_status_exits_1_on_a_likely_regression_alone(project):
     runs = Runs(2).add({TEST: "FP", "t.py::test_b": "P"}, 3).add({"t.py::test_b": "FFF"}, 5)
     runs.ingest(project)

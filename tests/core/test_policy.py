@@ -156,6 +156,32 @@ class TestBroken:
         runs = Runs().add("P", 9).add("FFF", 2).add(result("F", rule="mute"), 9)
         assert [each.is_regression for each in plan(runs, rule("mute")).broken] == [False]
 
+    def test_a_managed_mute_never_hides_a_broken_test_in_silence(self):
+        """As after a lost history, or for a new parameter."""
+        for managed in (True, False):
+            runs = Runs().add(result("F", rule="mute", managed=managed), 5)
+            assert [each.is_regression for each in plan(runs).broken] == [managed]
+
+    def test_a_regression_shows_where_passes_do_not_tell_of_rules(self):
+        """As in JUnit files."""
+        muted = result("F", rule="mute")
+        assert plan(Runs().add("P").add(muted).add("P").add(muted, 5)).broken[0].is_regression
+
+    def test_a_regression_shows_while_nobody_commits(self):
+        runs = flaky().add(result("F", rule="mute"), 9, commit="c")
+        assert plan(runs).broken == []
+        assert plan(runs.add(result("F", rule="mute"), commit="c")).broken[0].is_regression
+
+    @pytest.mark.parametrize(("last", "is_news"), [("P", True), ("FFF", False)])
+    def test_a_skipped_test_that_no_probe_has_seen_pass(self, last, is_news):
+        runs = flaky().add(last).add(result("FFF", rule="skip", mode="probe", managed=True), 2)
+        assert [each.is_regression for each in plan(runs).broken] == [is_news]
+
+    def test_a_test_that_has_just_failed_on_another_platform_is_not_hidden_there(self):
+        gpu = {"tags": ["linux", "gpu"]}
+        runs = flaky(result("FP", **CRASH)).add("P", **gpu).add(result("FFF", "KeyError: 1"), **gpu)
+        assert (steps(runs), len(steps(runs.add("P", **gpu)))) == ([], 1)
+
     def test_probes_show_a_regression_under_a_skip(self):
         runs = flaky().add(result("PFP", mode="probe")).add(result("FFF", mode="probe"))
         assert plan(runs, rule("skip")).broken == []
@@ -216,6 +242,13 @@ class TestTheAction:
     )
     def test_it_does_not_step_up_for_what_may_be_a_regression(self, did, times, passes):
         assert steps(flaky().add(result(did, rule="rerun"), times).add("P", passes), RERUN) == []
+
+    @pytest.mark.parametrize("failure", [{"error": "ValueError: wrong total"}, CRASH])
+    def test_bad_commits_that_are_soon_mended_are_no_flakes(self, failure):
+        runs = flaky()
+        for _ in range(9):
+            runs.add(result("F" * 6, rule="rerun", **failure)).add("P")
+        assert steps(runs, RERUN) == steps(runs, rule("rerun")) == []
 
     def test_a_mute_never_grows_to_another_error(self):
         runs = flaky()
@@ -307,7 +340,7 @@ class TestRelease:
         runs = Runs().add("P", 150).add("FP", 3)
         (review,) = reviews(healed(150, 15, runs=runs).history(), [RERUN], runs.now)
         needed = review.standing.platforms[0].needed
-        assert statistics.passes_to_rule_out(3 / 153, 0.99) <= needed <= 500
+        assert statistics.passes_to_rule_out(3 / 153, 0.999) <= needed <= 1000
         assert steps(runs, RERUN) == []
         assert steps(healed(needed - 150, 5, runs=runs), RERUN) == [("release", RERUN)]
 
@@ -336,6 +369,11 @@ class TestRelease:
         assert steps(runs, rule("skip")) == [("change", rule("mute"))]
         assert steps(runs.add(result("P", rule="mute"), 19), rule("mute")) == []
         assert steps(healed(500, 5, "mute", runs), rule("mute")) == [("release", rule("mute"))]
+
+    def test_probes_do_not_release_a_test_that_fails_only_among_the_others(self):
+        runs = flaky("FFFp").add(result("P" * 100, mode="probe"), 15, 24)
+        assert steps(healed(100, 5, "mute", runs), rule("mute")) == []
+        assert steps(healed(400, 5, "mute", runs), rule("mute")) == [("release", rule("mute"))]
 
     def test_each_platform_must_prove_itself_unless_it_has_gone_quiet(self):
         both = rule("rerun", platforms=["linux", "macos"])

@@ -134,7 +134,7 @@ def test_a_run_s_record_and_junit_file_count_once_in_either_order(project):
 def test_junit_that_was_loaded_without_its_branch_can_be_loaded_again(project):
     case = '<testcase classname="a.B" name="c"><flakyFailure message="Oops: x"/></testcase>'
     path = project.write("j.xml", f'<testsuite timestamp="2020-01-01T00:00:00">{case}</testsuite>')
-    assert "load them again with --branch" in project.command("ingest", path).stderr
+    assert "load them again with both --branch" in project.command("ingest", path).stderr
     assert "1 run with no known branch" in project.command("status").stderr
     project.command("ingest", path, *TRUNK)
     answer = project.command("status", "--json").json

@@ -22,7 +22,7 @@ ERROR = "TimeoutError: no reply in 2 s"
 SIGNATURE = "TimeoutError: no reply in * s"
 
 
-def result(outcomes, error=ERROR, rule=None, mode=None, kind="ordinary", **failure):
+def result(outcomes, error=ERROR, rule=None, mode=None, kind="ordinary", managed=False, **failure):
     """Outcomes are letters: Passed, Failed or Skipped; in lower case, alone in a new process."""
     attempts = []
     for letter in outcomes:
@@ -39,7 +39,7 @@ def result(outcomes, error=ERROR, rule=None, mode=None, kind="ordinary", **failu
         verdict = "muted" if is_muted else "flaky" if verdict == "passed" else "failed"
     line = {"verdict": verdict, "worker": "main", "attempts": attempts}
     if rule:
-        line["rules"] = [{"test": TEST, "action": rule, "source": "quarantine.toml"}]
+        line["rules"] = [{"test": TEST, "action": rule, "source": "list", "managed": managed}]
     if "f" in outcomes.lower():
         line["repro"] = "python -m pytest it"
     return line | ({"mode": mode} if mode else {})

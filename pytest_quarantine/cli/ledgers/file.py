@@ -47,7 +47,8 @@ class FileLedger(Ledger):
         if step.entry is None:
             for rule, (_, seen) in zip(step.rules, step.flakiness, strict=True):
                 test = targets.below(self._base, rule.test)
-                self._file.append(dataclasses.replace(rule, test=test, reason=wording.reason(seen)))
+                reason = f"{wording.reason(seen)} when it was added"
+                self._file.append(dataclasses.replace(rule, test=test, reason=reason))
         elif step.change is Change.RELEASE:
             self._file.delete(step.entry.key)
         else:

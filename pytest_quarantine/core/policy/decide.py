@@ -68,7 +68,7 @@ def decide(
         streaks = list(case.streaks())
         decision.broken += (streak for streak in streaks if streak.is_broken)
         is_rare = len(history.failures.get(test, ())) < history.policy.min_flakes
-        if not (is_rare or upkeep.is_failing(streaks)):
+        if not (is_rare or case.may_be_broken(streaks)):
             covered = 0
             for rule in coverage.rules_of(test):
                 covered |= history.where(widened.get(id(rule), rule.platforms))

@@ -60,13 +60,14 @@ class Streak(NamedTuple):
 class Case:
     """One test's history."""
 
-    __slots__ = ("_failures", "_lost", "history", "passes", "ran", "test")
+    __slots__ = ("_cleared", "_failures", "_lost", "history", "passes", "ran", "test")
 
     def __init__(self, history: History, test: str) -> None:
         self.history = history
         self.test = test
         self.ran = history.ran(test)
-        self._failures = history.failures.get(test, ())
+        self._failures: Sequence[Observation] = history.failures.get(test, ())
+        self._cleared: set[str | None] | None = None
         self._lost = doubted = history.lost.get(test, 0)
         if history.has_batches:
             # A pass beside a failure, in one matrix, may only show that the legs differ.
@@ -98,7 +99,7 @@ class Case:
         lane = history.lanes[history.runs[number].lane]
         passes = self.passes & lane
         is_proved = seen.muted or passes & history.twins(number)
-        if not (is_proved or history.ruled(self.test) >> number & 1):
+        if not (is_proved or (history.ruled(self.test) >> number & 1 and self._is_known(seen))):
             return False
         streak = bits.since(self._lost & lane, bits.before(passes, number).bit_length())
         if later := bits.since(passes, number):
@@ -109,6 +110,20 @@ class Case:
         # Failures in a row are a breakage, unless they were few and have ended.
         return bool(is_proved and later) and streak.bit_count() < history.policy.broken_runs
 
+    def _is_known(self, seen: Observation) -> bool:
+        """Say whether a retry has ever cleared this error."""
+        signature = self.history.causes.signature
+        if self._cleared is None:
+            self._cleared = {signature(each.cause) for each in self._failures if each.passed}
+        return signature(seen.cause) in self._cleared
+
+    def may_be_broken(self, streaks: Iterable[Streak]) -> bool:
+        """The bot does not hide such a test, or hide it any further."""
+        return any(
+            each.runs.bit_count() > 1 or not self._is_flake(among(self._failures, each.runs)[0])
+            for each in streaks
+        )
+
     def streaks(self) -> Iterator[Streak]:
         history = self.history
         # A job that has been retired would otherwise stay broken for ever.
@@ -117,8 +132,11 @@ class Case:
             good = bits.last(self.passes & lane)
             runs = bits.since(self._lost & lane, good + 1)
             if runs >> recent:
-                is_hidden = self._is_broken(runs & ~history.outages) and self._hides(runs, good)
-                yield Streak(self.test, runs, good, self._is_broken(runs), is_hidden)
+                sure = runs & ~history.outages
+                # Nobody may commit for weeks, and no red build will tell of this.
+                is_long = sure.bit_count() >= 2 * history.policy.broken_runs
+                is_hidden = (is_long or self._is_broken(sure)) and self._hides(runs, good)
+                yield Streak(self.test, runs, good, is_hidden or self._is_broken(runs), is_hidden)
         if self.test in history.repeats:
             yield from self._streaks_in_probes(recent)
 
@@ -130,12 +148,16 @@ class Case:
         return len({self.history.runs[number].commit for number in numbers} - {""}) > 1
 
     def _hides(self, runs: int, good: int) -> bool:
-        if good < 0 or not among(self._failures, bits.newest(runs, 1))[0].muted:
+        """Say whether the streak is muted, and is news: not what the test was muted for."""
+        history, failures = self.history, self._failures
+        first, last = (among(failures, 1 << n)[0] for n in (bits.first(runs), bits.last(runs)))
+        if not last.muted:
             return False
-        # One that was muted because it broke is no news.
-        was_ruled = self.history.ruled(self.test) >> good & 1
-        earlier = self.flakiness(self.history.runs[good].started, bits.before(-1, good + 1))
-        return bool(was_ruled or len(earlier.flakes) >= self.history.policy.min_flakes)
+        if first.muted:
+            was_ruled = good >= 0 and history.ruled(self.test) >> good & 1
+            return bool(first.managed or was_ruled or failures[0].run < good)
+        earlier = self.flakiness(history.runs[good].started, bits.before(-1, good + 1))
+        return len(earlier.flakes) >= history.policy.min_flakes
 
     def _streaks_in_probes(self, recent: int) -> Iterator[Streak]:
         """Where a rule skips a test, only its probes can show that it has broken."""
@@ -143,10 +165,13 @@ class Case:
         for there in history.platforms.values():
             probes = among(history.repeats[self.test], there)
             good = max((each.run for each in probes if each.passed), default=-1)
-            runs = bits.of([each.run for each in probes if each.run > good])
-            is_unseen = not bits.since(self.ran & there, good + 1)
-            if good >= 0 and is_unseen and runs.bit_count() >= _PROBES_TO_ALARM and runs >> recent:
-                yield Streak(self.test, runs, good, is_broken=True, is_regression=True)
+            ordinary = bits.last(self.ran & there)
+            runs = bits.of([each.run for each in probes if each.run > max(good, ordinary)])
+            if runs.bit_count() >= _PROBES_TO_ALARM and runs >> recent:
+                was_broken = ordinary > good and self._lost >> ordinary & 1
+                is_news = not was_broken and (good > ordinary or probes[-1].managed)
+                last_good = max(good, bits.last(self.passes & there))
+                yield Streak(self.test, runs, last_good, True, bool(is_news))
 
 
 def errors(history: History, seen: Sequence[Observation]) -> list[tuple[str | None, int]]:

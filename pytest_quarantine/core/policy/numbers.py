@@ -28,8 +28,8 @@ class Policy(NamedTuple):
     most_new: int = 10
     release_days: int = 14
     release_passes: int = 150
-    release_most_passes: int = 500
-    release_confidence: float = 0.99
+    release_most_passes: int = 1000
+    release_confidence: float = 0.999
     release_ordinary: int = 20
     idle_days: int = 30
 

@@ -27,7 +27,8 @@ def overview(history: History, now: float) -> Overview:
     streaks: list[Streak] = []
     for test in sorted(history.failures.keys() | history.repeats.keys()):
         case = Case(history, test)
-        streaks += case.streaks()
+        # One flake at the end is no streak.
+        streaks += (each for each in case.streaks() if case.may_be_broken([each]))
         seen = case.flakiness(now)
         if flakes := seen.flakes:
             red, seconds = sum([e.red for e in flakes]), sum([e.seconds for e in flakes])

@@ -62,6 +62,8 @@ class Observation(NamedTuple):
     seconds: float = 0.0
     # A rule could cover it: it is no wider fixture's teardown, for one.
     is_own: bool = True
+    # It was under a rule that the bot looks after.
+    managed: bool = False
 
 
 class Causes(Protocol):

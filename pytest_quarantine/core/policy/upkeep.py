@@ -24,11 +24,6 @@ def review(history: History, entry: Entry, cases: Sequence[Case], now: float) ->
     )
 
 
-def is_failing(streaks: Sequence[findings.Streak]) -> bool:
-    """Say whether a test may be broken. The bot does not hide such a test any further."""
-    return any(streak.runs.bit_count() > 1 for streak in streaks)
-
-
 def _was_unhelped(seen: Observation) -> bool:
     return seen.red or remedy.passed_only_alone(seen)
 
@@ -52,7 +47,7 @@ class Upkeep:
         lately = [each for case in cases for each in case.failures_since(self._start)]
         # Evidence about one test must not loosen a rule for its whole class or file.
         is_exact = len(cases) <= len(entry.rules) and not self._rule.versions
-        if lately and is_exact and not is_failing([s for case in cases for s in case.streaks()]):
+        if lately and is_exact and not any(case.may_be_broken(case.streaks()) for case in cases):
             self._widen(elsewhere)
             if not forced and any(map(_was_unhelped, lately)):
                 self._step_up()
@@ -107,7 +102,9 @@ class Upkeep:
         is_other = not any(findings.is_covered(history, each, error) for each in unhelped)
         if is_other and rule.action == Action.RERUN and seen.is_enough(history):
             error = self._changes["error"] = remedy.choose(history, seen, Action.RERUN).error
-            self._evidence.append(f"{wording.flakes(seen)}, with more than one error")
+            self._evidence.append(
+                f"{wording.flakes(seen)}, also with an error that it did not cover"
+            )
         covered = tuple(each for each in seen.flakes if findings.is_covered(history, each, error))
         if not set(covered).isdisjoint(unhelped):
             self._strengthen(remedy.choose(history, seen._replace(flakes=covered)))

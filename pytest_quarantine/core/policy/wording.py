@@ -39,7 +39,7 @@ def outlook(rule: Rule, review: Review, now: float) -> str:
         return f"expired on {rule.expires}"
     if not review.tests:
         return "no recorded run has such a test"
-    if review.streaks:
+    if any(each.runs.bit_count() > 1 for each in review.streaks):
         return "failing now"
     by_hand = "" if rule.managed else "; it is not managed, so that is left to you"
     if standing.is_ready:

@@ -1,0 +1,117 @@
+"""Find out why a test is flaky, and give a command that makes it fail."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import time
+from pathlib import Path
+
+from pytest_quarantine.cli import console, subjects
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.messages import headline
+from pytest_quarantine.core.text import plural
+from pytest_quarantine.diagnose import changes
+from pytest_quarantine.diagnose.answer import Answer
+from pytest_quarantine.diagnose.bench import ProcessBench, new_seed
+from pytest_quarantine.diagnose.inquiry import Inquiry
+from pytest_quarantine.diagnose.recipes import Cause, Finding, Recipe
+from pytest_quarantine.diagnose.setting import Setting
+from pytest_quarantine.sources.locations import relative
+
+EXAMPLE = "tests/test_api.py::test_resume --budget 600 -- tests"
+_MOST_TESTS = 5
+_MOST_JOBS = 4
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    subjects.offer(parser)
+    parser.add_argument(
+        "--budget", type=float, default=300, metavar="SECONDS", help="for all tests together (300)"
+    )
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=min(os.cpu_count() or 1, _MOST_JOBS),
+        metavar="N",
+        help="experiments at once, where that seems safe; 1 for never",
+    )
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print a line of JSON for each test")
+    form.add_argument("--markdown", action="store_true", help="print text to paste into an issue")
+
+
+def run(given: argparse.Namespace) -> int:
+    if not (0 < given.budget < math.inf and given.jobs > 0):
+        raise console.UsageError("--budget and --jobs must be above 0")
+    deadline = time.monotonic() + given.budget
+    here = subjects.look_around(given)
+    settings = subjects.settings(given, here, subjects.record_of(given, here))
+    if (more := len(settings) - _MOST_TESTS) > 0:
+        console.complain(f"{plural(more, 'more test')} failed; name each to diagnose it", "note")
+    code, waiting = 0, settings[:_MOST_TESTS]
+    with subjects.stopping_cleanly():
+        while waiting:
+            budget = (deadline - time.monotonic()) / len(waiting)
+            try:
+                answer, was_interrupted = _diagnose(waiting.pop(0), budget, given)
+            except InputError as error:
+                for line in str(error).splitlines():
+                    console.complain(line)
+                code = 1
+                continue
+            _show(answer, given)
+            if was_interrupted:
+                return 130
+            code |= (
+                answer.finding.cause is not Cause.NOT_REPRODUCED or not answer.finding.tried.runs
+            )
+    return code
+
+
+def _diagnose(setting: Setting, budget: float, given: argparse.Namespace) -> tuple[Answer, bool]:
+    setting.seed = new_seed()
+    hash_seed = new_seed() if setting.hash_seed is None else setting.hash_seed
+    seeds = Recipe(hash_seed=hash_seed, seed=setting.seed)
+    recorded = setting.recorded and setting.recorded._replace(hash_seed=hash_seed, seed=seeds.seed)
+    # Nothing is run that neither the record nor the user has named, unless there is no record.
+    may_explore = bool(given.pytest_args) or not (recorded and recorded.before)
+    with console.ticker(setting.test.rpartition("::")[2], budget) as tell:
+        bench = ProcessBench(setting, budget, given.jobs, tell)
+        inquiry = Inquiry(bench, setting.test, seeds, recorded, may_explore)
+        finding = inquiry.conclude()
+    notes = list(dict.fromkeys([*setting.notes, *_notes(setting, finding, inquiry, bench)]))
+    repro = finding.recipe and setting.command(finding.recipe, console.SHELL)
+    changed = changes.between(*finding.watched)
+    return Answer(
+        setting.test, finding, repro, changed, notes, bench.count
+    ), inquiry.was_interrupted
+
+
+def _notes(setting: Setting, finding: Finding, inquiry: Inquiry, bench: ProcessBench) -> list[str]:
+    notes = []
+    if finding.is_partial:
+        why = "it was interrupted" if inquiry.was_interrupted else "the budget ran out"
+        notes.append(f"{why}; this is what was known by then")
+    if bench.removed:
+        some = ", ".join(relative(Path(each), Path.cwd()) for each in list(bench.removed)[:5])
+        notes.append(f"tests leave files behind, which were removed after each experiment: {some}")
+    recorded = (
+        [each.error for each in setting.entry.attempts if each.error] if setting.entry else []
+    )
+    kinds = {error.partition(":")[0] for error in recorded}
+    if finding.error and kinds and finding.error.partition(":")[0] not in kinds:
+        notes.append(f"the recorded run failed in another way: {headline(recorded[0])}")
+    return notes
+
+
+def _show(answer: Answer, given: argparse.Namespace) -> None:
+    if given.json:
+        console.say_json(answer.data(), on_one_line=True)
+    elif given.markdown:
+        console.say_lines(answer.markdown() + "\n")
+    else:
+        console.say(answer.test)
+        for label, text in answer.lines():
+            console.say(f"{label:<9} {text}", 2, whole=label == "repro")

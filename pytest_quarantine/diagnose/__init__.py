@@ -1,0 +1,1 @@
+"""Experiments that find out why a test is flaky."""

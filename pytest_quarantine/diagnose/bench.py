@@ -1,0 +1,215 @@
+"""Carry experiments out: within a budget, several at once where tests keep to themselves."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import os
+import random
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.diagnose.launching import Launch
+from pytest_quarantine.diagnose.recipes import Extra, Recipe, StopError, Trial, file_of
+from pytest_quarantine.diagnose.setting import Setting
+from pytest_quarantine.process import remains
+
+_POLL = 0.004
+_SCREEN_SECONDS = 1.0
+_LEAST_PATIENCE = 5.0
+
+
+def new_seed() -> int:
+    return random.SystemRandom().randrange(1, 100_000)
+
+
+def missing(launch: Launch, setting: Setting) -> InputError:
+    """Return the error for a launch that never came to the test."""
+    test = setting.test
+    if launch.uncollected:
+        verb = "cannot be collected" if launch.uncollected[0] else "is skipped here"
+        return InputError(f"{test} {verb}: {launch.uncollected[1]}")
+    if launch.others is None:
+        code = remains.cause(launch.returncode)
+        return InputError(
+            "\n".join([f"pytest did not come to {test} ({code})", *launch.last_words()])
+        )
+    own = [each for each in launch.others if each.startswith((f"{test}[", f"{test}::"))]
+    guesses = own[:3] or difflib.get_close_matches(test, launch.others, 1)
+    hint = f"; did you mean {' or '.join(guesses)}?" if guesses else ""
+    return InputError(f"no test has the id {test}{hint}")
+
+
+class ProcessBench:
+    def __init__(
+        self, setting: Setting, budget: float, jobs: int, tell: Callable[[int, str], None]
+    ) -> None:
+        self._setting = setting
+        self._budget = budget
+        self._deadline = time.monotonic() + budget
+        self._jobs = jobs
+        self._tell = tell
+        self.count = 0
+        # The longest that the test has taken, and that any other step of a run has.
+        self._own = (
+            max((a.duration for a in setting.entry.attempts), default=None)
+            if setting.entry
+            else None
+        )
+        self._reached = False
+        # Tests and files that kill or hang their process, and so are left out.
+        self._avoided: dict[str, str] = {}
+        self._seen: set[str] = set()
+        self._shares = False
+        self._created: list[str] = []
+        self._is_tidying = False
+        self.removed: dict[str, None] = {}
+
+    def width(self) -> int:
+        return 1 if self._shares or not self._reached else self._jobs
+
+    def run(self, recipes: Sequence[Recipe], why: str, extra: Extra = Extra.NOTHING) -> list[Trial]:
+        is_known = all(self._seen.issuperset((*each.before, *each.files)) for each in recipes)
+        is_quiet = extra is Extra.ALONE or any(each.load for each in recipes)
+        trials: list[Trial] = []
+        while rest := recipes[len(trials) :]:
+            trials += self._together(
+                rest[: self.width() if is_known and not is_quiet else 1], why, extra
+            )
+        return trials
+
+    def _together(self, recipes: Sequence[Recipe], why: str, extra: Extra) -> list[Trial]:
+        with contextlib.ExitStack() as stack:
+            launches = []
+            for recipe in recipes:
+                self._check_the_time()
+                self.count += 1
+                launches.append(
+                    stack.enter_context(contextlib.closing(self._launch(recipe, extra)))
+                )
+            self._tell(self.count, why)
+            hung = self._wait(launches, extra)
+            trials = [self._trial(each, hung.get(each), extra) for each in launches]
+        self._tidy()
+        return [
+            trial or self._again(each, why, extra)
+            for trial, each in zip(trials, launches, strict=True)
+        ]
+
+    def _check_the_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise StopError
+
+    def _launch(self, recipe: Recipe, extra: Extra) -> Launch:
+        avoided = self._avoided
+        filled = recipe._replace(
+            before=tuple(
+                t for t in recipe.before if t not in avoided and file_of(t) not in avoided
+            ),
+            files=tuple(file for file in recipe.files if file not in avoided),
+            hash_seed=new_seed() if recipe.hash_seed is None else recipe.hash_seed,
+            seed=new_seed() if recipe.seed is None else recipe.seed,
+        )
+        return Launch(
+            self._setting,
+            filled,
+            whole_suite=extra is Extra.SUITE,
+            seconds=_SCREEN_SECONDS if extra is Extra.SCREEN else None,
+            stops_at_failure=extra is Extra.CHECKPOINTS,
+            watch=extra is Extra.WATCH,
+            ignored=list(avoided),
+        )
+
+    def _wait(self, launches: list[Launch], extra: Extra) -> dict[Launch, str]:
+        """Return those that were given up on, and why."""
+        waiting, hung = list(launches), {}
+        while waiting := [each for each in waiting if not each.is_over()]:
+            self._check_the_time()
+            now = time.monotonic()
+            for each in list(waiting):
+                if now - each.heard > (patience := self._patience(each)):
+                    hung[each] = f"Hang: no result after {patience:.0f} s"
+                elif extra is Extra.SUITE and now - each.started > self._budget / 3:
+                    hung[each] = ""
+                else:
+                    continue
+                waiting.remove(each)
+            time.sleep(_POLL)
+        return hung
+
+    def _patience(self, launch: Launch) -> float:
+        if launch.at == self._setting.test and self._own is not None:
+            usual = min(max(_LEAST_PATIENCE, 10 * self._own), max(self._budget / 4, 2 * self._own))
+            return usual * (5 if launch.recipe.load else 1)
+        if launch.at is None or launch.before is None:
+            return max(self._budget / 3, _LEAST_PATIENCE)
+        return max(self._budget / 10, _LEAST_PATIENCE, 2 * self._setting.slowest)
+
+    def _trial(self, launch: Launch, hang: str | None, extra: Extra) -> Trial | None:
+        """Return None if it is to be made again, without what kept it from the test."""
+        setting, recipe = self._setting, launch.recipe
+        self._shares |= bool(launch.effects)
+        self._created += filter(None, launch.effects)
+        if extra is Extra.SUITE:
+            recipe = recipe._replace(
+                before=tuple(launch.before or ()), files=tuple(dict.fromkeys(launch.files))
+            )
+            launch.recipe = recipe
+        failures = [outcome == "failed" for outcome in launch.outcomes if outcome != "skipped"]
+        error, death = launch.error, hang or f"Crash: {remains.cause(launch.returncode)}"
+        if hang == "" and launch.before:
+            setting.notes.append("the suite is too slow for this budget, so only part was tried")
+            return None
+        if launch.at in (setting.test, file_of(setting.test)):
+            failures, error = [*failures, True], error or death
+        elif launch.uncollected and launch.uncollected[0]:
+            failures, error = [True], launch.uncollected[1]
+        elif launch.at is not None and launch.at not in self._avoided:
+            self._avoided[launch.at] = death
+            setting.notes.append(f"{launch.at} was left out ({death})")
+            return None
+        elif not self._reached and not failures:
+            if launch.outcomes:
+                raise InputError(f"{setting.test} is skipped here")
+            raise missing(launch, setting)
+        self._reached = True
+        if launch.outcomes:
+            self._seen.update(launch.before or (), launch.files)
+            self._own = max(self._own or 0, 0 if recipe.load else launch.seconds)
+        if extra is Extra.SCREEN and failures:
+            recipe = recipe._replace(times=len(failures))
+        return Trial(recipe, tuple(failures), error, launch.seconds, launch.state, launch.words)
+
+    def _again(self, launch: Launch, why: str, extra: Extra) -> Trial:
+        recipe = launch.recipe
+        if extra is Extra.SUITE and launch.before is not None:
+            extra = Extra.NOTHING
+            if launch.at not in self._avoided:
+                # What was reached in time, and the test's neighbours, are the best to be had.
+                reached = recipe.before.index(launch.at) if launch.at in recipe.before else 0
+                own = file_of(self._setting.test)
+                near = [test for test in recipe.before if file_of(test) == own]
+                recipe = recipe._replace(
+                    before=tuple(dict.fromkeys([*recipe.before[: reached // 4], *near]))
+                )
+        return self._together([recipe], why, extra)[0]
+
+    def start_tidying(self) -> bool:
+        if self._is_tidying or not any(map(os.path.lexists, self._created)):
+            return False
+        self._is_tidying = True
+        self._tidy()
+        return bool(self.removed)
+
+    def _tidy(self) -> None:
+        """Remove what was not there until an experiment's tests made it."""
+        places = (self._setting.rootdir.resolve(), Path(tempfile.gettempdir()).resolve())
+        while self._is_tidying and self._created:
+            path = Path(self._created.pop())
+            if any(path.parent.resolve().is_relative_to(place) for place in places):
+                with contextlib.suppress(OSError):
+                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+                    self.removed[str(path)] = None
