@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import os
 import time
@@ -80,7 +81,8 @@ def _diagnose(setting: Setting, budget: float, given: argparse.Namespace) -> tup
     with console.ticker(setting.test.rpartition("::")[2], budget) as tell:
         bench = ProcessBench(setting, budget, given.jobs, tell)
         inquiry = Inquiry(bench, setting.test, seeds, recorded, may_explore)
-        finding = inquiry.conclude()
+        with contextlib.closing(bench):
+            finding = inquiry.conclude()
     notes = list(dict.fromkeys([*setting.notes, *_notes(setting, finding, inquiry, bench)]))
     repro = finding.recipe and setting.command(finding.recipe, console.SHELL)
     changed = changes.between(*finding.watched)

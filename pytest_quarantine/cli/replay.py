@@ -15,6 +15,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.diagnose import bench
+from pytest_quarantine.diagnose.interpreter import Interpreter
 from pytest_quarantine.diagnose.launching import Launch
 from pytest_quarantine.diagnose.recipes import Recipe, file_of
 from pytest_quarantine.diagnose.setting import Setting
@@ -59,9 +60,10 @@ def run(given: argparse.Namespace) -> int:
     if record and (taken := [*setting.recorded_options, *setting.seed_options, *setting.variables]):
         console.say(f"From the record: {' '.join(taken)}")
     sys.stdout.flush()
+    runner = Interpreter(setting, recipe.hash_seed, is_shown=True)
     with (
         subjects.stopping_cleanly(),
-        contextlib.closing(Launch(setting, recipe, is_shown=True)) as launch,
+        contextlib.closing(Launch(setting, recipe, runner)) as launch,
     ):
         _wait(launch)
         for note in _notes(setting, launch, record, here):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.diagnose.interpreter import Interpreter
 from pytest_quarantine.diagnose.launching import Launch
 from pytest_quarantine.diagnose.recipes import Extra, Recipe, StopError, Trial, file_of
 from pytest_quarantine.diagnose.setting import Setting
@@ -24,6 +25,10 @@ _LEAST_PATIENCE = 5.0
 
 def new_seed() -> int:
     return random.SystemRandom().randrange(1, 100_000)
+
+
+def _needs_quiet(recipes: Sequence[Recipe], extra: Extra) -> bool:
+    return extra is Extra.ALONE or any(each.load for each in recipes)
 
 
 def missing(launch: Launch, setting: Setting) -> InputError:
@@ -63,22 +68,30 @@ class ProcessBench:
         # Tests and files that kill or hang their process, and so are left out.
         self._avoided: dict[str, str] = {}
         self._seen: set[str] = set()
-        self._shares = False
+        # Those that have touched something outside their process; None stands for the start-up.
+        self._sharing: set[str | None] = set()
+        # Started early: one with the hash seed that is being held, and one with a new one.
+        self._spares: dict[int | None, Interpreter] = {}
         self._created: list[str] = []
         self._is_tidying = False
         self.removed: dict[str, None] = {}
 
+    def close(self) -> None:
+        while self._spares:
+            self._spares.popitem()[1].close()
+
     def width(self) -> int:
-        return 1 if self._shares or not self._reached else self._jobs
+        test = self._setting.test
+        keeps_to_itself = self._reached and self._sharing.isdisjoint((None, test, file_of(test)))
+        return self._jobs if keeps_to_itself else 1
 
     def run(self, recipes: Sequence[Recipe], why: str, extra: Extra = Extra.NOTHING) -> list[Trial]:
-        is_known = all(self._seen.issuperset((*each.before, *each.files)) for each in recipes)
-        is_quiet = extra is Extra.ALONE or any(each.load for each in recipes)
+        parts = {part for each in recipes for part in (*each.before, *each.files)}
+        is_safe = parts <= self._seen and self._sharing.isdisjoint(parts)
         trials: list[Trial] = []
         while rest := recipes[len(trials) :]:
-            trials += self._together(
-                rest[: self.width() if is_known and not is_quiet else 1], why, extra
-            )
+            width = self.width() if is_safe and not _needs_quiet(recipes, extra) else 1
+            trials += self._together(rest[:width], why, extra)
         return trials
 
     def _together(self, recipes: Sequence[Recipe], why: str, extra: Extra) -> list[Trial]:
@@ -91,31 +104,41 @@ class ProcessBench:
                     stack.enter_context(contextlib.closing(self._launch(recipe, extra)))
                 )
             self._tell(self.count, why)
+            if len(launches) < self._jobs and not _needs_quiet(recipes, extra):
+                self._spares[recipes[0].hash_seed] = self._interpreter(recipes[0].hash_seed)
             hung = self._wait(launches, extra)
             trials = [self._trial(each, hung.get(each), extra) for each in launches]
         self._tidy()
+        # Then they may have got in each other's way after all.
+        if len(launches) > 1 and any(each.effects for each in launches):
+            trials = [None] * len(launches)
         return [
             trial or self._again(each, why, extra)
             for trial, each in zip(trials, launches, strict=True)
         ]
+
+    def _interpreter(self, hash_seed: int | None) -> Interpreter:
+        spare = self._spares.pop(hash_seed, None)
+        return spare or Interpreter(self._setting, new_seed() if hash_seed is None else hash_seed)
 
     def _check_the_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise StopError
 
     def _launch(self, recipe: Recipe, extra: Extra) -> Launch:
-        avoided = self._avoided
+        avoided, runner = self._avoided, self._interpreter(recipe.hash_seed)
         filled = recipe._replace(
             before=tuple(
                 t for t in recipe.before if t not in avoided and file_of(t) not in avoided
             ),
             files=tuple(file for file in recipe.files if file not in avoided),
-            hash_seed=new_seed() if recipe.hash_seed is None else recipe.hash_seed,
+            hash_seed=runner.hash_seed,
             seed=new_seed() if recipe.seed is None else recipe.seed,
         )
         return Launch(
             self._setting,
             filled,
+            runner,
             whole_suite=extra is Extra.SUITE,
             seconds=_SCREEN_SECONDS if extra is Extra.SCREEN else None,
             stops_at_failure=extra is Extra.CHECKPOINTS,
@@ -151,8 +174,8 @@ class ProcessBench:
     def _trial(self, launch: Launch, hang: str | None, extra: Extra) -> Trial | None:
         """Return None if it is to be made again, without what kept it from the test."""
         setting, recipe = self._setting, launch.recipe
-        self._shares |= bool(launch.effects)
-        self._created += filter(None, launch.effects)
+        self._sharing.update(at for at, _ in launch.effects)
+        self._created += (path for _, path in launch.effects if path)
         if extra is Extra.SUITE:
             recipe = recipe._replace(
                 before=tuple(launch.before or ()), files=tuple(dict.fromkeys(launch.files))
@@ -174,6 +197,8 @@ class ProcessBench:
         elif not self._reached and not failures:
             if launch.outcomes:
                 raise InputError(f"{setting.test} is skipped here")
+            if launch.others is None and setting.drop_recorded_options():
+                return None
             raise missing(launch, setting)
         self._reached = True
         if launch.outcomes:

@@ -78,6 +78,13 @@ class Setting:
         files = filter(self._exists, _collection_order(record))
         self.recorded = Recipe(before, tuple(files))
 
+    def drop_recorded_options(self) -> bool:
+        """They may name a plugin or a file that is not here. Return whether there were any."""
+        if dropped := [*self.recorded_options, *self.seed_options]:
+            self.notes.append(f"pytest did not run with the recorded options: {' '.join(dropped)}")
+            self.recorded_options, self.seed_options, self.kept = [], [], None
+        return bool(dropped)
+
     def _exists(self, test: str) -> bool:
         return os.path.isfile(self.rootdir / file_of(test))  # noqa: PTH113 (never raises)
 

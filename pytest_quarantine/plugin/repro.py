@@ -70,6 +70,11 @@ class Repro:
         """Return the command for a failure that has no item, such as a collection error."""
         return self._command(path, names, ["--no-quarantine"] if rules_off else [], {})
 
+    def for_replay(self, path: Path, names: str) -> str:
+        """Return the command for a test that fails only after the others."""
+        test = f"{relative(path, self._start)}::{names}"
+        return encodable(shell.command(["pytest-quarantine", "replay", test], {}, SHELL))
+
     def _source(self, text: str) -> str:
         location = Location.parse(text)
         where = masked("", location.where) if location.is_remote else location.shown(self._start)

@@ -111,6 +111,10 @@ class Results:
         rules_off = bool(snapshot.rules or snapshot.settings.reruns)
         return self._repro.for_path(self._config.rootpath / path, names, rules_off)
 
+    def replay_for(self, test: str) -> str:
+        path, _, names = test.partition("::")
+        return self._repro.for_replay(self._config.rootpath / path, names)
+
     def publish(self, result: Result, logged: list[Any]) -> None:
         for listener in self.listeners:
             listener(result, logged)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -37,6 +37,7 @@ class Summary:
         self._config = config
         self._rulebook = rulebook
         self._exits = exits
+        self._replay = results.replay_for
         # The stressed or probed tests that ran.
         self._repeated: list[Result] = []
         self._listed: dict[Verdict, list[Result]] = {verdict: [] for verdict in _LABELS}
@@ -117,7 +118,7 @@ class Summary:
                 results = [result for result in results if result.mode is not Mode.RETRY]
             shown, rest = self._cut(results)
             for result in shown:
-                first, *more = _describe(result)
+                first, *more = _describe(result, self._replay)
                 yield _LABELS.get(verdict, "XFAIL"), first
                 yield from (("", _INDENT + line) for line in more if line)
             yield from rest
@@ -183,7 +184,7 @@ class Summary:
         return entries[:_MOST], [("", more)]
 
 
-def _describe(result: Result) -> list[str]:
+def _describe(result: Result, replay: Callable[[str], str]) -> list[str]:
     """Return a result's lines: the test and its rule, its error, its command."""
     rule, failure = result.rule, result.failure
     notes = [messages.about(rule)] if rule else []
@@ -202,4 +203,6 @@ def _describe(result: Result) -> list[str]:
         notes.insert(0, messages.tally(result))
     elif failure and failure.phase == "collect":
         notes.insert(0, "could not be collected")
-    return [f"{one_line(result.test, 2000)}  {', '.join(notes)}".rstrip(), detail, result.repro]
+    is_only_alone = result.verdict is Verdict.FLAKY and result.attempts[-1].fresh
+    command = replay(result.test) if is_only_alone and result.repro else result.repro
+    return [f"{one_line(result.test, 2000)}  {', '.join(notes)}".rstrip(), detail, command]

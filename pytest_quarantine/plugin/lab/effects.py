@@ -29,7 +29,6 @@ class Effects:
         """`tell` gets the path of each new file or folder, and None for any other effect."""
         self._private = [own, os.devnull]
         self._tell = tell
-        self._has_told = False
         self._is_busy = False
         sys.addaudithook(self._hear)
 
@@ -40,7 +39,7 @@ class Effects:
         try:
             self._judge(event, values)
         except Exception:  # A test may have replaced anything. It must not fail on our account.
-            self._has_told = False
+            self._tell(None)
         finally:
             self._is_busy = False
 
@@ -63,6 +62,4 @@ class Effects:
             if event in ("open", "os.mkdir", "sqlite3.connect") and not lexists(path):
                 self._tell(path)
                 return
-        if not self._has_told:
-            self._has_told = True
-            self._tell(None)
+        self._tell(None)

@@ -50,7 +50,7 @@ class Lab:
         self._everything: dict[str, pytest.Item] = {}
         self._test: pytest.Item | None = None
         self._reports: list[pytest.TestReport] = []
-        self._is_ours = False
+        self._is_ours = self._had_effect = False
         self._set_up()
 
     def _set_up(self) -> None:
@@ -73,6 +73,7 @@ class Lab:
             config.pluginmanager.unregister(plugin)
 
     def _tell(self, *event: Any) -> None:
+        self._had_effect &= event[0] == experiment.EFFECT
         # A test's forked child may run on into our hooks.
         if os.getpid() == self._pid:
             with contextlib.suppress(ValueError):  # At exit, the journal has been closed.
@@ -81,6 +82,7 @@ class Lab:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         run = self._config.stash[RUN]
+        self._config.pluginmanager.unregister(name="quarantine-lastrun")
         repro = Repro(self._config, run.rulebook.settings)
         # The command puts these two in front.
         given = [[each.flag, *each.values] for each in repro.given]
@@ -92,7 +94,8 @@ class Lab:
         return (yield)
 
     def _tell_effect(self, path: str | None) -> None:
-        if not self._is_ours:
+        if not self._is_ours and (path or not self._had_effect):
+            self._had_effect = True
             self._tell(experiment.EFFECT, path)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
