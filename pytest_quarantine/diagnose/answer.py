@@ -60,7 +60,9 @@ class Answer(NamedTuple):
         if found.cause is Cause.NOT_REPRODUCED:
             if not count.runs:
                 return "no experiment was finished"
-            runs = f"{plural(control.runs, 'run')} in {count.runs:,} processes"
+            runs = (
+                f"{plural(control.runs, 'run')} in {count.runs:,} process{'es' * (count.runs > 1)}"
+            )
             return f"passed {runs}, which {messages.ruled_out(count.runs)}"
         return f"failed {count}" + {
             Cause.POLLUTED: f" after {culprits}, {control} without",

@@ -222,12 +222,12 @@ class ProcessBench:
                 )
         return self._together([recipe], why, extra)[0]
 
-    def start_tidying(self) -> bool:
-        if self._is_tidying or not any(map(os.path.lexists, self._created)):
-            return False
+    def has_leftovers(self) -> bool:
+        return any(map(os.path.lexists, self._created))
+
+    def start_tidying(self) -> None:
         self._is_tidying = True
         self._tidy()
-        return bool(self.removed)
 
     def _tidy(self) -> None:
         """Remove what was not there until an experiment's tests made it."""

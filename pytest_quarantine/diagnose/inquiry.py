@@ -31,6 +31,7 @@ _ENOUGH_FOR_A_RATE = 20
 _FAST_SECONDS = 0.25
 # Each search for culprits is another chance to blame the innocent.
 _MOST_SEARCHES = 3
+_CHECKS_BEFORE_TIDYING = 6
 
 
 class Inquiry:
@@ -93,9 +94,11 @@ class Inquiry:
             return None
         # Where a second run is enough, only the recorded order or a single test says more.
         is_recorded = self._recorded is not None and bool(self._recorded.before)
-        return self._culprits(trial, only_one=self._first.failed and not is_recorded)
+        return self._culprits(trial, only_one=self._first.failed and not is_recorded, is_first=True)
 
-    def _culprits(self, trial: Trial, only_one: bool = False) -> Finding | None:
+    def _culprits(
+        self, trial: Trial, only_one: bool = False, is_first: bool = False
+    ) -> Finding | None:
         if self._searches == _MOST_SEARCHES:
             return None
         self._searches += 1
@@ -103,17 +106,26 @@ class Inquiry:
         can_repeat = not first.failed and first.seconds < _FAST_SECONDS
         # Passing once and then failing four times is itself not what luck does.
         is_patterned = first.failures == (False, *[True] * (_FIRST_TIMES - 1))
-        least = contrast.CLEAN_PAIRS if self._searches > 1 else 2 if is_patterned else 3
+        least = (2 if is_patterned else 3) if is_first else contrast.CLEAN_PAIRS
         search = Search(self._notebook, self._test, trial)
         try:
             found = search.one_culprit(can_repeat, least)
             return found or (None if only_one else search.several_culprits())
         except SpoiltError:
-            if not self._notebook.bench.start_tidying():
+            if not self._tidied():
                 return None
-        self._notebook.forget()
         again = self._notebook.once(trial.recipe, "without the files that tests have left")
         return self._culprits(again, only_one) if again.went(trial.failed) else None
+
+    def _tidied(self) -> bool:
+        """If it now always goes otherwise than at first, remove what tests have left on disk."""
+        bench, at_first = self._notebook.bench, self._first.failures[0]
+        checks = (self._notebook.once(ALONE, "alone again") for _ in range(_CHECKS_BEFORE_TIDYING))
+        if not (bench.has_leftovers() and all(trial.went(not at_first) for trial in checks)):
+            return False
+        bench.start_tidying()
+        self._notebook.forget()
+        return True
 
     def _in_other_orders(self, count: int, badly: bool) -> Finding | None:
         for trial in itertools.islice(self._orders, count):
@@ -138,8 +150,7 @@ class Inquiry:
             return Finding(
                 Cause.NOT_REPEATABLE, recipe, count_of(trials), control, culprits, trial.error
             )
-        if trials[0].failures[:1] == (True,) and self._notebook.bench.start_tidying():
-            self._notebook.forget()
+        if trials[0].failures[:1] == (True,) and self._tidied():
             return self._second_run(trial)
         return None
 

@@ -118,11 +118,20 @@ class Search:
                 else:
                     without = middle
             needed, rest = (rest[enough - 1], *needed), rest[: enough - 1]
-        for part in needed[1:]:
-            fewer = tuple(each for each in needed if each != part)
-            needed = fewer if self._holds(fewer) else needed
+        needed = self._pruned(needed, 2 * self._tries + 1)
         found = self._confirm(needed, contrast.CLEAN_PAIRS, False)
+        # If it does not strike every time, a part may have been kept through bad luck.
+        is_unsteady = found and (found.tried.failed < found.tried.runs or found.control.failed)
+        if is_unsteady and (fewer := self._pruned(needed, 3 * _TRIES_IF_UNSTEADY)) != needed:
+            return self._confirm(fewer, contrast.CLEAN_PAIRS, False)
         return found or self._confirm(needed, contrast.CLEAN_PAIRS, True, keeps_seeds=True)
+
+    def _pruned(self, parts: Parts, tries: int) -> Parts:
+        self._tries = tries
+        for part in parts:
+            fewer = tuple(each for each in parts if each != part)
+            parts = fewer if fewer and self._holds(fewer) else parts
+        return parts
 
     def _confirm(
         self, parts: Parts, pairs: int, only_clean: bool, keeps_seeds: bool = False

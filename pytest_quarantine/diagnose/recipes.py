@@ -77,8 +77,11 @@ class Bench(Protocol):
     def width(self) -> int:
         """Return how many it can make at once."""
 
-    def start_tidying(self) -> bool:
-        """From now on, remove the files that tests create. Return whether that changes anything."""
+    def has_leftovers(self) -> bool:
+        """Say whether files that tests have created are still there."""
+
+    def start_tidying(self) -> None:
+        """Remove them, now and after each experiment."""
 
 
 class Cause(Word):

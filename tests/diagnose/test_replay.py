@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from support import posix_only
+
+SUITE = """
+    state = []
+    def test_polluter(): note("polluter"); state.append(1)
+    def test_victim(): note("victim"); assert not state
+    def test_later(): note("later")
+"""
+
+
+def test_a_test_that_passes_only_alone_is_given_a_command_that_fails(project):
+    project.tests(SUITE)
+    run = project.run("--quarantine-fresh-reruns=1")
+    run.shows(
+        "*only alone in a new process",
+        "*",
+        "       pytest-quarantine replay test_it.py::test_victim",
+    )
+    project.forget()
+    for _ in range(2):
+        done = project.shell("pytest-quarantine replay test_it.py::test_victim")
+        assert (done.returncode, "It failed: AssertionError" in done.stdout) == (1, True)
+    assert project.events == ["polluter", "victim"] * 2
+
+
+def test_only_its_own_worker_s_tests_are_replayed_in_their_order(project):
+    project.write("conftest.py", "def pytest_collection_modifyitems(items): items.reverse()")
+    project.tests("""
+        @pytest.mark.parametrize("n", range(12))
+        def test_n(n):
+            note(f"{os.environ.get('PYTEST_XDIST_WORKER', 'replay')} {n}")
+            assert n != 1
+    """)
+    project.run("-n2")
+    ran = [event.split() for event in project.events]
+    (worker,) = (name for name, n in ran if n == "1")
+    own = [n for name, n in ran if name == worker]
+    project.forget()
+    assert project.command("replay").returncode == 1
+    assert project.events == [f"replay {n}" for n in own[: own.index("1") + 1]]
+
+
+@posix_only
+def test_tests_before_a_crash_were_in_another_process(project):
+    project.tests("""
+        def test_first(): note("first")
+        def test_crash(): die()
+        def test_second(): note("second")
+        def test_victim(): assert False
+    """)
+    project.run("--quarantine-survive-crashes")
+    project.forget()
+    assert (project.command("replay", "test_victim").returncode, project.events) == (1, ["second"])
+
+
+def test_a_downloaded_record_gives_seeds_and_options_and_how_this_machine_differs(project):
+    project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--db')")
+    project.tests("""
+        import random
+        def test_victim(request):
+            note(f"{request.config.option.db} {hash('a')} {random.random()} {os.environ['ZONE']}")
+            assert False
+    """)
+    env = {"PYTHONHASHSEED": "7", "ZONE": "eu", "PYTEST_QUARANTINE_REPRO_ENV": "ZONE"}
+    run = project.run("--db=pg", env=env, plugins=["pytest-randomly"])
+    first, *rest = run.record
+    first |= {"commit": "abcdef0123456789", "packages": first["packages"] | {"python": "3.1.4"}}
+    rest[0]["tags"].append("gpu")
+    path = project.write("ci.jsonl", "".join(json.dumps(line) + "\n" for line in (first, *rest)))
+    peers = project.environment(["pytest-randomly"])["PYTHONPATH"]
+    done = project.command("replay", "--record", path, PYTHONPATH=peers)
+    assert (done.returncode, len(project.events), len(set(project.events))) == (1, 2, 1)
+    pytest.LineMatcher(done.stderr.splitlines()).fnmatch_lines(
+        ["*tested commit abcdef0123,*", "*python 3.1.4 there, 3.* here", "*tags only there: gpu"]
+    )
+    # Without that plugin, pytest refuses its seed. `diagnose` goes on without the options.
+    assert "unrecognized arguments" in project.command("replay", "--record", path).stderr
+    assert "did not run with the recorded" in project.command("diagnose", "--budget=9").stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "message"),
+    [
+        ("def test_victim(): pass", 0, "It passed."),
+        ("def test_victim(): pytest.skip()", 1, "It was skipped"),
+        ("def test_victim(): pytest.exit('', 0)", 1, "pytest ended (exit 0)"),
+        ("def test_polluter(): os._exit(0)\ndef test_victim(): pass", 1, "pytest ended (exit 0)"),
+        ("def test_polluter(): assert 0\ndef test_victim(): pass", 1, "Other tests failed."),
+        ("def test_renamed(): pass", 1, "no test has the id"),
+        ("import nowhere", 1, "cannot be collected: ModuleNotFoundError"),
+    ],
+)
+def test_it_is_green_only_if_the_test_passed(project, source, code, message):
+    project.tests(SUITE)
+    project.run()
+    project.tests(source)
+    done = project.command("replay")
+    assert (done.returncode, message in done.stdout + done.stderr) == (code, True)
+
+
+def test_a_mistyped_earlier_test_is_an_error(project):
+    project.tests(SUITE)
+    done = project.command(
+        "replay", "test_it.py::test_victim", "--after", "test_it.py::test_poluter"
+    )
+    assert (done.returncode, "no test has the id test_it.py::test_poluter" in done.stderr) == (
+        1,
+        True,
+    )
+
+
+def test_from_a_folder_below_the_rootdir(project):
+    project.tests(SUITE, "sub dir/test_it.py")
+    project.run()
+    repro = project.command("diagnose", "--json", cwd="sub dir").json["repro"]
+    assert "It failed" in project.shell(repro, cwd="sub dir").stdout
