@@ -15,7 +15,7 @@ from pytest_quarantine.core.errors import InputError
 
 _COMMANDS = (
     *("add", "remove", "list", "explain", "check", "export", "expect"),
-    *("ingest", "status", "sync", "diagnose", "replay"),
+    *("ingest", "status", "sync", "diagnose", "replay", "report"),
 )
 
 

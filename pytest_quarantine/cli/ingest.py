@@ -50,7 +50,7 @@ def run(given: argparse.Namespace) -> int:
     told = junit.Told((given.commit or "").strip() or None, branch or None, tags)
     where = past.location(given)
     with database.connect(where, creates=True) as connection:
-        outcome = load(connection, given.paths, told)
+        outcome = load(connection, given.paths, told, time.time())
     if given.json:
         console.say_json(vars(outcome))
         return int(bool(outcome.errors))
@@ -66,8 +66,8 @@ def run(given: argparse.Namespace) -> int:
     return int(bool(outcome.errors))
 
 
-def load(connection: database.Database, paths: list[str], told: junit.Told) -> Outcome:
-    outcome, store = Outcome(), Store(connection, time.time())
+def load(connection: database.Database, paths: list[str], told: junit.Told, now: float) -> Outcome:
+    outcome, store = Outcome(), Store(connection, now)
     earliest, unplaced = float("inf"), 0
     for name, record in _records(paths, told, Ids(Path.cwd(), store.tests), outcome):
         if not store.add(record):

@@ -93,11 +93,6 @@ def about_run(run: Run) -> str:
     return "  ".join(filter(None, (when, run.commit[:10], run.url)))
 
 
-def state_of(breakage: suspects.Breakage) -> str:
-    streak = breakage.streaks[0]
-    return "regression" if streak.is_regression else "broken" if streak.is_broken else "failing"
-
-
 def error_of(history: History, breakage: suspects.Breakage) -> str:
     seen = suspects.latest_failure(history, breakage.streaks[0])
     return headline(history.causes.error(seen.cause))
@@ -113,7 +108,7 @@ def commands_for(history: History, breakage: suspects.Breakage) -> list[str]:
 def about_breakage(history: History, breakage: suspects.Breakage) -> Iterator[tuple[int, str]]:
     """Yield lines, each with its indent."""
     streaks, bad = breakage.streaks, breakage.first_bad
-    label = state_of(breakage).upper().replace("REG", "LIKELY REG")
+    label = breakage.streaks[0].state.upper().replace("REG", "LIKELY REG")
     tests = streaks[0].test if len(streaks) == 1 else plural(len(streaks), "test")
     where = " ".join([platform_of(bad.tags), *(t for t in sorted(bad.tags) if t[:3] == "py3")])
     runs = max(each.runs.bit_count() for each in streaks)
@@ -142,7 +137,7 @@ def breakage_json(history: History, breakage: suspects.Breakage) -> dict[str, ob
         return {"started": when, "commit": each.commit or None, "url": each.url or None}
 
     return {
-        "state": state_of(breakage),
+        "state": breakage.streaks[0].state,
         "tests": [each.test for each in breakage.streaks],
         "tags": sorted(breakage.first_bad.tags),
         "runs": max(each.runs.bit_count() for each in breakage.streaks),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pytest_quarantine.core.attempts import Kind, Outcome
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.rules import Action, Rule, origin
 from pytest_quarantine.core.text import one_line, plural
-from pytest_quarantine.core.verdicts import Verdict, rate_ruled_out
+from pytest_quarantine.core.verdicts import Mode, Verdict, rate_ruled_out
 
 
 def about(rule: Rule) -> str:
@@ -69,6 +69,29 @@ def ruled_out(passes: int) -> str:
 def expiry(rule: Rule) -> str:
     where = one_line(str(origin(rule)))
     return f"{where} expired on {rule.expires}, so {one_line(rule.test)} counts again"
+
+
+def describe(result: Result, replay: Callable[[str], str]) -> tuple[str, str, str]:
+    """Return a line on what became of a test, its error, and the command that shows it."""
+    rule, failure, command = result.rule, result.failure, result.repro
+    notes = [about(rule)] if rule else []
+    detail = headline(failure.error) if failure else ""
+    if result.verdict is Verdict.UNEXPECTED_SUCCESS and rule:
+        notes = [f"passed, but is {expected_where(rule)}"]
+        detail = what_to_remove(result)
+    elif result.verdict is Verdict.FLAKY:
+        outcome = "passed" if result.attempts[-1].outcome == "passed" else "failed as expected"
+        notes.insert(0, f"{outcome} on attempt {len(result.attempts)} of {result.allowed}")
+        if result.attempts[-1].fresh:
+            notes[0] += ", but only alone in a new process"
+            command = command and replay(result.test)
+        if result.attempts[0].outcome == "passed" and result.attempts[-1].outcome != "passed":
+            detail = "It passed unexpectedly at first."
+    elif result.mode is not Mode.RETRY:
+        notes.insert(0, tally(result))
+    elif failure and failure.phase == "collect":
+        notes.insert(0, "could not be collected")
+    return ", ".join(notes), detail, command
 
 
 def why_not_shielded(result: Result) -> Iterator[str]:

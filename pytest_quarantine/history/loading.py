@@ -80,6 +80,7 @@ class Loaded:
             self._ids: dict[str, int] = dict(database.run("SELECT name, id FROM quarantine_tests"))
             rows = self._rows(policy, now, everything)
             blobs = self._blobs(digest for row in rows for digest in row[-3:])
+            self._ruled = [blobs[row.ruled] for row in rows]
             self._ran = _Sets([row.ran for row in rows], blobs)
             ruled = _Sets([row.ruled for row in rows], blobs)
             causes: dict[int, bytes] = {}
@@ -151,6 +152,12 @@ class Loaded:
                 found[path].append(number)
                 path = path.rpartition("/")[0]
         return found
+
+    def count_ruled(self, runs: Iterable[int]) -> int:
+        """Return how many tests had a rule in any of these runs."""
+        sets = (packing.unpack_set(body) for body in {self._ruled[number] for number in runs})
+        members = (int.from_bytes(each, "little") for each in sets)
+        return functools.reduce(operator.or_, members, 0).bit_count()
 
     def detail(self, test: str, seen: Observation) -> Detail:
         """Return a failure's traceback and repro command, or just its error once they are gone."""

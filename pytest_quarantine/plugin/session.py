@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import pytest
 
 from pytest_quarantine.core.errors import InputError
@@ -68,6 +70,10 @@ class Run:
             from pytest_quarantine.plugin.junit import JUnit
 
             self._register(JUnit(config, results))
+        if os.environ.get("GITHUB_ACTIONS") == "true" and snapshots.SURVEY not in config.stash:
+            from pytest_quarantine.plugin.actions import Actions
+
+            self._register(Actions(config, results, snapshot.warnings))
         return results
 
     def _oversee(self, session: pytest.Session, budget: Budget, results: Results) -> None:

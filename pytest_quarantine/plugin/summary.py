@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -20,6 +22,7 @@ from pytest_quarantine.plugin.rulebook import Rulebook
 
 # How many entries of each kind are shown without -v.
 _MOST = 10
+_KINDS = 3
 _INDENT = " " * 7
 _DONE = {Mode.PROBE: "Probed", Mode.STRESS: "Stressed", Mode.PROVE: "Re-enabled"}
 _LABELS = {
@@ -107,7 +110,7 @@ class Summary:
             if label:
                 is_red = label in ("FAILED", "XPASS", "error:")
                 terminalreporter.write(f"{label:<6} ", red=is_red, yellow=not is_red)
-            terminalreporter.write(f"{text}\n")
+            terminalreporter.write(f"{printable(text)}\n")
 
     def _entries(self) -> Iterator[tuple[str, str]]:
         option = self._config.option
@@ -118,10 +121,28 @@ class Summary:
                 results = [result for result in results if result.mode is not Mode.RETRY]
             shown, rest = self._cut(results)
             for result in shown:
-                first, *more = _describe(result, self._replay)
+                first, *more = self._lines(result)
                 yield _LABELS.get(verdict, "XFAIL"), first
                 yield from (("", _INDENT + line) for line in more if line)
             yield from rest
+            # Among hundreds, one error of another kind is the one to hear of.
+            errors = (result.failure.error for result in results[len(shown) :] if result.failure)
+            kinds = Counter(error.partition(":")[0].partition("\n")[0] for error in errors)
+            if kinds:
+                common = [f"{n:,} {one_line(kind, 40)}" for kind, n in kinds.most_common(_KINDS)]
+                yield "", f"{_INDENT}of them: {', '.join(common)}{', ...' * (len(kinds) > _KINDS)}"
+
+    def _lines(self, result: Result) -> list[str]:
+        """Return the test and its rule, its error, and its command, which is never cut."""
+        about, error, command = messages.describe(result, self._replay)
+        test = one_line(result.test, 2000)
+        room = max(self._config.get_terminal_writer().fullwidth - len(_INDENT), 40)
+        # As in pytest's own summary: a CI's log has no edge.
+        is_whole = self._config.option.verbose > 0 or "CI" in os.environ
+        if result.failure and result.verdict is not Verdict.UNEXPECTED_SUCCESS and not is_whole:
+            error = one_line(error, room)
+        heads = [f"{test}  {about}".rstrip()]
+        return [*(heads if len(heads[0]) <= room else [test, about]), error, command]
 
     def _repeats(self) -> Iterator[tuple[str, str]]:
         settings = self._rulebook.settings
@@ -184,25 +205,7 @@ class Summary:
         return entries[:_MOST], [("", more)]
 
 
-def _describe(result: Result, replay: Callable[[str], str]) -> list[str]:
-    """Return a result's lines: the test and its rule, its error, its command."""
-    rule, failure = result.rule, result.failure
-    notes = [messages.about(rule)] if rule else []
-    detail = messages.headline(failure.error) if failure else ""
-    if result.verdict is Verdict.UNEXPECTED_SUCCESS and rule:
-        notes = [f"passed, but is {messages.expected_where(rule)}"]
-        detail = messages.what_to_remove(result)
-    elif result.verdict is Verdict.FLAKY:
-        outcome = "passed" if result.attempts[-1].outcome == "passed" else "failed as expected"
-        notes.insert(0, f"{outcome} on attempt {len(result.attempts)} of {result.allowed}")
-        if result.attempts[-1].fresh:
-            notes[0] += ", but only alone in a new process"
-        if result.attempts[0].outcome == "passed" and result.attempts[-1].outcome != "passed":
-            detail = "It passed unexpectedly at first."
-    elif result.mode is not Mode.RETRY:
-        notes.insert(0, messages.tally(result))
-    elif failure and failure.phase == "collect":
-        notes.insert(0, "could not be collected")
-    is_only_alone = result.verdict is Verdict.FLAKY and result.attempts[-1].fresh
-    command = replay(result.test) if is_only_alone and result.repro else result.repro
-    return [f"{one_line(result.test, 2000)}  {', '.join(notes)}".rstrip(), detail, command]
+def printable(text: str) -> str:
+    """Spell out what the console cannot show. pytest would escape the line breaks too."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)

@@ -92,7 +92,7 @@ def test_a_test_s_whole_life_with_real_runs(project, gitea, sync, tmp_path):
     ci(-19, *both)
     ci(-18, *both)
     assert bot(-14) == ["comment"]
-    assert "152 of 150 passes on linux+tpu" in gitea.comments(1)[0]
+    assert "152 passes on linux+tpu" in gitea.comments(1)[0]
     assert bot(-12) == ["release"]
     assert (gitea.read(1)["open"], rules_in(project, gitea)) == (False, [])
     assert gitea.comments(1)[0].splitlines()[1].startswith("**Released.**")

@@ -53,6 +53,10 @@ class Streak(NamedTuple):
     is_regression: bool
 
     @property
+    def state(self) -> str:
+        return "regression" if self.is_regression else "broken" if self.is_broken else "failing"
+
+    @property
     def first_bad(self) -> int:
         return bits.first(self.runs)
 

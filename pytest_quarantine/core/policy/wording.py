@@ -57,7 +57,12 @@ def progress(each: Progress) -> str:
         return f"no runs{on(each.platform)} for a long time, so they are left out"
     if not each.since:
         return f"no result{on(each.platform)} yet"
+    passes = _toward(each.passes, each.needed)
+    ordinary = _toward(each.ordinary, each.ordinary_needed)
     return (
-        f"{each.passes:,} of {each.needed:,} passes{on(each.platform)} since {date(each.since)}, "
-        f"{each.ordinary:,} of {each.ordinary_needed:,} in ordinary runs"
+        f"{passes} passes{on(each.platform)} since {date(each.since)}, {ordinary} in ordinary runs"
     )
+
+
+def _toward(count: int, needed: int) -> str:
+    return f"{count:,} of {needed:,}" if count <= needed else f"{count:,}"

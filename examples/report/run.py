@@ -1,0 +1,91 @@
+"""Make a month of history from real pytest runs, and build its report: `python run.py [FILE]`.
+
+The one pretence is the date: each record's start is set back to the day that it stands for.
+"""
+
+import datetime
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+DAYS = 30
+RULES = """
+[[rule]]
+test = "test_checkout.py::test_invoice_total"
+action = "mute"
+error = "assert sum(lines)"
+issue = "https://forge.example/shop/issues/412"
+
+[[rule]]
+test = "test_checkout.py::test_refund"
+action = "rerun"
+reason = "the bank's test server drops connections"
+
+[[rule]]
+test = "test_search.py::test_suggestions"
+action = "rerun"
+expires = 2026-01-31
+"""
+
+
+def install_ranking(shop, version, code):
+    """An upstream package, whose next release breaks a test."""
+    (shop / "ranking-0.dist-info").mkdir(exist_ok=True)
+    (shop / "ranking-0.dist-info/METADATA").write_text(f"Name: ranking\nVersion: {version}\n")
+    (shop / "ranking.py").write_text(code)
+
+
+def run_tests(shop, day, *options):
+    ci = {"GITLAB_CI": "1", "CI_COMMIT_REF_NAME": "main"}
+    ci |= {"CI_COMMIT_SHA": f"{hash((day, 1)) % 16**12:012x}", "SHOP_DAY": str(day)}
+    # Other installed plugins would only slow forty runs down.
+    environ = {**os.environ, **ci, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "GITHUB_ACTIONS": ""}
+    words = ["-p", "quarantine", "--quarantine-record=new", *options]
+    subprocess.run(
+        [sys.executable, "-m", "pytest", *words], cwd=shop, env=environ, capture_output=True
+    )
+    (record,) = (shop / "new").iterdir()
+    first, rest = record.read_text().split("\n", 1)
+    started = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(DAYS - day)
+    facts = {**json.loads(first), "started": started.isoformat()}
+    (shop / "records" / record.name).write_text(f"{json.dumps(facts)}\n{rest}")
+    record.unlink()
+
+
+def main(output):
+    with tempfile.TemporaryDirectory() as folder:
+        shop = Path(shutil.copytree(Path(__file__).with_name("shop"), Path(folder, "shop")))
+        (shop / "records").mkdir()
+        (shop / "pytest.ini").write_text("[pytest]\nquarantine_reruns = 2\n")
+        (shop / "quarantine.toml").write_text(
+            "version = 1\n[policy]\nrelease_ordinary = 10\n" + RULES
+        )
+        install_ranking(shop, "1.8.2", "best = min\n")
+
+        def command(*words):
+            subprocess.run(
+                [sys.executable, "-m", "pytest_quarantine", *words], cwd=shop, check=True
+            )
+
+        for day in range(DAYS):
+            if day % 10 == 0:
+                print(f"running the tests of days {day + 1} to {day + 10}", flush=True)
+            if day == 27:
+                install_ranking(shop, "2.0.0", "def best(items, key): ...\n")
+            for hour in (0, 0.3) if day > 24 else (0,):
+                run_tests(shop, day + hour)
+            if day % 5 == 2:
+                run_tests(shop, day + 0.6, "--quarantine-probe=60", "-k", "refund")
+            if day == 24:
+                command("ingest", "records")
+                command("sync", "--apply")
+        command("ingest", "records")
+        command("report", "-o", output)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if sys.argv[1:] else "report.html").absolute())

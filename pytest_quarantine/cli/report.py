@@ -1,0 +1,98 @@
+"""Write one HTML page that shows what green runs are hiding."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_quarantine.cli import console, ingest, past, project
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.policy import trunk, wording
+from pytest_quarantine.core.policy.numbers import Policy
+from pytest_quarantine.core.rules import Action
+from pytest_quarantine.core.text import plural
+from pytest_quarantine.history import database, junit
+from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.report import page
+from pytest_quarantine.sources.owners import Owners
+from pytest_quarantine.sources.toml_file import replace_file
+
+EXAMPLE = "records/ -o report.html"
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "records",
+        nargs="*",
+        metavar="RECORD",
+        help="files, folders or zips (default: the history if there is one, else the last bad run)",
+    )
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the page")
+    parser.add_argument("--last-run", action="store_true", help="even if there is a history")
+    past.offer_history(parser)
+
+
+def run(given: argparse.Namespace) -> int:
+    if bool(given.records) + given.last_run + (given.history is not None) > 1:
+        raise console.UsageError("give only one of records, --last-run and --history")
+    output = Path(given.output)
+    if output.suffix.lower() in (".jsonl", ".db", ".toml", ".xml", ".zip", ".py"):
+        raise console.UsageError(f"-o names the page to write, and would replace {output}")
+    here = project.survey(given.pytest_args, imports=False)
+    here.show_faults()
+    now, policy = time.time(), past.policy_of(here.rootdir)
+    faults: list[str] = []
+    with _runs(given, here, policy, now, faults) as (loaded, about, notes):
+        text = page.render(
+            loaded,
+            [rule for rule in here.rules if rule.action != Action.XFAIL],
+            name=trunk.repository_name(policy.repository) or here.rootdir.name,
+            about=about,
+            notes=[*faults, *here.failures, *notes],
+            owner_of=Owners(here.rootdir).of,
+            commands_for=functools.partial(past.commands_for, loaded.history),
+            now=now,
+        )
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(output, text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise InputError(f"{output}: it cannot be written: {error.strerror}") from None
+    for fault in faults:
+        console.complain(fault)
+    console.say(f"wrote {output}: {about[0].lower()}{about[1:]}")
+    return int(bool(faults))
+
+
+@contextlib.contextmanager
+def _runs(
+    given: argparse.Namespace, here: project.Project, policy: Policy, now: float, faults: list[str]
+) -> Iterator[tuple[Loaded, str, list[str]]]:
+    """Yield the runs, words for what they are, and notes."""
+    is_named = given.history is not None or past.VARIABLE in os.environ
+    if not (given.records or given.last_run) and (is_named or Path(past.DEFAULT).exists()):
+        with past.opened(past.location(given), policy, now) as loaded:
+            yield loaded, past.about_runs(loaded), list(past.warnings(loaded, now))
+        return
+    paths = list(given.records)
+    with contextlib.suppress(InputError):
+        paths = paths or [str(here.record_path(None))]
+    with database.connect(database.IN_MEMORY, creates=True) as connection:
+        told = junit.Told(None, None, frozenset())
+        # Nothing is kept, so no traceback is too old.
+        outcome = ingest.load(connection, paths, told, now=0)
+        if outcome.errors and not outcome.added:
+            raise InputError("\n".join(outcome.errors))
+        faults += outcome.errors
+        loaded = Loaded(connection, policy, now, everything=True)
+        runs = loaded.history.runs
+        about = plural(len(runs), "run") if given.records or not runs else "The last bad run"
+        if runs:
+            days = dict.fromkeys(wording.date(each.started) for each in (runs[0], runs[-1]))
+            about += f", {' to '.join(days)}"
+        yield loaded, about, [each for each in outcome.warnings if "cut off" in each]

@@ -1,0 +1,191 @@
+"""The page, in a real browser."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT, program
+from support.history import ERROR, TEST, Runs, result
+
+ODD = "t.py::test_odd[a+b &c=%41#é /]"
+HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\"><!--<script>'\"&amp;"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = program("chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(project, browser):
+    """Open a report. The test fails if the page logs anything or asks for anything."""
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    heard = []
+    context.on("console", lambda message: heard.append(message.text))
+    context.on("weberror", lambda error: heard.append(str(error.error)))
+    context.on("request", lambda asked: ".html" in asked.url or heard.append(asked.url))
+
+    def open_report(*words, path=None, fragment=""):
+        if path is None:
+            path = project.path / "out/report.html"
+            assert project.command("report", "-o", path, *words).returncode == 0
+        page = context.new_page()
+        page.set_default_timeout(20_000)
+        page.goto(path.as_uri() + fragment)
+        return page
+
+    yield open_report
+    context.close()
+    assert heard == []
+
+
+@pytest.fixture
+def shop(project):
+    project.write("CODEOWNERS", "t.py @tea\ntests/ @rest\n")
+    project.rules({"test": TEST, "action": "rerun", "issue": "https://forge.test/issues/4"})
+    runs = Runs(5).add({TEST: result("FP", "KeyError: 'a'"), ODD: "P", "t.py::test_fine": "P"})
+    runs.add({TEST: "FP", ODD: "P", "t.py::test_fine": "P"}, 3, 24, ci_url="https://ci.test/1")
+    runs.add({ODD: result("FFP", "OSError: disk")}, tags=["macos"]).ingest(project)
+
+
+def listed(page):
+    return page.locator("#rows a.id").all_inner_texts()
+
+
+def test_search_filter_and_sort(shop, visit):
+    page = visit()
+    assert sorted(listed(page)) == [ODD, TEST]
+    for words, found in (
+        ("oserror DISK", [ODD]),
+        ("issues/4", [TEST]),
+        ("fine", ["t.py::test_fine"]),
+    ):
+        page.get_by_label("Search").fill(words)
+        assert listed(page) == found
+    page.get_by_label("Search").fill("nothing like it")
+    assert "None of 3 tests fits" in page.locator("#found").inner_text()
+    page.get_by_label("Search").fill("")
+    for name, choice, found in (
+        ("platform", "macos", [ODD]),
+        ("owner", "@rest", [TEST]),
+        ("state", "ruled", [TEST]),
+    ):
+        page.select_option(f"#{name}", choice)
+        assert listed(page) == found
+        page.select_option(f"#{name}", index=0)
+    for order in ([TEST, ODD], [ODD, TEST]):
+        page.get_by_role("button", name="Time lost").click()
+        assert listed(page) == order
+
+
+def test_a_test_opens_by_its_link_and_its_command_is_copied(shop, visit):
+    page = visit(fragment=f"#test={TEST}")
+    shown = page.get_by_role("dialog")
+    assert shown.locator(".error").all_inner_texts() == [ERROR, "KeyError: 'a'"]
+    assert shown.locator("pre").first.inner_text() == f"E   {ERROR}"
+    assert shown.get_by_role("img").get_attribute("aria-label") == "4 flaky"
+    assert shown.get_by_role("link", name="forge.test").get_attribute("href").endswith("/issues/4")
+    assert "0 of 150 passes on linux" in shown.inner_text()
+    shown.get_by_role("button", name="Copy").first.click()
+    shown.get_by_role("button", name="Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == "python -m pytest it"
+
+
+@pytest.mark.parametrize("place", ["#rows", ".groups"])
+def test_by_keyboard_and_with_any_id(shop, visit, place):
+    page = visit()
+    link = page.locator(place).get_by_role("link", name=ODD)
+    link.focus()
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        page.get_by_role("dialog").get_by_text("OSError: disk", exact=True).wait_for()
+        assert page.locator("dialog .strip").count() == 2
+        page.keyboard.press("Escape")
+        page.wait_for_url("**#closed")
+        assert link.evaluate("link => link === document.activeElement")
+
+
+def test_hostile_text_stays_text_and_a_phone_does_not_scroll_sideways(project, visit):
+    test = f"t.py::test_a[{HOSTILE}{'x' * 200}]"
+    fields = dict.fromkeys(("reason", "owner"), HOSTILE)
+    project.rules({"test": test, "issue": "javascript:alert(1)", "expires": "2020-01-01", **fields})
+    failed = result("FP", f"Error: {HOSTILE}", traceback=HOSTILE) | {"repro": HOSTILE}
+    facts = {"ci_url": "javascript:alert(1)//https://x", "commit": HOSTILE}
+    page = visit(Runs(9).add({test: failed}, 4, 24, **facts).save(project.path / "records"))
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("#rows a.id").click()
+    page.get_by_role("dialog").wait_for()
+    assert page.get_by_role("dialog").inner_text().count(HOSTILE) == 8
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    assert page.locator("a:not([href^='#'])").count() == 0
+
+
+def test_the_last_run_needs_no_set_up(project, visit):
+    project.rules({"test": "test_muted", "action": "mute"}, {"test": "test_skipped"})
+    project.tests("""
+        def test_flaky(): assert count() > 1
+        def test_muted(): raise OSError("down")
+        def test_skipped(): pass
+        def test_failed(): assert False
+    """)
+    project.write("test_bad.py", "import nowhere")
+    project.run("--quarantine-reruns=1", "--continue-on-collection-errors")
+    page = visit()
+    states = page.locator("#rows .state").all_inner_texts()
+    assert states == ["Failing", "Failing", "Flaky", "Muted", "Skipped"]
+    page.locator("#rows").get_by_role("link", name="test_muted").click()
+    command = page.get_by_role("dialog").locator(".command code").inner_text()
+    assert "OSError: down" in project.shell(command).stdout
+
+
+def test_with_nothing_to_show_it_says_what_to_do(visit):
+    assert "--quarantine-record=records" in visit().locator("main").inner_text()
+
+
+def test_twenty_thousand_tests_fit_in_five_megabytes(project, visit):
+    tests = [
+        f"tests/area_{n // 400}/test_m{n // 20}.py::TestThing::test_case_{n}" for n in range(20_000)
+    ]
+    results = dict.fromkeys(tests, "P")
+    for test in tests[::20]:
+        long = f"{test}: <frame> é\n" * 200
+        results[test] = result("FP", f"OSError: {long}", traceback=long)
+    page = visit(Runs(3).add(results, 2).save(project.path / "records"))
+    assert (project.path / "out/report.html").stat().st_size < 5_000_000
+    assert page.locator("#found").inner_text() == "1,000 of 20,000 tests"
+    page.get_by_role("button", name="Show more").click()
+    assert len(listed(page)) == 200
+    page.get_by_label("Search").fill("case_19999")
+    assert listed(page) == [tests[-1]]
+
+
+def test_the_example_has_something_of_each_kind(project, visit):
+    example = shutil.copytree(ROOT / "examples/report", project.path / "example")
+    subprocess.run([sys.executable, example / "run.py"], check=True)
+    page = visit(path=project.path / "report.html")
+    titles = [re.sub(r" \d+$", "", each) for each in page.locator(".groups h3").all_inner_texts()]
+    assert titles == [
+        "Likely regressions",
+        "Broken tests",
+        "New flakes",
+        "Expired rules",
+        "Ready for release",
+    ]
+    assert "ranking 1.8.2 -> 2.0.0" in page.locator(".groups .broken").inner_text()
+    assert page.locator("figure").count() == 3
+
+
+def test_a_damaged_record_is_named_on_the_page_and_no_input_is_overwritten(project):
+    folder = Runs(1).add("FP").save(project.path / "records")
+    (folder / "bad.jsonl").write_text("x")
+    assert project.command("report", folder, "-o", "r.html").returncode == 1
+    assert "bad.jsonl: it is not a run record" in (project.path / "r.html").read_text("utf-8")
+    assert project.command("report", "-o", folder / "run-0000.jsonl").returncode == 2
