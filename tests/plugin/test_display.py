@@ -14,14 +14,14 @@ COMMANDS = "\n::error::one\r::add-mask::two ##[error]three ##vso[task.complete]\
 
 
 def section(run):
-    return re.search(r"= quarantine =+\n(.*?)\n(=|\d+ )", run.output, re.DOTALL)[1].splitlines()
+    return re.search(r"= quarantine =+\n(.*?)\n(=|-|\d+ )", run.output, re.DOTALL)[1].splitlines()
 
 
 def on_actions(project, *options, **how):
     summary = project.path / "summary.md"
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
     run = project.run(*options, env=env | {"GITHUB_WORKSPACE": str(project.path)}, **how)
-    run.annotations = re.findall(r"^\s*::.*", run.output.replace("\r", "\n"), re.MULTILINE)
+    run.annotations = re.findall(r"^[ \t]*::.*", run.output.replace("\r", "\n"), re.MULTILINE)
     run.summary = summary.read_text("utf-8") if summary.exists() else None
     return run
 
@@ -43,7 +43,7 @@ def test_annotations_come_once_at_the_test_s_line(project, options):
         [
             "::error file=sub/test_a%2Cb.py,line=6,title=Unexpected success%3A *::passed, but*",
             "::warning file=sub/test_a%2Cb.py,line=4,title=Flaky%3A *%3A%3Atest_flaky::passed on*",
-            "::warning *line=5,*::*%0AOSError: 100%25 down%0Apython -m pytest *::test_muted",
+            "::warning *line=5,*::*%0AOSError: 100%25 down%0A*python -m pytest *::test_muted",
         ]
     )
     assert (len(run.annotations), run.summary.count("###")) == (3, 1)
