@@ -54,12 +54,16 @@ class Result:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], worker: str) -> Result:
+        applied = tuple(map(rules.from_data, data["rules"]))
+        is_applied = data["rule"] in data["rules"]
         parsed = {
             "verdict": Verdict(data["verdict"]),
             "mode": Mode(data["mode"]),
             "attempts": tuple(map(Attempt.from_data, data["attempts"])),
-            "rules": tuple(map(rules.from_data, data["rules"])),
-            "rule": data["rule"] and rules.from_data(data["rule"]),
+            "rules": applied,
+            "rule": applied[data["rules"].index(data["rule"])]
+            if is_applied
+            else data["rule"] and rules.from_data(data["rule"]),
             "expired": tuple(map(rules.from_data, data["expired"])),
         }
         return cls(**{**data, **parsed, "worker": worker})

@@ -6,6 +6,10 @@ from collections.abc import Generator
 
 import pytest
 
+from pytest_quarantine.plugin import compat
+
+compat.stop_rewriting("pytest_quarantine")
+
 from pytest_quarantine import hookspecs
 from pytest_quarantine.plugin import legacy, neighbours, options, session, startup
 from pytest_quarantine.plugin.repro import VARIABLES

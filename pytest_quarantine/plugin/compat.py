@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType, SimpleNamespace
@@ -12,21 +13,30 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 from _pytest import runner
+from _pytest._code.code import ReprExceptionInfo, ReprTracebackNative
 from _pytest.config import ConftestImportFailure
 from _pytest.fixtures import FixtureDef
 
-from pytest_quarantine.core.arguments import Option
-
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
+
+    from pytest_quarantine.core.arguments import Option
 
 Node = pytest.Item | pytest.Collector
 
 # Options and collection.
 
 
+def stop_rewriting(package: str) -> None:
+    """pytest rewrites a plugin's every module, at each start if it may not write bytecode."""
+    for finder in sys.meta_path:
+        getattr(finder, "_must_rewrite", set()).discard(package)
+
+
 def known_options(config: pytest.Config) -> dict[str, Option]:
     """Return what the parser knows about each flag."""
+    from pytest_quarantine.core.arguments import Option
+
     parser: Any = config._parser
     groups = {
         flag: group.name
@@ -154,6 +164,29 @@ def swap_failed_subtests(item: pytest.Item, count: int) -> int:
     if count:
         counts[key] = count
     return before
+
+
+@contextlib.contextmanager
+def plain_traceback(item: pytest.Item, text: str, made: list[Any]) -> Iterator[None]:
+    """Have a report get this text in place of pytest's traceback. `made` receives it."""
+
+    def plain(excinfo: pytest.ExceptionInfo[BaseException], style: object = None) -> Any:
+        made.append(ReprExceptionInfo(ReprTracebackNative([text]), excinfo._getreprcrash()))
+        return made[-1]
+
+    vars(item)["_repr_failure_py"] = plain
+    try:
+        yield
+    finally:
+        del vars(item)["_repr_failure_py"]
+
+
+def full_traceback(item: pytest.Item, call: pytest.CallInfo[None]) -> Any:
+    """Return what pytest would have put in this call's report."""
+    assert call.excinfo is not None
+    if call.when == "call":
+        return item.repr_failure(call.excinfo)
+    return item._repr_failure_py(call.excinfo, style=item.config.getoption("tbstyle", "auto"))
 
 
 # Tearing down.

@@ -20,6 +20,9 @@ _LONGEST_MESSAGE = 100_000
 _LONGEST_ERROR = 2_000
 _NOT_RAISED = re.compile(r"Failed: DID NOT RAISE|AssertionError: \S+ not raised")
 _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
+_RUNNER = re.compile(r"(_pytest|pluggy|pytest_quarantine|unittest)\.")
+# Python shortens a recursion.
+_DEEP = 50
 _NEVER_SHIELDED = (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError)
 
 
@@ -38,6 +41,25 @@ def describe(error: BaseException, phase: str) -> Failure:
         statement=statement,
         leaves=tuple(tuple(_texts(leaf)) for leaf in leaves),
     )
+
+
+def plain_traceback(error: BaseException) -> str:
+    """Return Python's own traceback, less the frames that lead to the test."""
+    start = error.__traceback__
+    while start and start.tb_next and _RUNNER.match(str(start.tb_frame.f_globals.get("__name__"))):
+        start = start.tb_next
+    frames = list(traceback.walk_tb(start))
+    if error.__cause__ or error.__context__ or hasattr(error, "exceptions") or len(frames) > _DEEP:
+        return "".join(traceback.format_exception(type(error), error, start))
+    # Since 3.11, Python parses each line to underline part of it.
+    lines = ["Traceback (most recent call last):\n"]
+    for frame, number in frames:
+        code = frame.f_code
+        source = linecache.getline(code.co_filename, number or 0, frame.f_globals).strip()
+        lines.append(
+            f'  File "{code.co_filename}", line {number}, in {code.co_name}\n    {source}\n'
+        )
+    return "".join([*lines, *traceback.format_exception_only(error)])
 
 
 def text_of(error: BaseException) -> str:

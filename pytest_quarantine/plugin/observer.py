@@ -30,6 +30,7 @@ class Observer:
         self.repro = repro
         self.witness: Witness | None = None
         self._introduced = False
+        self._foreseen: tuple[BaseException | None, Failure | None] = (None, None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -71,6 +72,12 @@ class Observer:
             return self.describe(item, call.excinfo, call.when)
         return dataclasses.replace(reports.failures_of(report)[0], repro=self.command(item, None))
 
+    def foresee(self, error: BaseException, phase: str) -> Failure:
+        """Describe an error before its report is made, and spare `describe` the work."""
+        failure = exceptions.describe(error, phase)
+        self._foreseen = (error, failure)
+        return failure
+
     def describe(
         self,
         item: pytest.Item,
@@ -78,7 +85,9 @@ class Observer:
         phase: str,
         kind: Kind | None = None,
     ) -> Failure:
-        failure = exceptions.describe(excinfo.value, phase)
+        (foreseen, failure), self._foreseen = self._foreseen, (None, None)
+        if failure is None or foreseen is not excinfo.value or failure.phase != phase:
+            failure = exceptions.describe(excinfo.value, phase)
         if ERRORS in item.stash:
             item.stash[ERRORS].append((exceptions.text_of(excinfo.value), excinfo.value))
         command = self.command(item, excinfo)

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import pytest
 
-from pytest_quarantine.core.attempts import Kind
+from pytest_quarantine.core.attempts import Attempt, Kind, Outcome
 from pytest_quarantine.core.text import encodable
-from pytest_quarantine.plugin import compat, reports
+from pytest_quarantine.plugin import compat, exceptions, reports
 from pytest_quarantine.plugin.observer import Observer
 
 Phase = Literal["setup", "call", "teardown"]
@@ -52,13 +52,17 @@ class Phases:
         observer: Observer,
         held: list[pytest.TestReport],
         hidden_plugins: list[object],
+        is_tolerated: Callable[[Attempt], bool],
     ) -> None:
         """`held` is empty, unless the attempt has been made in another process."""
         self._item = item
         self._observer = observer
         self._hooks = item.ihook
         self._hidden_plugins = hidden_plugins
+        self._is_tolerated = is_tolerated
         self.reports = held
+        # The reports that got a plain traceback, each with that and its call.
+        self._abridged: list[tuple[pytest.TestReport, object, pytest.CallInfo[None]]] = []
         # What pytest 9 counted, kept for the case that these reports are the ones logged.
         self.failed_subtests = 0
 
@@ -79,11 +83,36 @@ class Phases:
         item, hooks = self._item, self._hooks
         hook = compat.hook_without(item, hooks, f"pytest_runtest_{when}", self._hidden_plugins)
         call = self._call(lambda: hook(item=item, **more), when)
-        report: pytest.TestReport = hooks.pytest_runtest_makereport(item=item, call=call)
+        report: pytest.TestReport
+        if call.excinfo is not None and self._may_abridge(call.excinfo.value, when):
+            made: list[object] = []
+            with compat.plain_traceback(item, exceptions.plain_traceback(call.excinfo.value), made):
+                report = hooks.pytest_runtest_makereport(item=item, call=call)
+            self._abridged += ((report, each, call) for each in made)
+        else:
+            report = hooks.pytest_runtest_makereport(item=item, call=call)
         self.reports.append(report)
         if compat.is_interactive(call, report):
             hooks.pytest_exception_interact(node=item, call=call, report=report)
         return report
+
+    def _may_abridge(self, error: BaseException, when: Phase) -> bool:
+        """pytest's traceback parses source files, and is most of what a failure costs."""
+        option = self._item.config.option
+        wants_full = option.usepdb or option.showlocals or option.fulltrace
+        # pytest has displays of its own for these, and for other kinds of item.
+        is_plain = isinstance(error, Exception) and not isinstance(error, pytest.FixtureLookupError)
+        if wants_full or getattr(option, "xfail_tb", False) or not is_plain:
+            return False
+        failures = (*reports.attempt_of(self.reports).failures, self._observer.foresee(error, when))
+        attempt = Attempt(Outcome.FAILED, failures=failures)
+        return isinstance(self._item, pytest.Function) and self._is_tolerated(attempt)
+
+    def unabridge(self) -> None:
+        """This attempt fails the run after all."""
+        for report, plain, call in self._abridged:
+            if report.longrepr is plain:
+                report.longrepr = compat.full_traceback(self._item, call)
 
     def _call(self, work: Callable[[], None], when: Phase) -> pytest.CallInfo[None]:
         reraise: tuple[type[BaseException], ...] = (pytest.exit.Exception, KeyboardInterrupt)

@@ -45,6 +45,8 @@ class Repro:
         self._start = config.invocation_params.dir
         # A test may change these, and a failing one may not change them back.
         self._environ = dict(os.environ)
+        self._options: dict[Path, list[str]] = {}
+        self._shown = functools.cache(lambda path: relative(path, self._start))
 
     def for_item(
         self,
@@ -100,12 +102,17 @@ class Repro:
     def _command(self, path: Path, names: str, flags: list[str], own: Mapping[str, object]) -> str:
         if not self._settings.repro:
             return ""
-        foreign = self._flags_of_other_conftests(path)
-        kept = [argument for argument in self.kept if argument.flag not in foreign]
-        words = [word for argument in kept for word in argument.words()]
-        words += [*self._pin_configuration(path), *flags, *self._target(path, names)]
+        words = [*self._options_for(path), *flags, *self._target(path, names)]
         variables = {**self.variables, **{str(k): masked(str(k), str(v)) for k, v in own.items()}}
         return encodable(shell.command(["python", "-m", "pytest", *words], variables, SHELL))
+
+    def _options_for(self, path: Path) -> list[str]:
+        if path not in self._options:
+            foreign = self._flags_of_other_conftests(path)
+            kept = (argument for argument in self.kept if argument.flag not in foreign)
+            words = (word for argument in kept for word in argument.words())
+            self._options[path] = [*words, *self._pin_configuration(path)]
+        return self._options[path]
 
     @functools.cached_property
     def _parsed(self) -> tuple[list[Argument], list[Argument], list[Argument]]:
@@ -170,7 +177,7 @@ class Repro:
         return chosen
 
     def _target(self, path: Path, names: str) -> list[str]:
-        shown = relative(path, self._start)
+        shown = self._shown(path)
         if shown.startswith(("-", "@")):
             shown = f"./{shown}"
         if "[" not in shown:

@@ -114,7 +114,15 @@ class Trial:
         return result.verdict.fails_run
 
     def _phases(self, held: list[pytest.TestReport]) -> Phases:
-        return Phases(self.item, self._bench.observer, held, self._referee.hidden_plugins)
+        hidden = self._referee.hidden_plugins
+        return Phases(self.item, self._bench.observer, held, hidden, self._is_tolerated)
+
+    def _is_tolerated(self, attempt: Attempt) -> bool:
+        """Say whether this failure will most likely be shielded or retried."""
+        plan = self._referee.plan
+        if not plan.judge(attempt).verdict.fails_run:
+            return True
+        return not plan.repeats and plan.next_step([*self._attempts, attempt]) is not Step.DONE
 
     def _decide(self, is_news: bool = True) -> None:
         """Set the next step and clear the way for it, or finish the test."""
@@ -183,6 +191,7 @@ class Trial:
         run = self._runs[result.shown]
         if result.verdict is Verdict.FAILED:
             compat.swap_failed_subtests(item, run.failed_subtests)
+            run.unabridge()
         *leading, last = logged = present(run.reports, result)
         self._bench.observer.introduce(logged[0], item.config)
         for report in leading:

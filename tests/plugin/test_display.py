@@ -121,3 +121,31 @@ def test_a_console_that_is_not_utf_8(project, encoding):
         "       OSError: snow \\u2603",
     ]
     assert (run.exit, len(section(run)), "\x1b" in run.output) == (0, 3, False)
+
+
+@pytest.mark.parametrize("options", [[], ["-n1"]])
+def test_only_a_failure_that_fails_the_run_pays_for_pytest_s_traceback(project, options):
+    project.write(
+        "conftest.py", "def pytest_quarantine_should_rerun(item): return 'veto' not in item.name"
+    )
+    project.rules({"test": "test_muted*", "action": "mute", "error": "OSError"})
+    project.tests("""
+        def fail(): raise OSError("down")
+        @pytest.fixture
+        def leaks():
+            yield
+            raise KeyError("leak")
+        def test_muted(): fail()
+        def test_flaky(): count() > 1 or fail()
+        def test_failed(): fail()
+        def test_vetoed(): fail()
+        def test_then_skips(): fail() if count("skips") == 1 else pytest.skip()
+        def test_muted_but_leaks(leaks): fail()
+    """)
+    run = project.run("--quarantine-reruns=1", *options)
+    for name in ("test_failed", "test_vetoed", "test_then_skips", "test_muted_but_leaks"):
+        run.shows(f"*_ {name} _*", f">   def {name}(*", "E   OSError: down")
+    for name in ("test_muted", "test_flaky"):
+        plain = run.results[name]["attempts"][0]["failures"][0]["traceback"]
+        assert re.findall(r", in (\w+)", plain) == [name, "fail"]
+        assert plain.endswith("OSError: down")

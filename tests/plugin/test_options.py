@@ -133,3 +133,13 @@ def test_with_nothing_configured_there_is_no_output_and_no_heavy_import(project)
     assert not added & {"html", "http", "ssl", "sqlite3", "asyncio"}
     assert "quarantine:" not in run.output
     assert "= quarantine =" not in run.output
+
+
+def test_pytest_does_not_rewrite_the_plugin_s_modules(project):
+    project.tests("""
+        import sys
+        def test_it():
+            for name in ("core.rules", "plugin.session"):
+                assert "Rewriting" not in repr(sys.modules[f"pytest_quarantine.{name}"].__loader__)
+    """)
+    assert project.run().counts == {"passed": 1}

@@ -1,0 +1,205 @@
+"""What the plugin costs, beside its peers: `python benchmarks/overhead.py [--lists DIR] [PART...]`.
+
+It installs this checkout and the peers into a temporary environment. Linux only; it needs valgrind.
+"""
+
+import argparse
+import concurrent.futures
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+OURS = "pytest-quarantine"
+PEERS = ("pytest-rerunfailures", "pytest-retry", "flaky", "pytest-skip")
+LISTS = {
+    549: "disabled-tests-condensed.2026-01-09.json",
+    32_068: "ascend-pytorch-disabled-tests.json.gz",
+}
+BODIES = {
+    "passing": "pass",
+    "once": "assert seen({n})",
+    "failing": "assert {n} < 0",
+}
+HEADER = "known = set()\ndef seen(n):\n    return n in known or known.add(n)\n"
+
+
+class Bench:
+    def __init__(self, work, lists):
+        self.work, self._lists = work, lists
+        self.python = work / "venv/bin/python"
+        if not self.python.exists():
+            subprocess.run([sys.executable, "-m", "venv", work / "venv"], check=True)
+            self.pip("install", "pytest", "pretend")
+            for peer in PEERS:
+                self.pip("install", "--no-deps", "--target", work / peer, peer)
+        shutil.rmtree(work / OURS, ignore_errors=True)
+        self.pip("install", "--no-deps", "--target", work / OURS, CHECKOUT)
+
+    def pip(self, *words):
+        subprocess.run([self.python, "-m", "pip", "--quiet", *words], check=True)
+
+    def suite(self, kind, count=1000, marker=""):
+        folder = self.work / f"{kind}-{count}-{len(marker)}"
+        if not folder.exists():
+            folder.mkdir()
+            (folder / "pytest.ini").write_text("[pytest]\n")
+            for start in range(0, count, 100):
+                tests = (
+                    f"{marker}def test_{n}():\n    {BODIES[kind].format(n=n)}\n"
+                    for n in range(start, start + 100)
+                )
+                text = "".join(["import pytest\n", HEADER, *tests])
+                (folder / f"test_m{start}.py").write_text(text)
+        return folder
+
+    def list_of(self, count):
+        """Return PyTorch's real list, or a made-up one of its shape and size."""
+        if self._lists:
+            return self._lists.absolute() / LISTS[count]
+        entry = ["1", "https://forge.example/o/r/issues/1", ["linux"]]
+        table = {f"test_op_{n}_float32 (__main__.TestOps{n % 300})": entry for n in range(count)}
+        (path := self.work / f"list-{count}.json").write_text(json.dumps(table))
+        return path
+
+    def run(self, folder, plugin, options, before=()):
+        """Return the run's output and its use of resources."""
+        environ = {name: v for name, v in os.environ.items() if not name.startswith("PYT")}
+        environ |= {"PYTHONHASHSEED": "0", "PYTHONPATH": str(self.work / (plugin or "none"))}
+        environ["PYTHONPATH"] += f":{folder / 'src'}" * (folder / "src").exists()
+        command = [*before, self.python, "-m", "pytest", "-q", *options]
+        with tempfile.TemporaryFile("w+") as output:
+            process = subprocess.Popen(
+                command, cwd=folder, env=environ, stdout=output, stderr=output
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            output.seek(0)
+            text = output.read()
+        if status:
+            sys.exit(f"{plugin} {options} failed:\n{text[-3000:]}")
+        return text, usage
+
+    def instructions(self, folder, plugin, options):
+        self.run(folder, plugin, options)
+        counting = [
+            "valgrind",
+            "--tool=cachegrind",
+            "--cache-sim=no",
+            "--cachegrind-out-file=/dev/null",
+        ]
+        text, _ = self.run(folder, plugin, options, counting)
+        return int(re.findall(r"I\s+refs:\s+([\d,]+)", text)[-1].replace(",", ""))
+
+    def best(self, folder, plugin, options, tries=3):
+        """Return the least CPU seconds and megabytes. The first run also writes the bytecode."""
+        usages = [self.run(folder, plugin, options)[1] for _ in range(tries)]
+        return min(u.ru_utime + u.ru_stime for u in usages), min(u.ru_maxrss for u in usages) / 1e3
+
+    def usual(self):
+        record = f"--quarantine-record={self.work / 'records'}"
+        return ["--quarantine-reruns=2", f"--quarantine={self.list_of(549)}", record]
+
+
+def instructions(bench):
+    folder = bench.suite("passing")
+    ids = bench.work / "ids.txt"
+    ids.write_text(
+        "".join(f"test_other_{n % 300}.py::test_op_{n}_float32\n" for n in range(32_000))
+    )
+    rows = {
+        "1,000 trivial tests, idle": [(OURS, []), ("pytest-rerunfailures", [])],
+        "With 2 retries; we also have 549 rules and a record": [
+            (OURS, bench.usual()),
+            ("pytest-retry", ["--retries=2"]),
+            ("flaky", ["--force-flaky", "--max-runs=3", "--no-success-flaky-report"]),
+            ("pytest-rerunfailures", ["--reruns=2"]),
+        ],
+        "With a list of 32,000": [
+            (OURS, [f"--quarantine={bench.list_of(32_068)}"]),
+            ("pytest-skip", [f"--skip-from-file={ids}"]),
+        ],
+    }
+    bare = bench.instructions(folder, None, [])
+    for name, contenders in rows.items():
+        with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+            counts = list(pool.map(lambda pair: bench.instructions(folder, *pair), contenders))
+        peers = (
+            f"{p} {n / bare:.3f}" for (p, _), n in zip(contenders[1:], counts[1:], strict=True)
+        )
+        yield (
+            f"{name}; instructions against bare pytest",
+            f"{counts[0] / bare:.3f}",
+            ", ".join(peers),
+        )
+
+
+def failures(bench):
+    once, failing = bench.suite("once"), bench.suite("failing")
+    ours = bench.best(once, OURS, ["--quarantine-reruns=1"])[0]
+    theirs = bench.best(once, "pytest-rerunfailures", ["--reruns=1"])[0]
+    yield "1,000 tests that fail once; CPU", f"{ours:.1f} s", f"pytest-rerunfailures {theirs:.1f} s"
+    theirs = bench.best(bench.suite("failing", marker="@pytest.mark.xfail\n"), None, [])[0]
+    (path := bench.work / "all.txt").write_text("".join(f"test_{n}\n" for n in range(1000)))
+    for action in ("xfail", "mute"):
+        ours = bench.best(failing, OURS, [f"--quarantine={path}", f"--quarantine-action={action}"])[
+            0
+        ]
+        yield (
+            f"1,000 failures under `{action}`; CPU",
+            f"{ours:.1f} s",
+            f"pytest's xfail {theirs:.1f} s",
+        )
+
+
+def scale(bench):
+    for count in (10_000, 100_000):
+        folder = bench.suite("passing", count)
+        bench.run(folder, None, ["--collect-only"])
+        bare, ours = (
+            bench.best(folder, *each, tries=2) for each in ((None, []), (OURS, bench.usual()))
+        )
+        time, memory = ((mine - base) / count * 1e6 for mine, base in zip(ours, bare, strict=True))
+        whole = (
+            f"bare pytest takes {bare[0] / count * 1e6:,.0f} µs, {bare[1] / count * 1e6:,.0f} bytes"
+        )
+        yield (
+            f"{count:,} tests, with retries, rules and a record; added to each",
+            f"{time:,.0f} µs, {memory:,.0f} bytes",
+            whole,
+        )
+
+
+def real(bench):
+    home = bench.work / "real"
+    if not home.exists():
+        bench.pip("download", "--no-deps", "--no-binary=packaging", "-d", home, "packaging==25.0")
+        shutil.unpack_archive(next(home.iterdir()), home)
+    folder = home / "packaging-25.0"
+    bare = bench.best(folder, None, ["tests"], 2)[0]
+    for name, options in (("idle", []), ("with retries, rules and a record", bench.usual())):
+        ours = bench.best(folder, OURS, ["tests", *options], 2)[0]
+        yield f"packaging 25.0, {name}; CPU", f"{ours:.1f} s", f"bare pytest {bare:.1f} s"
+
+
+def main():
+    parts = {each.__name__: each for each in (instructions, failures, scale, real)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--lists", type=Path, help=f"a folder with {' and '.join(LISTS.values())}")
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the environment")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench((given.keep or Path(work)).absolute(), given.lists)
+        print("| Work | pytest-quarantine | Others |\n|---|---|---|")
+        for name in given.parts or parts:
+            for row in parts[name](bench):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
