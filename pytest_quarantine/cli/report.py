@@ -14,7 +14,7 @@ from pytest_quarantine.cli import console, ingest, past, project
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.policy import trunk, wording
 from pytest_quarantine.core.policy.numbers import Policy
-from pytest_quarantine.core.rules import Action
+from pytest_quarantine.core.rules import Action, has_expired
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.history import database, junit
 from pytest_quarantine.history.loading import Loaded
@@ -47,13 +47,14 @@ def run(given: argparse.Namespace) -> int:
     here.show_faults()
     now, policy = time.time(), past.policy_of(here.rootdir)
     faults: list[str] = []
-    with _runs(given, here, policy, now, faults) as (loaded, about, notes):
+    with _runs(given, here, policy, now, faults) as (loaded, about, notes, cut_off):
         text = page.render(
             loaded,
-            [rule for rule in here.rules if rule.action != Action.XFAIL],
+            [r for r in here.rules if r.action != Action.XFAIL or has_expired(r, here.today)],
             name=trunk.repository_name(policy.repository) or here.rootdir.name,
             about=about,
-            notes=[*faults, *here.failures, *notes],
+            notes=[*here.failures, *notes],
+            gaps=[*faults, *cut_off],
             owner_of=Owners(here.rootdir).of,
             commands_for=functools.partial(past.commands_for, loaded.history),
             now=now,
@@ -72,12 +73,12 @@ def run(given: argparse.Namespace) -> int:
 @contextlib.contextmanager
 def _runs(
     given: argparse.Namespace, here: project.Project, policy: Policy, now: float, faults: list[str]
-) -> Iterator[tuple[Loaded, str, list[str]]]:
-    """Yield the runs, words for what they are, and notes."""
+) -> Iterator[tuple[Loaded, str, list[str], list[str]]]:
+    """Yield the runs, words for what they are, notes, and warnings about runs that were cut off."""
     is_named = given.history is not None or past.VARIABLE in os.environ
     if not (given.records or given.last_run) and (is_named or Path(past.DEFAULT).exists()):
         with past.opened(past.location(given), policy, now) as loaded:
-            yield loaded, past.about_runs(loaded), list(past.warnings(loaded, now))
+            yield loaded, past.about_runs(loaded), list(past.warnings(loaded, now)), []
         return
     paths = list(given.records)
     with contextlib.suppress(InputError):
@@ -89,10 +90,11 @@ def _runs(
         if outcome.errors and not outcome.added:
             raise InputError("\n".join(outcome.errors))
         faults += outcome.errors
-        loaded = Loaded(connection, policy, now, everything=True)
+        # These are the runs that the user asked about, so none is set aside as an outage.
+        loaded = Loaded(connection, policy._replace(outage_share=1), now, everything=True)
         runs = loaded.history.runs
         about = plural(len(runs), "run") if given.records or not runs else "The last bad run"
         if runs:
             days = dict.fromkeys(wording.date(each.started) for each in (runs[0], runs[-1]))
             about += f", {' to '.join(days)}"
-        yield loaded, about, [each for each in outcome.warnings if "cut off" in each]
+        yield loaded, about, [], [each for each in outcome.warnings if "cut off" in each]

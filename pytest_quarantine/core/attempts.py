@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -118,3 +118,15 @@ class Attempt:
         outcome, duration, failures, gave_up, fresh = data
         found = tuple(map(Failure.from_data, failures))
         return cls(Outcome(outcome), duration, found, tuple(gave_up), fresh)
+
+
+def distinct_failures(attempts: Iterable[Attempt]) -> list[Failure]:
+    """Return the first failure of each type and phase."""
+    found: dict[tuple[str, str], Failure] = {}
+    for failure in (failure for attempt in attempts for failure in attempt.failures):
+        found.setdefault((failure.phase, failure.error.partition(":")[0]), failure)
+    return list(found.values())
+
+
+def tracebacks_of(attempts: Iterable[Attempt]) -> str:
+    return "\n\n".join(filter(None, (each.traceback for each in distinct_failures(attempts))))

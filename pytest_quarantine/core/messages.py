@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from pytest_quarantine.core.attempts import Kind, Outcome
+from pytest_quarantine.core.attempts import Kind, Outcome, distinct_failures
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.rules import Action, Rule, origin
 from pytest_quarantine.core.text import one_line, plural
@@ -91,6 +91,9 @@ def describe(result: Result, replay: Callable[[str], str]) -> tuple[str, str, st
         notes.insert(0, tally(result))
     elif failure and failure.phase == "collect":
         notes.insert(0, "could not be collected")
+    others = (each.error.partition(":")[0] for each in distinct_failures(result.attempts))
+    if also := [kind for kind in dict.fromkeys(others) if not detail.startswith(headline(kind))]:
+        notes.append(f"also {one_line(', '.join(also), 100)}")
     return ", ".join(notes), detail, command
 
 

@@ -153,6 +153,11 @@ class Loaded:
                 path = path.rpartition("/")[0]
         return found
 
+    @property
+    def paths(self) -> list[str]:
+        """Return the files and folders that have been skipped, or could not be collected."""
+        return [test for test in self._ids if "::" not in test]
+
     def count_ruled(self, runs: Iterable[int]) -> int:
         """Return how many tests had a rule in any of these runs."""
         sets = (packing.unpack_set(body) for body in {self._ruled[number] for number in runs})

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_quarantine.core.attempts import Kind, Outcome
+from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome, tracebacks_of
 from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.past import Observation
 from pytest_quarantine.core.text import clip
@@ -21,6 +21,10 @@ from pytest_quarantine.history.reading import Entry, Record, Tags
 DETAIL_DAYS = 90
 _LONGEST_TRACEBACK = 8000
 _NOT_OWN = (Kind.FINAL, Kind.PASSED_UNEXPECTEDLY)
+_SUCCESS = "Unexpected success: it passed, but is expected to fail"
+_UNEXPECTED = Attempt(
+    Outcome.FAILED, 0, (Failure("call", _SUCCESS, kind=Kind.PASSED_UNEXPECTEDLY),)
+)
 
 
 class _Result(NamedTuple):
@@ -47,7 +51,9 @@ class _Part:
         test, verdict = entry.test, entry.verdict
         actions = {rule.action for rule in entry.rules}
         self.reached += ((rule.test, test) for rule in entry.rules if rule.test != test)
-        if "xfail" in actions and verdict not in (Verdict.FAILED, Verdict.MUTED):
+        if verdict is Verdict.UNEXPECTED_SUCCESS:
+            entry = entry._replace(attempts=(_UNEXPECTED,))
+        elif "xfail" in actions and verdict not in (Verdict.FAILED, Verdict.MUTED):
             return
         outcomes = [attempt.outcome for attempt in entry.attempts]
         failed, passed = outcomes.count(Outcome.FAILED), outcomes.count(Outcome.PASSED)
@@ -69,7 +75,7 @@ class _Part:
             0,
             failed,
             passed,
-            red=entry.verdict is Verdict.FAILED,
+            red=entry.verdict.fails_run,
             muted=entry.verdict is Verdict.MUTED,
             fresh=sum(attempt.fresh for attempt in attempts),
             seconds=0.0 if repeated else sum(attempt.duration for attempt in attempts[:-1]),
@@ -78,7 +84,7 @@ class _Part:
         )
         self.results[entry.test] = _Result(repeated, seen, packing.pack_cause(failures))
         if failures:
-            traceback = next(attempt.traceback for attempt in attempts if attempt.failures)
+            traceback = tracebacks_of(attempts)
             self.details[entry.test] = Detail(
                 failures[0].error[:2000], clip(traceback, _LONGEST_TRACEBACK), entry.repro
             )

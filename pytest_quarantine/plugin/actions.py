@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_quarantine.core import messages
+from pytest_quarantine.core.attempts import tracebacks_of
 from pytest_quarantine.core.markdown import code, fenced, link
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.text import clip, is_web_address, one_line
-from pytest_quarantine.core.verdicts import Mode, Verdict
+from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.plugin.results import Results
 from pytest_quarantine.plugin.summary import printable
 from pytest_quarantine.sources.locations import relative
@@ -66,7 +67,7 @@ class Actions:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for line in self._annotations():
+        for line in () if self._config.option.no_summary else self._annotations():
             terminalreporter.write_line(printable(line))
 
     def _annotations(self) -> Iterator[str]:
@@ -84,7 +85,7 @@ class Actions:
                 text += f"\n{command}" * (0 < len(command) < _LONGEST_MESSAGE // 2)
                 yield f"::{level} {properties}::{_escaped(text)}"
             if more := len(entries[room:]):
-                yield f"::{level} title=pytest-quarantine::{more:,} more are in the job's summary."
+                yield f"::{level} title=pytest-quarantine::And {more:,} more; -v lists them."
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
@@ -119,12 +120,12 @@ class Actions:
         about, error, command = messages.describe(result, self._replay)
         issue = (result.rule and result.rule.issue) or ""
         extras = [code(about)] * bool(about) + [link("issue", issue)] * is_web_address(issue)
-        word = "probed" if result.mode is Mode.PROBE else _WORDS[result.verdict]
+        word = _WORDS[result.verdict]
         yield " · ".join([f"**{word.capitalize()}** {code(one_line(result.test, 2000))}", *extras])
         if error:
             yield fenced(error)
         if command:
             yield fenced(command, "sh")
-        if result.failure and result.failure.traceback:
-            block = fenced(clip(result.failure.traceback, _LONGEST_TRACEBACK))
+        if traceback := tracebacks_of(result.attempts):
+            block = fenced(clip(traceback, _LONGEST_TRACEBACK))
             yield f"<details><summary>Traceback</summary>\n\n{block}\n\n</details>"

@@ -83,20 +83,30 @@ class Phases:
         item, hooks = self._item, self._hooks
         hook = compat.hook_without(item, hooks, f"pytest_runtest_{when}", self._hidden_plugins)
         call = self._call(lambda: hook(item=item, **more), when)
-        report: pytest.TestReport
-        if call.excinfo is not None and self._may_abridge(call.excinfo.value, when):
-            made: list[object] = []
-            with compat.plain_traceback(item, exceptions.plain_traceback(call.excinfo.value), made):
-                report = hooks.pytest_runtest_makereport(item=item, call=call)
-            self._abridged += ((report, each, call) for each in made)
-        else:
-            report = hooks.pytest_runtest_makereport(item=item, call=call)
+        report = self._report(call) if call.excinfo is None else self._report_failure(call)
         self.reports.append(report)
         if compat.is_interactive(call, report):
             hooks.pytest_exception_interact(node=item, call=call, report=report)
         return report
 
-    def _may_abridge(self, error: BaseException, when: Phase) -> bool:
+    def _report(self, call: pytest.CallInfo[None]) -> pytest.TestReport:
+        report: pytest.TestReport = self._hooks.pytest_runtest_makereport(
+            item=self._item, call=call
+        )
+        return report
+
+    def _report_failure(self, call: pytest.CallInfo[Any]) -> pytest.TestReport:
+        if call.excinfo is None or not self._may_abridge(call.excinfo.value, call.when):
+            return self._report(call)
+        made: list[object] = []
+        with compat.plain_traceback(
+            self._item, exceptions.plain_traceback(call.excinfo.value), made
+        ):
+            report = self._report(call)
+        self._abridged += ((report, each, call) for each in made)
+        return report
+
+    def _may_abridge(self, error: BaseException, when: str) -> bool:
         """pytest's traceback parses source files, and is most of what a failure costs."""
         option = self._item.config.option
         wants_full = option.usepdb or option.showlocals or option.fulltrace

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.messages import headline
-from pytest_quarantine.core.policy import suspects, wording
+from pytest_quarantine.core.policy import bits, findings, suspects, wording
+from pytest_quarantine.core.policy.findings import Streak
+from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.overview import Overview
-from pytest_quarantine.core.policy.past import History
+from pytest_quarantine.core.policy.past import History, Observation
 from pytest_quarantine.core.policy.steps import Review
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.rules import Action, Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.report.rows import failed_repeat
 
 
 class Item(NamedTuple):
@@ -22,6 +26,7 @@ class Item(NamedTuple):
     about: str
     error: str = ""
     command: str = ""
+    tests: int = 1
 
 
 class Group(NamedTuple):
@@ -36,29 +41,34 @@ def groups(
     found: Overview,
     reviews: Sequence[tuple[Rule, Review]],
     commands_for: Callable[[suspects.Breakage], list[str]],
+    gaps: Sequence[str],
     now: float,
 ) -> list[Group]:
+    """`gaps` say which records are damaged or cut off."""
     stopped: dict[str, list[Item]] = {"regression": [], "broken": [], "failing": []}
     for each in found.breakages:
-        streak = each.streaks[0]
-        seen = suspects.latest_failure(history, streak)
-        if streak.is_regression or not seen.muted:
-            error = headline(history.causes.error(seen.cause))
-            command = next(iter(commands_for(each)), "")
-            stopped[streak.state].append(
-                Item(streak.test, streak.test, _since(each), error, command)
+        for state, item in _stopped(history, each, commands_for):
+            stopped[state].append(item)
+    for test in history.repeats:
+        if (last := failed_repeat(history, test)) and last.red:
+            about = f"failed {last.failed} of {last.failed + last.passed} runs under stress"
+            stopped["failing"].append(
+                Item(test, test, about, headline(history.causes.error(last.cause)))
             )
 
     today = wording.utc(now).date()
     expired = [pair for pair in reviews if rules.has_expired(pair[0], today)]
     in_force = [pair for pair in reviews if not rules.has_expired(pair[0], today)]
-    ruled = {test for _, review in in_force for test in review.tests}
+    ruled: dict[str, list[Rule]] = defaultdict(list)
+    for rule, review in in_force:
+        for test in review.tests:
+            ruled[test].append(rule)
     flakes = [
         Item(
             test, test, wording.flakes(seen), headline(history.causes.error(seen.flakes[-1].cause))
         )
         for test, seen, *_ in found.flaky
-        if test not in ruled and not seen.flakes[-1].muted
+        if not (seen.flakes[-1].muted or _is_covered(history, seen.flakes[-1], ruled[test]))
     ]
 
     def of_rule(rule: Rule, review: Review, about: str) -> Item:
@@ -80,17 +90,53 @@ def groups(
         ),
         Group("broken", "Broken tests", "These fail every time.", stopped["broken"]),
         Group("failing", "Failing now", "These failed their latest runs.", stopped["failing"]),
-        Group("flaky", "New flakes", "No rule is in force for these.", flakes),
+        Group("flaky", "New flakes", "No rule covers these.", flakes),
         Group("expired", "Expired rules", "Remove or renew them.", lapsed),
         Group("ready", "Ready for release", "Their tests have passed for long enough.", ready),
     ]
+    listed.append(
+        Group(
+            "expired",
+            "Runs that say too little",
+            "Do not take them for all clear.",
+            [*_outages(history), *(Item(each, "", "") for each in gaps)],
+        )
+    )
     return [group for group in listed if group.items]
 
 
-def _since(breakage: suspects.Breakage) -> str:
-    bad, more = breakage.first_bad, len(breakage.streaks) - 1
-    parts = [f"and {plural(more, 'more test')}"] * bool(more)
-    parts.append(f"since {wording.date(bad.started)}" + f" ({bad.commit[:10]})" * bool(bad.commit))
-    if breakage.changed:
-        parts.append("with " + ", ".join(map(str, breakage.changed[:5])))
-    return ", ".join(parts)
+def _is_covered(history: History, seen: Observation, listed: Sequence[Rule]) -> bool:
+    return any(
+        history.where(rule.platforms) >> seen.run & 1
+        and (rule.action == Action.SKIP or findings.is_covered(history, seen, rule.error))
+        for rule in listed
+    )
+
+
+def _outages(history: History) -> Iterator[Item]:
+    start = history.after(history.latest - history.policy.window_days * DAY)
+    for number in bits.descending(bits.since(history.outages, start)):
+        run = history.runs[number]
+        about = f"{run.failed:,} of {plural(run.tests, 'test')} failed an attempt"
+        yield Item(f"An outage at {wording.utc(run.started):%Y-%m-%d %H:%M}", "", about)
+
+
+def _stopped(
+    history: History,
+    breakage: suspects.Breakage,
+    commands_for: Callable[[suspects.Breakage], list[str]],
+) -> Iterator[tuple[str, Item]]:
+    """Yield an item for each error of the tests that stopped passing together."""
+    by_error: dict[str | None, list[Streak]] = defaultdict(list)
+    for streak in breakage.streaks:
+        seen = suspects.latest_failure(history, streak)
+        if streak.is_regression or not seen.muted:
+            by_error[history.causes.signature(seen.cause)].append(streak)
+    bad = breakage.first_bad
+    parts = [f"since {wording.date(bad.started)}" + f" ({bad.commit[:10]})" * bool(bad.commit)]
+    parts += ["with " + ", ".join(map(str, breakage.changed[:5]))] * bool(breakage.changed)
+    for first, *others in by_error.values():
+        error = headline(history.causes.error(suspects.latest_failure(history, first).cause))
+        command = next(iter(commands_for(breakage._replace(streaks=(first, *others)))), "")
+        about = ", ".join([f"and {plural(len(others), 'more test')}"] * bool(others) + parts)
+        yield first.state, Item(first.test, first.test, about, error, command, 1 + len(others))

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_quarantine.core import rules, statistics
+from pytest_quarantine.core.matching import Index, Target
 from pytest_quarantine.core.policy import bits, wording
 from pytest_quarantine.core.policy.findings import Flakiness
 from pytest_quarantine.core.policy.overview import Overview
-from pytest_quarantine.core.policy.past import Observation, among
+from pytest_quarantine.core.policy.past import History, Observation, among
 from pytest_quarantine.core.policy.steps import Review
 from pytest_quarantine.core.policy.suspects import latest_failure
 from pytest_quarantine.core.rules import Rule
@@ -23,6 +24,12 @@ _MOST_KINDS = 4
 _MOST_READ = 300
 # Over the whole page. With many tracebacks, each is cut further.
 _TRACEBACK_CHARACTERS, _SHORTEST_TRACEBACK = 1_800_000, 400
+
+
+def failed_repeat(history: History, test: str) -> Observation | None:
+    """Return a test's latest result, if that is a probe or a stress run in which it failed."""
+    last = history.repeats.get(test, [])[-1:]
+    return last[0] if last and last[0].failed and not history.ran(test) >> last[0].run else None
 
 
 class _Table:
@@ -61,10 +68,14 @@ class Rows:
             for streak in each.streaks
         }
         self._rules: dict[str, list[int]] = defaultdict(list)
-        self._reviews = [pair for pair in reviews if pair[1].tests]
-        for place, (_, review) in enumerate(self._reviews):
+        self._reviews = reviews
+        for place, (_, review) in enumerate(reviews):
             for test in review.tests:
                 self._rules[test].append(place)
+        places = {id(rule): place for place, (rule, _) in enumerate(reviews)}
+        index = Index(rule for rule, _ in reviews)
+        for path in filter(self._history.ruled, loaded.paths):
+            self._rules[path] += (places[id(rule)] for rule in index.select(Target(path)))
         self._runs, self._spans, self._counts = _Table(), _Table(), _Table()
         self._errors: list[tuple[str, Observation, dict[str, Any]]] = []
 
@@ -72,6 +83,8 @@ class Rows:
         history = self._history
         notable = [*self._flaky, *self._streaks, *self._rules]
         notable += (test for test, seen in history.failures.items() if seen)
+        notable += (test for test, seen in history.repeats.items() if any(e.failed for e in seen))
+        notable += (test for test in history.tests if history.ruled(test) > history.ran(test))
         tests = {test: self._row(test) for test in dict.fromkeys(notable)}
         tracebacks = self._fill_in_errors()
         healthy: dict[str, list[Any]] = {}
@@ -90,7 +103,9 @@ class Rows:
                 [f"{wording.utc(r.started):%Y-%m-%d %H:%M}", r.commit[:10], _link(r.url)]
                 for r in runs
             ],
-            "rules": [self._rule(*pair) for pair in self._reviews],
+            "rules": {
+                p: self._rule(*self._reviews[p]) for some in self._rules.values() for p in some
+            },
             "tracebacks": tracebacks,
         }
 
@@ -126,6 +141,8 @@ class Rows:
         streak = self._streaks.get(test)
         if streak and (streak.is_regression or not latest_failure(self._history, streak).muted):
             return streak.state
+        if last := failed_repeat(self._history, test):
+            return "flaky" if last.passed else "failing"
         if any(self._reviews[place][1].standing.is_ready for place in self._rules.get(test, ())):
             return "healthy"
         if streak or (seen.flakes and all(each.muted for each in seen.flakes)):

@@ -43,11 +43,11 @@ def charts(loaded: Loaded) -> list[Chart]:
         title: str, measure: Callable[[Sequence[int]], float], form: Callable[[float], str]
     ) -> Chart:
         values = [measure(numbers) if numbers else None for _, numbers in buckets]
-        top = max(value or 0 for value in values)
+        top = max(1, *(value or 0 for value in values))
         bars = [
             Bar(label, "no runs", None)
             if value is None
-            else Bar(label, form(value), 100 * value / (top or 1))
+            else Bar(label, form(value), 100 * value / top)
             for (label, _), value in zip(buckets, values, strict=True)
         ]
         return Chart(title, f"{bars[-1].shown} at {bars[-1].label}", form(top), bars)
@@ -59,7 +59,7 @@ def charts(loaded: Loaded) -> list[Chart]:
     lost = chart("Time lost to retries", lambda numbers: sum(seconds[n] for n in numbers), duration)
     total = sum(seconds[n] for _, numbers in buckets for n in numbers)
     return [
-        chart("Flaky or muted results", rate, lambda value: f"{value:.3g} in 1,000"),
+        chart("Flaky or muted results", rate, lambda value: f"{float(f'{value:.3g}'):,g} in 1,000"),
         chart("Tests in quarantine", loaded.count_ruled, lambda value: plural(int(value), "test")),
         lost._replace(headline=f"{duration(total)} in all"),
     ]

@@ -51,6 +51,18 @@ def test_annotations_come_once_at_the_test_s_line(project, options):
     assert run.summary.count(" python -m pytest ") == 4
 
 
+def test_every_kind_of_error_that_a_retry_has_hidden_is_told(project):
+    project.tests("""
+        def test_it():
+            if (n := count()) < 3: raise (OSError("first"), KeyError("second"))[n - 1]
+    """)
+    run = on_actions(project, "--quarantine-reruns=2")
+    run.shows("FLAKY *, also KeyError", "       OSError: first")
+    assert "KeyError: 'second'" in run.summary
+    project.forget()
+    assert on_actions(project, "--quarantine-reruns=2", "--no-summary").annotations == []
+
+
 def test_a_clean_run_tells_actions_nothing(project):
     project.tests("def test_it(): pass")
     run = on_actions(project)
@@ -64,7 +76,7 @@ def test_the_runner_s_limits_are_kept(project):
     project.write("summary.md", theirs)
     run = on_actions(project)
     assert (len(run.annotations), max(map(len, run.annotations)) < 4096) == (10, True)
-    assert "491 more" in run.annotations[-1]
+    assert "And 491 more" in run.annotations[-1]
     assert run.summary.startswith(theirs) and len(run.summary.encode()) < 1 << 20
     assert re.search(r"And 4\d\d more", run.summary)
 

@@ -146,6 +146,44 @@ def test_the_last_run_needs_no_set_up(project, visit):
     assert "OSError: down" in project.shell(command).stdout
 
 
+ONCE = "def test_it(): assert count() != 1"
+TWENTY = "@pytest.mark.parametrize('n', range(20))\ndef test_it(n): assert count(n) > 1"
+RETRY = "--quarantine-reruns=1"
+
+
+@pytest.mark.parametrize(
+    ("source", "rule", "option", "card", "state"),
+    [
+        (TWENTY, {}, RETRY, "New flakes 20", "Flaky"),
+        (TWENTY, {}, "-q", "Failing now 20", "Failing"),
+        (ONCE, {}, "--quarantine-stress=3", "Failing now 1", "Flaky"),
+        (ONCE, {"action": "mute", "error": "OSError"}, RETRY, "New flakes 1", "Flaky"),
+        ("def test_it(): pass", {"action": "xfail"}, "-q", "Failing now 1", "Failing"),
+        (ONCE, {"action": "xfail", "expires": "2020-01-01"}, "-q", "Expired rules 1", "Failing"),
+        ("def test_it(): pass\ndef test_b(): os._exit(3)", {}, "-q", "too little 1", "Healthy"),
+        (
+            "def test_it(): assert 0",
+            {"action": "skip"},
+            "--quarantine-probe=2",
+            "Nothing",
+            "Failing",
+        ),
+        (ONCE, {"test": "test_it.py"}, "-q", "Nothing", "Skipped"),
+    ],
+)
+def test_no_bad_run_is_shown_as_all_clear(project, visit, source, rule, option, card, state):
+    project.tests(source)
+    project.rules(*[{"test": "test_it", **rule}] * bool(rule))
+    page = visit(project.run(option).folder)
+    assert card in page.locator(".groups").inner_text()
+    assert set(page.locator("#rows .state").all_inner_texts()) == {state}
+
+
+def test_an_outage_in_the_history_is_named(project, visit):
+    Runs(1).add({f"t.py::test_{n}": "FP" for n in range(20)}).ingest(project)
+    assert "20 of 20 tests failed an attempt" in visit().locator(".groups").inner_text()
+
+
 def test_with_nothing_to_show_it_says_what_to_do(visit):
     assert "--quarantine-record=records" in visit().locator("main").inner_text()
 

@@ -102,7 +102,7 @@ class Case:
         history, number = self.history, seen.run
         lane = history.lanes[history.runs[number].lane]
         passes = self.passes & lane
-        is_proved = seen.muted or passes & history.twins(number)
+        is_proved = (seen.muted and passes) or passes & history.twins(number)
         if not (is_proved or (history.ruled(self.test) >> number & 1 and self._is_known(seen))):
             return False
         streak = bits.since(self._lost & lane, bits.before(passes, number).bit_length())
