@@ -24,13 +24,13 @@ def traceback(dice, test):
     return f"{test}\n{''.join(frames)}E   TimeoutError"
 
 
-def write_records(folder, runs, scattered):
-    """Failures are of the same hundred tests in every run, or `scattered` over all of them."""
+def write_records(folder, runs, scattered, failing=FAILING):
+    """Failures are of the same tests in every run, or `scattered` over all of them."""
     dice = random.Random(1)
     tests = [
         f"tests/area_{n // 2000}/test_m{n // 40}.py::TestThing::test_case_{n}" for n in range(TESTS)
     ]
-    usual = dice.sample(range(TESTS), FAILING)
+    usual = dice.sample(range(TESTS), failing)
     passed = {"outcome": "passed", "duration": 0.001234}
 
     def line(test, verdict, attempts):
@@ -54,7 +54,7 @@ def write_records(folder, runs, scattered):
             "packages": {f"package{n}": "1.0" for n in range(100)},
         }
         lines = list(passes)
-        for n in dice.sample(range(TESTS), FAILING) if scattered else usual:
+        for n in dice.sample(range(TESTS), failing) if scattered else usual:
             error = f"TimeoutError: no reply on port {dice.randrange(30000, 60000)}"
             failure = {"phase": "call", "kind": "ordinary", "error": error}
             failures = [{**failure, "traceback": traceback(dice, tests[n])}]
