@@ -23,8 +23,8 @@ Tags = frozenset[str]
 
 # Nearly every line of a record, as we write it. Any other spelling is read as JSON.
 _PLAIN_PASS = re.compile(
-    r'\{"kind": "test", "test": "([^"\\\n]*)", "verdict": "passed", "worker": "([\w-]+)", '
-    r'"attempts": \[\{"outcome": "passed", "duration": [\d.e-]+\}\]\}(?=\r?\n)'
+    r'\{"kind": "test", "test": "([^"]*)", "verdict": "passed", "worker": "([^"]*)", '
+    r'"attempts": \[\{"outcome": "passed", "duration": [0-9.e-]+\}\]\}(?=\r?\n)'
 )
 
 
@@ -115,7 +115,12 @@ def parse(data: bytes, name: str, quickly: bool = False) -> Record:
     if record is None:
         raise InputError(f"{name}: it is not a run record; make one with --quarantine-record=DIR")
     tests, workers = pieces[1::3], pieces[2::3]
-    names = set(workers)
+    if "\\" in "".join(tests):
+        try:
+            tests = json.loads('["' + '","'.join(tests) + '"]')
+        except ValueError:
+            return parse(data, name)
+    names = workers[:1] if len(record.workers) < 2 else set(workers)
     if len({record.worker(each).tags for each in names}) == 1:
         record.passes[workers[0]] = tests
     else:

@@ -81,15 +81,12 @@ class Case:
 
     def flakiness(self, end: float, runs: int = -1) -> Flakiness:
         """Return its flakes among `runs`, within the policy's window before `end`."""
-        history = self.history
-        usable = self.ran & runs & ~history.outages
         flakes: list[Observation] = []
         count, platforms = 0, []
-        for platform, there in history.platforms.items():
-            window = history.window(usable & there, end) if usable & there else 0
-            if found := [each for each in among(self._failures, window) if self._is_flake(each)]:
+        for platform, window, size in self.history.windows(self.ran & runs, end):
+            if found := list(filter(self._is_flake, among(self._failures, window))):
                 flakes += found
-                count += window.bit_count()
+                count += size
                 platforms.append(platform)
         return Flakiness(tuple(sorted(flakes)), count, tuple(sorted(platforms)))
 
@@ -130,6 +127,8 @@ class Case:
 
     def streaks(self) -> Iterator[Streak]:
         history = self.history
+        if not self._lost and self.test not in history.repeats:
+            return
         # A job that has been retired would otherwise stay broken for ever.
         recent = history.after(history.latest - (history.policy.window_days + 1) * DAY)
         for lane in history.lanes.values() if self._lost >> recent else ():

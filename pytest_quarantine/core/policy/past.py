@@ -116,6 +116,7 @@ class History:
         self._by_tags: dict[frozenset[str], int] = defaultdict(int)
         self._groups: dict[Hashable, list[int]] = defaultdict(list)
         self._known: dict[Hashable, int] = {}
+        self._windows: dict[tuple[int, float], list[tuple[str, int, int]]] = {}
 
     def extend(self, runs: Iterable[Run]) -> None:
         """Add runs that are later than all so far."""
@@ -139,6 +140,7 @@ class History:
             self._by_tags[tags] |= added
             self.platforms[platform_of(tags)] |= added
         self._known.clear()
+        self._windows.clear()
 
     def observe(self, test: str, seen: Observation, repeated: bool = False) -> None:
         (self.repeats if repeated else self.failures)[test].append(seen)
@@ -166,12 +168,21 @@ class History:
         held = tuple(listed)
         return sum(runs for tags, runs in self._by_tags.items() if platforms.hold(held, tags))
 
-    def window(self, runs: int, end: float) -> int:
-        """Return those of the last days before `end`, or the last runs: whichever are more."""
-        if (runs, None) not in self._known:
-            self._known[runs, None] = bits.newest(runs, self.policy.window_runs)
-        start = self.after(end - self.policy.window_days * DAY)
-        return self._known[runs, None] | bits.since(runs, start)
+    def windows(self, runs: int, end: float) -> list[tuple[str, int, int]]:
+        """Return each platform, the runs among these that count there, and how many they are.
+
+        They are those of the last days before `end`, or the last runs: whichever are more.
+        """
+        if (runs, end) not in self._windows:
+            start = self.after(end - self.policy.window_days * DAY)
+            found = self._windows[runs, end] = []
+            for platform, there in self.platforms.items():
+                if usable := runs & there & ~self.outages:
+                    window = bits.newest(usable, self.policy.window_runs) | bits.since(
+                        usable, start
+                    )
+                    found.append((platform, window, window.bit_count()))
+        return self._windows[runs, end]
 
     def twins(self, number: int) -> int:
         """Return the runs of the same job, commit, tags and packages."""
@@ -191,8 +202,8 @@ class History:
 
 def among(observations: Sequence[Observation], runs: int) -> list[Observation]:
     """Return the observations that were made in these runs."""
-    if not runs:
-        return []
+    if len(observations) < 8 or not runs:
+        return [each for each in observations if runs >> each.run & 1] if runs else []
     low = bits.first(runs)
     start = bisect.bisect_left(observations, (low,))
     end = bisect.bisect_left(observations, (runs.bit_length(),), start)
