@@ -143,7 +143,7 @@ class _VersionError(InputError):
 def _start(line: Any, name: str) -> Record:
     if line["format"] != records.FORMAT:
         raise ValueError
-    if line["version"] != records.VERSION:
+    if str(line["version"]) != str(records.VERSION):
         raise _VersionError(
             f"{name}: its format version is {line['version']!r}, and this release reads only "
             f"{records.VERSION}; upgrade pytest-quarantine"
@@ -202,8 +202,8 @@ def _add(line: Any, record: Record) -> None:
         record.workers[str(line["worker"])] = _worker(line, record.workers[None].packages)
     elif line["kind"] == "end":
         record.is_whole = True
-    elif line["kind"] == "run":
-        # Joined files would give the second run's results to the first one's commit.
+    elif line["kind"] == "run" or "verdict" in line:
+        # Joined files would mix two commits, and a misspelt kind would lose a result.
         raise ValueError
 
 

@@ -151,6 +151,7 @@ def test_bad_files_are_named_and_do_not_stop_the_others(project):
     project.write("in/prose.jsonl", "hello")
     project.write("in/damaged.jsonl", texts[0].replace('"verdict"', '"x"'))
     project.write("in/joined.jsonl", texts[1] + texts[2])
+    project.write("in/kind.jsonl", texts[0].replace('"kind": "test"', '"kind": "Test"'))
     project.write("in/newer.jsonl", texts[0].replace('"version": 1', '"version": 2'))
     project.write("in/cut.xml", "<testsuite><testcase")
     project.write("in/coverage.xml", "<coverage/>")
@@ -173,6 +174,7 @@ def test_bad_files_are_named_and_do_not_stop_the_others(project):
             "*cut.zip: it is damaged*",
             "*damaged.jsonl, line 2: it is damaged",
             "*joined.jsonl, line 4: it is damaged",
+            "*kind.jsonl, line 2: it is damaged",
             "*newer.jsonl: its format version is 2*",
             "*prose.jsonl: it is not a run record*",
             "missing.jsonl: it cannot be read*",
