@@ -96,8 +96,8 @@ def _notes(setting: Setting, finding: Finding, inquiry: Inquiry, bench: ProcessB
     if finding.is_partial:
         why = "it was interrupted" if inquiry.was_interrupted else "the budget ran out"
         notes.append(f"{why}; this is what was known by then")
-    if bench.removed:
-        some = ", ".join(relative(Path(each), Path.cwd()) for each in list(bench.removed)[:5])
+    if removed := list(bench.leftovers.removed):
+        some = ", ".join(relative(each, Path.cwd()) for each in removed[:5])
         notes.append(f"tests leave files behind, which were removed after each experiment: {some}")
     recorded = (
         [each.error for each in setting.entry.attempts if each.error] if setting.entry else []

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import os
 import random
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.diagnose.interpreter import Interpreter
 from pytest_quarantine.diagnose.launching import Launch
+from pytest_quarantine.diagnose.leftovers import Leftovers
 from pytest_quarantine.diagnose.recipes import Extra, Recipe, StopError, Trial, file_of
 from pytest_quarantine.diagnose.setting import Setting
 from pytest_quarantine.process import remains
@@ -58,12 +56,8 @@ class ProcessBench:
         self._jobs = jobs
         self._tell = tell
         self.count = 0
-        # The longest that the test has taken, and that any other step of a run has.
-        self._own = (
-            max((a.duration for a in setting.entry.attempts), default=None)
-            if setting.entry
-            else None
-        )
+        # The longest that the test has taken here. In the record, others may have warmed it up.
+        self._own: float | None = None
         self._reached = False
         # Tests and files that kill or hang their process, and so are left out.
         self._avoided: dict[str, str] = {}
@@ -72,9 +66,8 @@ class ProcessBench:
         self._sharing: set[str | None] = set()
         # Started early: one with the hash seed that is being held, and one with a new one.
         self._spares: dict[int | None, Interpreter] = {}
-        self._created: list[str] = []
+        self.leftovers = Leftovers(setting.rootdir)
         self._is_tidying = False
-        self.removed: dict[str, None] = {}
 
     def close(self) -> None:
         while self._spares:
@@ -143,6 +136,7 @@ class ProcessBench:
             seconds=_SCREEN_SECONDS if extra is Extra.SCREEN else None,
             stops_at_failure=extra is Extra.CHECKPOINTS,
             watch=extra is Extra.WATCH,
+            counts_wider_teardown=self._setting.failed_in_wider_teardown,
             ignored=list(avoided),
         )
 
@@ -167,15 +161,16 @@ class ProcessBench:
         if launch.at == self._setting.test and self._own is not None:
             usual = min(max(_LEAST_PATIENCE, 10 * self._own), max(self._budget / 4, 2 * self._own))
             return usual * (5 if launch.recipe.load else 1)
-        if launch.at is None or launch.before is None:
-            return max(self._budget / 3, _LEAST_PATIENCE)
-        return max(self._budget / 10, _LEAST_PATIENCE, 2 * self._setting.slowest)
+        is_other_test = launch.before is not None and launch.at not in (None, self._setting.test)
+        share = self._budget / (10 if is_other_test else 3)
+        return max(share, _LEAST_PATIENCE, 2 * self._setting.slowest)
 
     def _trial(self, launch: Launch, hang: str | None, extra: Extra) -> Trial | None:
         """Return None if it is to be made again, without what kept it from the test."""
         setting, recipe = self._setting, launch.recipe
         self._sharing.update(at for at, _ in launch.effects)
-        self._created += (path for _, path in launch.effects if path)
+        for path in filter(None, (path for _, path in launch.effects)):
+            self.leftovers.note(path)
         if extra is Extra.SUITE:
             recipe = recipe._replace(
                 before=tuple(launch.before or ()), files=tuple(dict.fromkeys(launch.files))
@@ -223,18 +218,12 @@ class ProcessBench:
         return self._together([recipe], why, extra)[0]
 
     def has_leftovers(self) -> bool:
-        return any(map(os.path.lexists, self._created))
+        return self.leftovers.exist()
 
     def start_tidying(self) -> None:
         self._is_tidying = True
         self._tidy()
 
     def _tidy(self) -> None:
-        """Remove what was not there until an experiment's tests made it."""
-        places = (self._setting.rootdir.resolve(), Path(tempfile.gettempdir()).resolve())
-        while self._is_tidying and self._created:
-            path = Path(self._created.pop())
-            if any(path.parent.resolve().is_relative_to(place) for place in places):
-                with contextlib.suppress(OSError):
-                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
-                    self.removed[str(path)] = None
+        if self._is_tidying:
+            self.leftovers.remove()

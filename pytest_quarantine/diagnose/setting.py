@@ -75,7 +75,7 @@ class Setting:
             a.duration for e in record.entries for a in (*e.attempts, *entry.attempts)
         )
         before = tuple(each for each in _earlier(record, entry) if self._exists(each))
-        files = filter(self._exists, _collection_order(record))
+        files = filter(self._exists, record.files)
         self.recorded = Recipe(before, tuple(files))
 
     def drop_recorded_options(self) -> bool:
@@ -87,6 +87,10 @@ class Setting:
 
     def _exists(self, test: str) -> bool:
         return os.path.isfile(self.rootdir / file_of(test))  # noqa: PTH113 (never raises)
+
+    @property
+    def failed_in_wider_teardown(self) -> bool:
+        return bool(self.entry and any(each.has(Kind.FINAL) for each in self.entry.attempts))
 
     def files_for(self, recipe: Recipe) -> list[str]:
         return list(dict.fromkeys([*recipe.files, *map(file_of, (*recipe.before, self.test))]))
@@ -147,30 +151,17 @@ class Setting:
 
 
 def _earlier(record: Record, entry: Entry) -> list[str]:
-    """Return the tests that ran before this one in its process."""
+    """Return the tests that ran before this one in its process, each as often as it did."""
     found: list[str] = []
     for each in itertools.takewhile(lambda each: each is not entry, record.entries):
         if each.worker != entry.worker or "::" not in each.test:
             continue
         made = [attempt for attempt in each.attempts if not attempt.fresh]
-        if any(attempt.has(Kind.CRASH) for attempt in made):
+        since_crash = list(itertools.takewhile(lambda a: not a.has(Kind.CRASH), reversed(made)))
+        if len(since_crash) < len(made):
             found.clear()
         is_skipped = any(rule.action == "skip" for rule in each.rules)
         is_skipped &= all(attempt.outcome is Outcome.SKIPPED for attempt in made)
-        if made and not (is_skipped or made[-1].has(Kind.CRASH)) and each.test != entry.test:
-            found.append(each.test)
+        if not is_skipped and each.test != entry.test:
+            found += [each.test] * len(since_crash)
     return found
-
-
-def _collection_order(record: Record) -> list[str]:
-    """Every worker imports every file, before any test runs."""
-    tests = [each for each in record.entries if "::" in each.test]
-    files = [file for file, _ in itertools.groupby(file_of(each.test) for each in tests)]
-    is_shuffled = any(option.startswith(_SEED_FLAGS) for option in record.options)
-    if (
-        len(files) == len(set(files))
-        and len({each.worker for each in tests}) < 2
-        and not is_shuffled
-    ):
-        return files
-    return sorted(set(files), key=lambda file: file.split("/"))

@@ -77,6 +77,8 @@ class Record:
     folder: str = "."
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
+    # All that were collected, in order.
+    files: tuple[str, ...] = ()
     is_whole: bool = False
     is_junit: bool = False
 
@@ -200,6 +202,7 @@ def _add(line: Any, record: Record) -> None:
         record.entries.append(entry)
     elif line["kind"] == "worker":
         record.workers[str(line["worker"])] = _worker(line, record.workers[None].packages)
+        record.files = record.files or tuple(map(str, line.get("files", ())))
     elif line["kind"] == "end":
         record.is_whole = True
     elif line["kind"] == "run" or "verdict" in line:

@@ -55,8 +55,10 @@ class Collection:
             return crashed
         if not isinstance(collector, pytest.File | pytest.Directory):
             return None
-        plan = self._plan(path_of(collector))
+        plan = self._plan(path := path_of(collector))
         if plan.skipped_by is None:
+            if isinstance(collector, pytest.File):
+                self._rulebook.files[path] = None
             return None
         report = pytest.CollectReport(collector.nodeid, "skipped", None, [])
         attempts = (Attempt(Outcome.SKIPPED),)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import traceback
 from collections.abc import Callable, Generator
 from typing import Any, Literal
@@ -99,9 +100,9 @@ class Phases:
         if call.excinfo is None or not self._may_abridge(call.excinfo.value, call.when):
             return self._report(call)
         made: list[object] = []
-        with compat.plain_traceback(
-            self._item, exceptions.plain_traceback(call.excinfo.value), made
-        ):
+        text = exceptions.plain_traceback(call.excinfo.value)
+        text = text.replace(f'File "{self._item.config.rootpath}{os.sep}', 'File "')
+        with compat.plain_traceback(self._item, text, made):
             report = self._report(call)
         self._abridged += ((report, each, call) for each in made)
         return report

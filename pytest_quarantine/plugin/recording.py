@@ -104,8 +104,11 @@ class Recorder:
         line = records.test_line(result)
         if result.worker in introduced or result.worker not in self._workers:
             return line
+        # Every worker collects the same files.
+        facts = self._workers[result.worker].items()
+        kept = {name: value for name, value in facts if name != "files" or not introduced}
         introduced.add(result.worker)
-        return records.worker_line(result.worker, self._workers[result.worker]) + line
+        return records.worker_line(result.worker, kept) + line
 
 
 class Record:

@@ -26,6 +26,8 @@ class Rulebook:
         survey = config.stash.get(SURVEY, None)
         self._takes_late_rules = self.settings.enabled and not (survey and survey.only_these)
         self._tag_hooks = 0
+        # Those that this process has collected, in order. An import alone can disturb a test.
+        self.files: dict[str, None] = {}
         self.conditions = self._judge_tags()
 
     def refresh(self, collected: bool = False) -> None:
@@ -69,6 +71,8 @@ class Rulebook:
         facts: dict[str, Any] = {"tags": sorted(self.conditions.tags)}
         if seed := os.environ.get("PYTHONHASHSEED"):
             facts["hash_seed"] = seed
+        if self.files:
+            facts["files"] = list(self.files)
         if with_packages:
             facts["packages"] = machine.packages()
         return facts

@@ -38,6 +38,8 @@ class Orders(NamedTuple):
     # Once the test has taken this long, and has run twice, it is not run again.
     seconds: float | None = None
     stops_at_failure: bool = False
+    # The test comes last, so the errors of all wider fixtures' teardowns fall on it.
+    counts_wider_teardown: bool = True
     seed: int | None = None
     load: bool = False
     watch: bool = False

@@ -99,7 +99,7 @@ def test_a_file_that_a_test_leaves_behind(project):
     project.write("mine.txt")
     project.tests("""
         def test_victim(): assert not os.path.exists("lock")
-        def test_innocent(): open("mine.txt", "w").close()
+        def test_innocent(): os.remove("mine.txt"); open("mine.txt", "w").close()
         def test_polluter(): open("lock", "w").close()
         def test_last(): pass
     """)
@@ -187,6 +187,11 @@ def test_a_healthy_test_with_a_generator_of_its_own_seed_is_not_reproduced(proje
         first = random.Random(4).random()
         @pytest.fixture
         def fresh(): return []
+        @pytest.fixture(scope="session")
+        def leaky():
+            yield
+            raise OSError("not the victim's fault")
+        def test_other(leaky): pass
         def test_victim(fresh):
             fresh.append(1)
             assert (fresh, round(first, 3)) == ([1], 0.236)

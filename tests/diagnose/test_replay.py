@@ -102,6 +102,24 @@ def test_it_is_green_only_if_the_test_passed(project, source, code, message):
     assert (done.returncode, message in done.stdout + done.stderr) == (code, True)
 
 
+@pytest.mark.parametrize("option", ["-x", "-kvictim", "-n1"])
+def test_files_whose_tests_never_ran_were_imported_all_the_same(project, option):
+    project.tests("def test_victim(): assert 'MODE' not in os.environ")
+    project.tests("os.environ['MODE'] = '1'\ndef test_z(): pass", "test_z.py")
+    project.run(option, "-kvictim" if option == "-n1" else "-q")
+    assert "It failed" in project.command("replay").stdout
+
+
+def test_an_earlier_test_runs_as_often_as_it_was_retried(project):
+    project.tests("""
+        state = []
+        def test_polluter(): state.append(1); assert len(state) > 1
+        def test_victim(): assert len(state) < 2
+    """)
+    project.run("--quarantine-reruns=1")
+    assert "It failed" in project.command("replay", "test_victim").stdout
+
+
 def test_a_mistyped_earlier_test_is_an_error(project):
     project.tests(SUITE)
     done = project.command(

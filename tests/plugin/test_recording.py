@@ -16,7 +16,7 @@ def test_the_record_describes_the_run_and_each_attempt(project):
     assert [attempt["outcome"] for attempt in flaky["attempts"]] == ["failed", "passed"]
     (failure,) = flaky["attempts"][0]["failures"]
     assert failure["error"].startswith("AssertionError: assert 1 > 1")
-    assert "test_it.py:4" in failure["traceback"]
+    assert 'File "test_it.py", line 4' in failure["traceback"]
     assert flaky["rules"] == [
         {"test": "test_a", "action": "rerun", "issue": "#1", "source": "quarantine.toml, rule 1"}
     ]

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from pytest_quarantine.core.attempts import Attempt, Kind
 from pytest_quarantine.core.matching import Target
 from pytest_quarantine.plugin import compat, legacy, plans, reports, snapshot
 from pytest_quarantine.plugin.child import TURNED_OFF
@@ -138,23 +139,26 @@ class Lab:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         orders, items = self._orders, session.items
         # A test that is run again starts as it did the first time.
-        bookmark = Bookmark(self._test) if self._test else None
+        bookmarks: dict[pytest.Item, Bookmark] = {}
         made, spent = 0, 0.0
         with contextlib.ExitStack() as stack:
             for number, item in enumerate(items, 1):
                 following = items[number] if number < len(items) else None
+                if item in bookmarks:
+                    bookmarks[item].rewind()
+                else:
+                    bookmarks[item] = Bookmark(item)
                 if item is not self._test:
                     self._run(item, following)
                     continue
-                if made and bookmark:
-                    bookmark.rewind()
-                elif orders.load:
+                if orders.load and not made:
                     self._is_ours = True
                     stack.enter_context(load.busy_cores())
                     self._is_ours = False
                 if orders.watch and not made:
                     self._tell(experiment.STATE, state.picture(str(self._config.rootpath)))
-                attempt = self._run(item, following)
+                self._run(item, following)
+                attempt = self._attempt()
                 made, spent = made + 1, spent + attempt.duration
                 error = attempt.error or ""
                 words = f"{_source(item)} {attempt.traceback}" if orders.watch else ""
@@ -164,7 +168,7 @@ class Lab:
                     break
         return True
 
-    def _run(self, item: pytest.Item, following: pytest.Item | None) -> Any:
+    def _run(self, item: pytest.Item, following: pytest.Item | None) -> None:
         self._tell(experiment.STARTED, item.nodeid)
         self._reports.clear()
         with contextlib.ExitStack() as stack:
@@ -174,7 +178,12 @@ class Lab:
                 stack.enter_context(own)
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         compat.swap_failed_subtests(item, 0)
-        return reports.attempt_of(self._reports) if item is self._test else None
+
+    def _attempt(self) -> Attempt:
+        counted = self._reports
+        if not self._orders.counts_wider_teardown:
+            counted = [each for each in counted if not reports.attempt_of([each]).has(Kind.FINAL)]
+        return reports.attempt_of(counted or self._reports)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
