@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import math
 import os
+import re
 import time
 from pathlib import Path
 
@@ -102,10 +103,13 @@ def _notes(setting: Setting, finding: Finding, inquiry: Inquiry, bench: ProcessB
     recorded = (
         [each.error for each in setting.entry.attempts if each.error] if setting.entry else []
     )
-    kinds = {error.partition(":")[0] for error in recorded}
-    if finding.error and kinds and finding.error.partition(":")[0] not in kinds:
+    if finding.error and recorded and _gist(finding.error) not in map(_gist, recorded):
         notes.append(f"the recorded run failed in another way: {headline(recorded[0])}")
     return notes
+
+
+def _gist(error: str) -> str:
+    return re.sub(r"[\w/.-]*\d[\w/.-]*", "", headline(error))[:60]
 
 
 def _show(answer: Answer, given: argparse.Namespace) -> None:

@@ -63,7 +63,7 @@ def run(given: argparse.Namespace) -> int:
     runner = Interpreter(setting, recipe.hash_seed, is_shown=True)
     with (
         subjects.stopping_cleanly(),
-        contextlib.closing(Launch(setting, recipe, runner)) as launch,
+        contextlib.closing(Launch(setting, recipe, runner, needs_all=bool(given.after))) as launch,
     ):
         _wait(launch)
         for note in _notes(setting, launch, record, here):
@@ -127,7 +127,10 @@ def _notes(setting: Setting, launch: Launch, record: Record | None, here: Projec
     ):
         if tags and launch.tags:
             yield f"tags only {where}: {', '.join(sorted(tags))}"
-    if setting.hash_seed is None and "failed" not in launch.outcomes:
+    if "failed" in launch.outcomes:
+        return
+    yield "of that run's variables, only those that repro commands keep are known (see repro_env)"
+    if setting.hash_seed is None:
         yield "that run had no PYTHONHASHSEED, so its order of sets cannot be repeated"
 
 
@@ -135,10 +138,14 @@ def _verdict(setting: Setting, launch: Launch, must_find_all: bool) -> int:
     if launch.at is not None:
         console.say(f"pytest ended ({remains.cause(launch.returncode)}) in {launch.at}.")
         return 1
+    if (
+        must_find_all
+        and launch.before is not None
+        and (gone := {*launch.recipe.before} - {*launch.before})
+    ):
+        raise InputError(f"no test has the id {min(gone)}")
     if not launch.outcomes:
         raise bench.missing(launch, setting)
-    if must_find_all and (gone := set(launch.recipe.before) - set(launch.before or ())):
-        raise InputError(f"no test has the id {min(gone)}")
     if failed := launch.outcomes.count("failed"):
         often = f" in {failed} of {len(launch.outcomes)} runs" * (len(launch.outcomes) > 1)
         console.say(f"It failed{often}: {headline(launch.error)}")
@@ -146,5 +153,5 @@ def _verdict(setting: Setting, launch: Launch, must_find_all: bool) -> int:
     if "passed" not in launch.outcomes:
         console.say(f"It was {launch.outcomes[0]}, which shows nothing.")
         return 1
-    console.say("It passed." + " Other tests failed." * bool(launch.returncode))
+    console.say("It passed." + " The run failed for another reason." * bool(launch.returncode))
     return int(bool(launch.returncode))

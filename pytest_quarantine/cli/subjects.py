@@ -18,6 +18,7 @@ from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.diagnose.setting import Setting
 from pytest_quarantine.history.reading import Entry, Record
 
+_RUN_NOTHING = ("--co", "--collect-only", "--collectonly", "--setup-only", "--setup-plan")
 _ABOUT_THE_ROOTDIR = ("-c", "--config-file", "--rootdir", "-o", "--override-ini")
 
 
@@ -31,6 +32,8 @@ def offer(parser: argparse.ArgumentParser) -> None:
 def look_around(given: argparse.Namespace) -> Project:
     """Learn the rootdir and the cache, and import nothing of the project's."""
     words: Sequence[str] = given.pytest_args
+    if idle := [word for word in words if word in _RUN_NOTHING]:
+        raise console.UsageError(f"with {idle[0]}, pytest would not run the test")
     kept = []
     for before, word in zip(["", *words], words, strict=False):
         is_path = not word.startswith("-") and os.path.exists(word.partition("::")[0])  # noqa: PTH110
@@ -76,7 +79,9 @@ def settings(given: argparse.Namespace, here: Project, record: Record | None) ->
         assert record is not None
         chosen = [(entry.test, entry) for entry in failures(record)]
         if not chosen:
-            raise InputError("no test failed in that run; name one")
+            bad = [entry for entry in record.entries if entry.verdict.fails_run and entry.repro]
+            hint = f", but {bad[0].test} did: {bad[0].repro}" if bad else "; name one"
+            raise InputError(f"no single test failed in that run{hint}")
     found = []
     for test, entry in chosen:
         found.append(Setting(test, here.rootdir, Path.cwd(), given.pytest_args))

@@ -6,6 +6,7 @@ import fnmatch
 import functools
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -172,6 +173,9 @@ class Repro:
             for name, value in sorted(self._environ.items())
             if any(fnmatch.fnmatchcase(name, glob) for glob in globs)
         }
+        # Also those of `python -W`.
+        if sys.warnoptions:
+            chosen["PYTHONWARNINGS"] = ",".join(sys.warnoptions)
         if any(map(arguments.selects, self._parsed[1])):
             chosen["PYTEST_ADDOPTS"] = ""
         return chosen

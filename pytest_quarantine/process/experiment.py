@@ -34,6 +34,8 @@ class Orders(NamedTuple):
     whole_suite: bool = False
     # Files of that suite that are not to be imported.
     ignored: Sequence[str] = ()
+    # Nothing is run if one of `before` is missing.
+    needs_all: bool = False
     times: int = 1
     # Once the test has taken this long, and has run twice, it is not run again.
     seconds: float | None = None

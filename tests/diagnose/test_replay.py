@@ -89,7 +89,11 @@ def test_a_downloaded_record_gives_seeds_and_options_and_how_this_machine_differ
         ("def test_victim(): pytest.skip()", 1, "It was skipped"),
         ("def test_victim(): pytest.exit('', 0)", 1, "pytest ended (exit 0)"),
         ("def test_polluter(): os._exit(0)\ndef test_victim(): pass", 1, "pytest ended (exit 0)"),
-        ("def test_polluter(): assert 0\ndef test_victim(): pass", 1, "Other tests failed."),
+        (
+            "def test_polluter(): assert 0\ndef test_victim(): pass",
+            1,
+            "The run failed for another reason.",
+        ),
         ("def test_renamed(): pass", 1, "no test has the id"),
         ("import nowhere", 1, "cannot be collected: ModuleNotFoundError"),
     ],
@@ -120,6 +124,19 @@ def test_an_earlier_test_runs_as_often_as_it_was_retried(project):
     assert "It failed" in project.command("replay", "test_victim").stdout
 
 
+def test_python_s_own_warning_filters_are_replayed(project):
+    project.tests("import warnings\ndef test_victim(): warnings.warn('old', FutureWarning)")
+    project.shell("python -W error::FutureWarning -m pytest")
+    assert "It failed: FutureWarning" in project.command("replay").stdout
+
+
+def test_a_run_that_only_sets_up_is_no_pass(project):
+    project.tests("def test_victim(): assert False")
+    project.run()
+    assert project.command("replay", "--", "--setup-only").returncode == 2
+    assert project.command("replay", PYTEST_ADDOPTS="--setup-plan").returncode == 1
+
+
 def test_a_mistyped_earlier_test_is_an_error(project):
     project.tests(SUITE)
     done = project.command(
@@ -129,6 +146,7 @@ def test_a_mistyped_earlier_test_is_an_error(project):
         1,
         True,
     )
+    assert project.events == []
 
 
 def test_from_a_folder_below_the_rootdir(project):

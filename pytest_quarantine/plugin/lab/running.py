@@ -34,6 +34,7 @@ _SETTINGS = {
 _OPTIONS = {
     **TURNED_OFF,
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "collectonly"), False),
+    **dict.fromkeys(("setuponly", "setupplan"), False),
     "maxfail": 0,
     "continue_on_collection_errors": True,
 }
@@ -132,6 +133,8 @@ class Lab:
         path = Target.from_id(orders.test).path
         others = None if test else [each for each in found if each.startswith(path)]
         self._tell(experiment.COLLECTED, known, others, tags)
+        if orders.needs_all and len(known) < len(before):
+            test = None
         session.items[:] = [*map(found.__getitem__, known), *[test] * orders.times] if test else []
         return (yield)
 
