@@ -238,7 +238,10 @@ def test_an_interruption_prints_what_is_known_and_leaves_no_process(project, sto
             if count() > 5:
                 note(os.getpid()); note(subprocess.Popen(["sleep", "999"]).pid); time.sleep(999)
     """)
-    command = [sys.executable, "-m", "pytest_quarantine", "diagnose", TEST]
+    # A job in the background starts with Ctrl-C ignored.
+    start = "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    start += "from pytest_quarantine.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", start, "diagnose", TEST]
     with subprocess.Popen(
         command, env=project.environment(), stdout=subprocess.PIPE, text=True
     ) as process:

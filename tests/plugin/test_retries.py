@@ -118,7 +118,7 @@ def test_the_hook_vetoes_a_retry_but_grants_none(project):
         from tally import note
         def pytest_quarantine_should_rerun(item, report):
             note(f"{item.name} {report.when}")
-            return "fatal" not in report.longreprtext.splitlines()[-3]
+            return "OSError: fatal" not in report.longreprtext
         """,
     )
     project.tests("def test_a(): raise OSError('fatal')\ndef test_b(): count(); raise OSError('x')")

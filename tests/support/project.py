@@ -21,7 +21,7 @@ import pathlib
 
 def count(name="attempt"):
     """Return 1 at the first call with this name, then 2, and so on."""
-    with pathlib.Path(__file__).with_name(f"count-{name}").open("ab") as file:
+    with pathlib.Path(__file__).with_name(f"count-{name}").open("ab", buffering=0) as file:
         file.write(b".")
         return file.tell()
 

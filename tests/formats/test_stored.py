@@ -1,0 +1,59 @@
+"""Files as each version of a format wrote them. A new version adds a folder, and edits none."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pytest_quarantine.core.policy.numbers import Policy
+from pytest_quarantine.history import database, reading
+from pytest_quarantine.history.loading import Loaded
+
+V1 = Path(__file__).with_name("v1")
+UPLOAD, PAY = "test_shop.py::test_upload", "test_shop.py::test_pay[visa]"
+
+
+@pytest.mark.parametrize("name", ["list.toml", "list.json"])
+def test_a_list_of_version_1(project, name):
+    listed = project.command("list", V1 / name, "--json").json["rules"]
+    about_here = ("source", "applies", "why_not")
+    assert [{k: v for k, v in rule.items() if k not in about_here} for rule in listed] == [
+        {
+            "test": UPLOAD,
+            "action": "mute",
+            "platforms": ["linux", "macos+arm64"],
+            "versions": ["python>=3.10"],
+            "error": "ConnectionResetError: port *",
+            "reason": "the storage server hangs up",
+            "issue": "#412",
+            "owner": "@storage",
+            "managed": True,
+            "expires": "2099-02-01",
+        },
+        {"test": "test_shop.py::test_pay", "action": "rerun", "params": "visa*", "reruns": 3},
+    ]
+
+
+def test_a_record_of_version_1():
+    record = reading.read(V1 / "record.jsonl", "record")
+    assert record.provenance[1:3] == ("0123456789abcdef", "main")
+    assert (record.files, record.is_whole) == (("test_shop.py",), True)
+    assert [(entry.test, entry.verdict, len(entry.attempts)) for entry in record.entries] == [
+        ("test_shop.py::test_cart", "passed", 1),
+        (UPLOAD, "muted", 1),
+        (PAY, "flaky", 2),
+    ]
+
+
+def test_a_history_of_version_1(project):
+    path = shutil.copy(V1 / "history.db", project.path)
+    with database.connect(str(path)) as connection:
+        loaded = Loaded(connection, Policy(), 2**32)
+        history = loaded.history
+        assert [history.ran(test) for test in history.tests] == [1, 1, 1]
+        (muted,), (flake,) = history.failures[UPLOAD], history.failures[PAY]
+        assert (muted.muted, muted.managed, flake.failed, flake.passed) == (1, 1, 1, 1)
+        assert history.causes.signature(muted.cause) == "ConnectionResetError: port * hung up"
+        assert "in test_upload" in loaded.detail(UPLOAD, muted).traceback
+    again = project.command("ingest", V1 / "record.jsonl", "--history", path, "--json")
+    assert (again.json["added"], again.json["known"]) == (0, 1)
