@@ -84,7 +84,7 @@ class Phases:
         item, hooks = self._item, self._hooks
         hook = compat.hook_without(item, hooks, f"pytest_runtest_{when}", self._hidden_plugins)
         call = self._call(lambda: hook(item=item, **more), when)
-        report = self._report(call) if call.excinfo is None else self._report_failure(call)
+        report = self._cheapest_report(call)
         self.reports.append(report)
         if compat.is_interactive(call, report):
             hooks.pytest_exception_interact(node=item, call=call, report=report)
@@ -96,7 +96,7 @@ class Phases:
         )
         return report
 
-    def _report_failure(self, call: pytest.CallInfo[Any]) -> pytest.TestReport:
+    def _cheapest_report(self, call: pytest.CallInfo[Any]) -> pytest.TestReport:
         if call.excinfo is None or not self._may_abridge(call.excinfo.value, call.when):
             return self._report(call)
         made: list[object] = []

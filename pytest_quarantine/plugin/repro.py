@@ -75,7 +75,7 @@ class Repro:
 
     def for_replay(self, path: Path, names: str) -> str:
         """Return the command for a test that fails only after the others."""
-        test = f"{relative(path, self._start)}::{names}"
+        test = f"{self._shown(path)}::{names}"
         return encodable(shell.command(["pytest-quarantine", "replay", test], {}, SHELL))
 
     def _source(self, text: str) -> str:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_quarantine.core.policy import bits, findings, release, remedy, wording
+from pytest_quarantine.core.policy import findings, release, remedy, wording
 from pytest_quarantine.core.policy.findings import Case, Flakiness
 from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.past import History, Observation, among, platform_of
@@ -111,7 +111,7 @@ class Upkeep:
         if self._changes.get("error", "") == rule.error:
             del self._changes["error"]
         if self._changes.keys() - {"platforms"}:
-            last = history.runs[bits.last(bits.of([each.run for each in unhelped]))].started
+            last = history.runs[max(each.run for each in unhelped)].started
             self._evidence.append(
                 f"its rule did not clear {plural(len(unhelped), 'flake')}, "
                 f"the last on {wording.date(last)}"
