@@ -259,6 +259,13 @@ class TestTheAction:
 
 
 class TestRulesInForce:
+    def test_a_skip_is_widened_only_on_a_new_rule_s_evidence(self):
+        skip, crash = rule("skip", error=CRASH["error"]), result("FP", **CRASH)
+        runs = Runs().add(crash, 2, tags=MAC)
+        assert steps(runs, skip) == []
+        wider = dataclasses.replace(skip, platforms=["linux", "macos"])
+        assert steps(runs.add(crash, tags=MAC), skip) == [("change", wider)]
+
     def test_a_flake_elsewhere_widens_the_platforms(self):
         wider = dataclasses.replace(RERUN, platforms=["linux", "macos"])
         assert steps(flaky().add("FP", tags=MAC), RERUN) == [("change", wider)]

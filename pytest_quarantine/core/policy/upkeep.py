@@ -79,8 +79,9 @@ class Upkeep:
         same = [
             each for each in self._recent(seen) if findings.is_covered(history, each, rule.error)
         ]
-        # A retry hides little. To hide more takes as much evidence as a new rule would.
-        if same and (rule.action == Action.RERUN or rule.error or seen.is_enough(history)):
+        # To hide every failure, as a skip does whatever its error, takes a new rule's evidence.
+        hides_little = rule.action == Action.RERUN or (rule.action == Action.MUTE and rule.error)
+        if same and (hides_little or seen.is_enough(history)):
             added = sorted({platform_of(history.runs[each.run].tags) for each in same} - {""})
             if added:
                 self._changes["platforms"] = (*rule.platforms, *added)
