@@ -22,7 +22,7 @@ def page(name):
 
 def settings_table():
     rows = ["| Name | Flag | Default | Meaning |", "|---|---|---|---|"]
-    for each in settings.table():
+    for each in settings.TABLE:
         name = f"`{each.name}`" + " +" * each.type.many
         flag = each.usage and f"`{each.usage}`"
         default = "" if each.default in ((), None) else f"`{str(each.default).lower()}`"

@@ -12,9 +12,11 @@ from pytest_quarantine.cli import console, project, targets
 from pytest_quarantine.core import platforms, rules
 from pytest_quarantine.core.attempts import Kind
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rules import Action, Origin
+from pytest_quarantine.core.ids import file_of
+from pytest_quarantine.core.rules import Origin
 from pytest_quarantine.core.signatures import signature
 from pytest_quarantine.core.verdicts import Verdict
+from pytest_quarantine.core.words import Action, parse_action
 from pytest_quarantine.history import reading
 from pytest_quarantine.sources.locations import Location
 
@@ -63,7 +65,7 @@ def run(given: argparse.Namespace) -> int:
     except InputError as error:
         raise console.UsageError(str(error)) from None
     here = project.survey(given.pytest_args, [], imports=False)
-    action = rules.parse_action(fields.get("action", here.settings.action))
+    action = parse_action(fields.get("action", here.settings.action))
     if "reruns" in fields and action is not Action.RERUN:
         raise console.UsageError("--reruns needs --action rerun")
     if "issue" in fields and Location(given.to or "").is_tracker:
@@ -136,7 +138,7 @@ def _from_failures(
             refused.append(f"{entry.test}: no one error covers all its failures; add it by name")
         else:
             seen = {
-                "test": entry.test.partition("::")[0] if is_collection else entry.test,
+                "test": file_of(entry.test) if is_collection else entry.test,
                 "platforms": sorted(entry.tags & platforms.SYSTEMS),
             }
             if "/" not in seen["test"] and "." not in seen["test"]:

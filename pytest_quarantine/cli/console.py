@@ -8,15 +8,18 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_quarantine.core import rules, shell
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.core.text import RUNNER_COMMAND, one_line
+from pytest_quarantine.core.text import defused, one_line
+from pytest_quarantine.sources.files import replace_file
 
 T = TypeVar("T")
 
-SHELL = shell.Shell.POWERSHELL if os.name == "nt" else shell.Shell.SH
+SHELL = shell.Shell.of(os.name)
 _LONGEST = 5000
 
 
@@ -65,6 +68,14 @@ def ticker(name: str, seconds: float) -> Iterator[Callable[[int, str], None]]:
         )
 
 
+def save(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise InputError(f"{path}: it cannot be written: {error.strerror}") from None
+
+
 def offer_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -73,7 +84,7 @@ def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     # Indenting takes five times as long, and nobody reads that much.
     is_long = any(isinstance(each, list) and len(each) > 1000 for each in value.values())
     text = json.dumps(value, indent=None if is_long or on_one_line else 2)
-    print(RUNNER_COMMAND.sub(r"\1\\u005b", text) if "##" in text else text)
+    print(defused(text, r"\u005b"))
 
 
 def judged_json(rule: Rule, why_not: str | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from pytest_quarantine.diagnose.bench import ProcessBench, new_seed
 from pytest_quarantine.diagnose.inquiry import Inquiry
 from pytest_quarantine.diagnose.recipes import Cause, Finding, Recipe
 from pytest_quarantine.diagnose.setting import Setting
-from pytest_quarantine.sources.locations import relative
+from pytest_quarantine.sources.paths import relative
 
 EXAMPLE = "tests/test_api.py::test_resume --budget 600 -- tests"
 _MOST_TESTS = 5

@@ -9,12 +9,14 @@ from typing import Any
 
 from pytest_quarantine.cli import console, project
 from pytest_quarantine.cli.project import Project, Test
-from pytest_quarantine.cli.standing import obstacle
+from pytest_quarantine.cli.standing import is_re_enabled, obstacle
 from pytest_quarantine.core import rules
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.core.matching import Index, Target, params_fit
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.verdicts import Plan
+from pytest_quarantine.core.words import Action
 
 EXAMPLE = "tests/test_api.py::test_resume -- --quarantine-platform=rocm"
 
@@ -27,7 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    file = given.test.partition("::")[0]
+    file = file_of(given.test)
     only = [file] if file.endswith(".py") and "[" not in file and Path(file).is_file() else []
     here = project.survey([*given.pytest_args, *only], collect=True)
     here.show_faults()
@@ -62,7 +64,9 @@ def _explain(test: Test, index: Index, here: Project, collected: bool) -> dict[s
         for rule in named
     ]
     plan = Plan(tuple(rule for rule, why in judged if why is None))
-    is_claimed = any(why and why.endswith("re-enabled") for _, why in judged)
+    is_claimed = any(
+        params_fit(rule, target.params) and is_re_enabled(rule, here) for rule in named
+    )
     others = {rule.test: rule for rule in here.rules if rule not in named} if not plan.rules else {}
     return {
         "test": target.id,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import json
 import os
@@ -20,8 +19,9 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Conditions, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.settings import Settings
-from pytest_quarantine.history import machine, reading, records
-from pytest_quarantine.sources.locations import Location, relative
+from pytest_quarantine.history import installed, reading, records
+from pytest_quarantine.sources.locations import Location
+from pytest_quarantine.sources.paths import relative
 
 # With these, pytest reads the ini file but imports nothing of the project's.
 _ONLY_THE_INI_FILE = (
@@ -54,17 +54,14 @@ class Project:
         self.claims = Claims.from_data(answer["claims"])
         # As written, and with the default action filled in.
         self.written = [rules.from_data(rule) for rule in answer["rules"]]
-        self.rules = [
-            rule if rule.action else dataclasses.replace(rule, action=self.settings.action)
-            for rule in self.written
-        ]
+        self.rules = [rules.with_default(rule, self.settings.action) for rule in self.written]
         self.sources: list[str] = answer["sources"]
         self.warnings: list[str] = answer["warnings"]
         self.errors: list[str] = answer["errors"]
         self.bad_entries: list[str] = answer["bad_entries"]
         self.failures: list[str] = answer["failures"]
         self.today = datetime.datetime.now(datetime.timezone.utc).date()
-        self.conditions = Conditions(frozenset(answer["tags"]), self.today, machine.installed)
+        self.conditions = Conditions(frozenset(answer["tags"]), self.today, installed.version_of)
         self.possible_tags: list[str] = answer["possible_tags"]
         self.tests = [
             Test(_target(target), list(map(_target, aliases)), list(map(rules.from_data, marked)))

@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from pytest_quarantine.cli import console, subjects
 from pytest_quarantine.cli.project import Project
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.diagnose import bench
 from pytest_quarantine.diagnose.interpreter import Interpreter
 from pytest_quarantine.diagnose.launching import Launch
-from pytest_quarantine.diagnose.recipes import Recipe, file_of
+from pytest_quarantine.diagnose.recipes import Recipe
 from pytest_quarantine.diagnose.setting import Setting
-from pytest_quarantine.history import machine, provenance
+from pytest_quarantine.history import installed, provenance
 from pytest_quarantine.history.reading import Record
 from pytest_quarantine.process import remains
 
@@ -110,7 +111,7 @@ def _notes(setting: Setting, launch: Launch, record: Record | None, here: Projec
         yield f"that run tested commit {commit[:10]}, and this is {(ours or 'no checkout')[:10]}"
     elif commit and provenance.git(here.rootdir, "status", "--porcelain", "--untracked-files=no"):
         yield "files have been edited since the commit"
-    worker, packages = record.worker(setting.entry.worker), machine.packages()
+    worker, packages = record.worker(setting.entry.worker), installed.packages()
     names = sorted(worker.packages.keys() | packages.keys(), key=lambda n: (n != "python", n))
     changed = [
         f"{name} {worker.packages.get(name, 'absent')} there, {packages.get(name, 'absent')} here"

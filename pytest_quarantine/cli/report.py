@@ -11,16 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_quarantine.cli import console, ingest, past, project
+from pytest_quarantine.cli.breakages import commands_for
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.policy import trunk, wording
 from pytest_quarantine.core.policy.numbers import Policy
-from pytest_quarantine.core.rules import Action, has_expired
+from pytest_quarantine.core.rules import has_expired
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 from pytest_quarantine.history import database, junit
 from pytest_quarantine.history.loading import Loaded
 from pytest_quarantine.report import page
 from pytest_quarantine.sources.owners import Owners
-from pytest_quarantine.sources.toml_file import replace_file
 
 EXAMPLE = "records/ -o report.html"
 
@@ -56,14 +57,10 @@ def run(given: argparse.Namespace) -> int:
             notes=[*here.failures, *notes],
             gaps=[*faults, *cut_off],
             owner_of=Owners(here.rootdir).of,
-            commands_for=functools.partial(past.commands_for, loaded.history),
+            commands_for=functools.partial(commands_for, loaded.history),
             now=now,
         )
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(output, text.encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        raise InputError(f"{output}: it cannot be written: {error.strerror}") from None
+    console.save(output, text)
     for fault in faults:
         console.complain(fault)
     console.say(f"wrote {output}: {about[0].lower()}{about[1:]}")

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_quarantine.cli import console, past, project
+from pytest_quarantine.cli.breakages import about_breakage, breakage_json
 from pytest_quarantine.core import rules, statistics
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.policy import decide, findings, wording
 from pytest_quarantine.core.policy.overview import Flaky, overview
 from pytest_quarantine.core.policy.past import History
 from pytest_quarantine.core.policy.steps import Review
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import duration, plural
+from pytest_quarantine.core.words import Action
 
 EXAMPLE = "--history .quarantine/history.db --json"
 _INDENT = 7
@@ -51,7 +53,7 @@ def run(given: argparse.Namespace) -> int:
                 "outages": history.outages.bit_count(),
                 "left_out": loaded.left_out,
                 "flaky": [_flaky_json(history, each) for each in flaky],
-                "broken": [past.breakage_json(history, each) for each in breakages],
+                "broken": [breakage_json(history, each) for each in breakages],
                 "rules": [_rule_json(*each) for each in reviews],
                 "warnings": warnings,
             }
@@ -59,7 +61,7 @@ def run(given: argparse.Namespace) -> int:
         else:
             console.say(past.about_runs(loaded))
             sections = (
-                [past.about_breakage(history, each) for each in breakages],
+                [about_breakage(history, each) for each in breakages],
                 [_about_flaky(history, each) for each in flaky],
                 [_about_rule(*each, now) for each in sorted(reviews, key=_nearest_first)],
             )

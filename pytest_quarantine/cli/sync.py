@@ -8,13 +8,14 @@ import time
 from typing import Any
 
 from pytest_quarantine.cli import console, ledgers, past, project
+from pytest_quarantine.cli.breakages import about_breakage, breakage_json
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.policy import remedy, suspects
 from pytest_quarantine.core.policy.decide import decide
 from pytest_quarantine.core.policy.past import History
 from pytest_quarantine.core.policy.steps import Change, Decision, Step
-from pytest_quarantine.core.rules import Action
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 from pytest_quarantine.sources.owners import Owners
 
 EXAMPLE = "github:acme/shop --apply"
@@ -52,8 +53,8 @@ def run(given: argparse.Namespace) -> int:
             done = ledger.carry_out(steps, loaded, given.apply)
             breakages = suspects.breakages(history, decision.broken)
             warnings = [*past.warnings(loaded, now), *decision.notes, *ledger.notes]
-            broken = [past.breakage_json(history, each) for each in breakages]
-            lines = [line for each in breakages for line in past.about_breakage(history, each)]
+            broken = [breakage_json(history, each) for each in breakages]
+            lines = [line for each in breakages for line in about_breakage(history, each)]
             about_runs = past.about_runs(loaded)
     if given.json:
         listed = list(map(_as_json, done))

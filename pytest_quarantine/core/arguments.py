@@ -1,11 +1,9 @@
 """Choose which of a run's command-line options a repro command keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_quarantine.core.text import masked
+from pytest_quarantine.core.masking import masked
 
 
 class Option(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import wildcards
-from pytest_quarantine.core.rules import Word
+from pytest_quarantine.core.words import Word
 
 
 class Outcome(Word):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core.rules import Word
+from pytest_quarantine.core.words import Word
 
 
 class Forge(Word):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from pytest_quarantine.core import platforms
-from pytest_quarantine.core.rules import Word
+from pytest_quarantine.core.words import Word
 
 Tags = frozenset[str]
 

@@ -74,6 +74,10 @@ def fenced(text: str, language: str = "text") -> str:
     return "\n".join(f" {line}" for line in (ticks + language, *plain.split("\n"), ticks))
 
 
+def folded_traceback(text: str) -> str:
+    return f"<details><summary>Traceback</summary>\n\n{fenced(text)}\n\n</details>"
+
+
 def link(label: str, url: str) -> str:
     """`label` is ours. It stands alone unless `url` is a plain web address."""
     return f"[{label}]({url})" if is_web_address(url) else label

@@ -7,8 +7,9 @@ import fnmatch
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_quarantine.core import platforms, rules, selectors, versions, wildcards
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core import ids, platforms, rules, selectors, versions, wildcards
+from pytest_quarantine.core.rules import Origin, Rule
+from pytest_quarantine.core.shelves import Row, Shelf, last_word
 
 
 class Target(NamedTuple):
@@ -27,9 +28,7 @@ class Target(NamedTuple):
 
     @classmethod
     def from_id(cls, test_id: str) -> Target:
-        path, _, rest = test_id.partition("::")
-        names, params = selectors.split_params(rest)
-        return cls(path, tuple(names.split("::")) if names else (), params)
+        return cls(*ids.split(test_id))
 
     @property
     def id(self) -> str:
@@ -50,8 +49,12 @@ class Target(NamedTuple):
 class Index:
     """Rules, filed by what their selectors name. Conditions are not its business."""
 
-    def __init__(self, initial: Iterable[Rule] = ()) -> None:
-        self._rules: list[Rule] = []
+    def __init__(self, initial: Iterable[Rule | Shelf] = ()) -> None:
+        # By position. Those on a shelf come in when a target has the word that they are under.
+        self._rules: dict[int, Rule] = {}
+        self._count = 0
+        self._shelves: list[tuple[int, Shelf]] = []
+        self._looked_up: set[str] = set()
         self._bases: set[str] = set()
         # Keyed by base, path and literal params, so that a test with a thousand listed
         # parameter sets costs one look-up, not a thousand.
@@ -62,26 +65,52 @@ class Index:
         self.extend(initial)
 
     def __len__(self) -> int:
-        return len(self._rules)
+        return self._count
 
     def __iter__(self) -> Iterator[Rule]:
-        return iter(self._rules)
+        while self._shelves:
+            start, shelf = self._shelves.pop()
+            self._take(start, shelf.rows())
+        return (self._rules[number] for number in range(self._count))
 
-    def extend(self, more: Iterable[Rule]) -> None:
-        for number, rule in enumerate(more, len(self._rules)):
-            self._rules.append(rule)
-            path, name, params, _, _ = rules.selector(rule)
-            if path:
-                self._bases.add(rules.origin(rule).base)
-            if "*" in path or "*" in name:
-                self._wild.add(name or path, number)
-                continue
-            if path:
-                self._by_path.setdefault((rules.origin(rule).base, path, params), []).append(number)
-            if name:
-                parts = name.rsplit(".", 2)[-2:]
-                bucket = self._by_name.setdefault(parts[-1], {})
-                bucket.setdefault((".".join(parts), params), []).append(number)
+    def extend(self, more: Iterable[Rule | Shelf]) -> None:
+        for each in more:
+            if isinstance(each, Shelf):
+                self._shelves.append((self._count, each))
+                self._looked_up.clear()
+                self._take(self._count, each.loose)
+                self._count += each.count
+            else:
+                self._file(self._count, each)
+                self._count += 1
+
+    def _take(self, start: int, rows: Iterable[Row]) -> None:
+        for position, fields, where in rows:
+            if start + position not in self._rules:
+                self._file(start + position, Rule(**fields, _origin=Origin(*where)))
+
+    def _take_for(self, target: Target) -> None:
+        for text in (target.path, *target.names):
+            if text not in self._looked_up:
+                self._looked_up.add(text)
+                for word in map(last_word, text.split("/")):
+                    for start, shelf in self._shelves:
+                        self._take(start, shelf.filed_under(word))
+
+    def _file(self, number: int, rule: Rule) -> None:
+        self._rules[number] = rule
+        path, name, params, _, _ = rules.selector(rule)
+        if path:
+            self._bases.add(rules.origin(rule).base)
+        if "*" in path or "*" in name:
+            self._wild.add(name or path, number)
+            return
+        if path:
+            self._by_path.setdefault((rules.origin(rule).base, path, params), []).append(number)
+        if name:
+            parts = name.rsplit(".", 2)[-2:]
+            bucket = self._by_name.setdefault(parts[-1], {})
+            bucket.setdefault((".".join(parts), params), []).append(number)
 
     def select(self, target: Target, aliases: Sequence[Target] = ()) -> list[Rule]:
         """Return the rules that cover `target` under any of its names, in the list's order."""
@@ -92,6 +121,8 @@ class Index:
         """The same, whatever their `params`."""
         found: set[int] = set()
         for each in (target, *aliases):
+            if self._shelves:
+                self._take_for(each)
             if self._by_path and each.path:
                 self._find_paths(each, found)
             if self._by_name:
@@ -138,9 +169,35 @@ class Index:
                 found.add(number)
 
 
+def shelve(listed: Sequence[Rule]) -> Shelf:
+    rows = (
+        (number, rules.to_fields(rule), rules.origin(rule)) for number, rule in enumerate(listed)
+    )
+    return Shelf.pack(list(zip(map(_word_of, listed), rows, strict=True)))
+
+
+def _word_of(rule: Rule) -> str | None:
+    path, name, *_ = rules.selector(rule)
+    is_whole_path = path and "::" not in path and (not name or rules.origin(rule).base)
+    if is_whole_path or "*" in path or "*" in name:
+        return None
+    word = last_word(name or path)
+    return word if not path or last_word(path) == word else None
+
+
 def names_exactly(rule: Rule, path: str) -> bool:
     """Say whether a rule names this very file or folder, and not something around it."""
     return rules.selector(rule).path == _rebased(path, rules.origin(rule).base)
+
+
+def spells_out(rule: Rule, test: str) -> bool:
+    """Say whether a rule that covers a test has its own name, and not only what holds it."""
+    selector, names = rules.selector(rule), ids.split(test)[1]
+    if not names:
+        return selector.path == test
+    own = (selector.name or selector.path).replace("::", ".").rpartition(".")[2]
+    # PyTorch's `test_add` stands for `test_add_float32`.
+    return "*" not in rule.test and names[-1].rpartition(".")[2].startswith(own)
 
 
 def lies_within(rule: Rule, path: str) -> bool:

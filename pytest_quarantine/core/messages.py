@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 
 from pytest_quarantine.core.attempts import Kind, Outcome, distinct_failures
 from pytest_quarantine.core.results import Result
-from pytest_quarantine.core.rules import Action, Rule, origin
+from pytest_quarantine.core.rules import Rule, origin
+from pytest_quarantine.core.statistics import rate_ruled_out
 from pytest_quarantine.core.text import one_line, plural
-from pytest_quarantine.core.verdicts import Mode, Verdict, rate_ruled_out
+from pytest_quarantine.core.verdicts import Mode, Verdict
+from pytest_quarantine.core.words import Action
 
 
 def about(rule: Rule) -> str:

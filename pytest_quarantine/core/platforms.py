@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.words import is_true
 
 ALIASES = {
     "mac": "macos",
@@ -17,14 +18,31 @@ ALIASES = {
 }
 SYSTEMS = frozenset({"linux", "macos", "windows"})
 BUILT_IN = SYSTEMS | {"x86_64", "arm64", "cpython", "pypy", "ci"}
-_TAG = re.compile(r"[\w.-]+")
-_FALSE = frozenset({"", "0", "false", "no", "off", "n", "f"})
+
+
+# These are set by CI systems that do not always set `CI`.
+_CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "CIRCLECI", "TF_BUILD")
+
+
+def in_known_ci(environ: Mapping[str, str]) -> bool:
+    return any(map(environ.get, _CI_VARIABLES))
+
+
+def built_in(names: Iterable[str], environ: Mapping[str, str]) -> set[str]:
+    """Return the tags of a process whose system, processor and Python go by these names."""
+    spelt = ("".join(each if _is_tag_character(each) else "-" for each in name) for name in names)
+    is_ci = is_true(environ.get("CI")) or in_known_ci(environ)
+    return {*map(tag, filter(None, spelt)), *["ci"] * is_ci}
+
+
+def _is_tag_character(character: str) -> bool:
+    return character.isalnum() or character in "_.-"
 
 
 def tag(text: str) -> str:
     """Return the one spelling of a tag."""
     name = text.strip().lower()
-    if not _TAG.fullmatch(name):
+    if not name or not all(map(_is_tag_character, name)):
         raise InputError(
             f'"{text}" is not a platform; write tags such as linux, '
             "joined by + where both must hold and by commas where either will do"
@@ -51,11 +69,6 @@ def narrowed(platforms: tuple[str, ...], limit: str) -> tuple[str, ...]:
 
 def hold(platforms: tuple[str, ...], tags: frozenset[str]) -> bool:
     return not platforms or any(tags.issuperset(each.split("+")) for each in platforms)
-
-
-def is_true(value: str | None) -> bool:
-    """Say whether an environment variable with this value is switched on."""
-    return value is not None and value.strip().lower() not in _FALSE
 
 
 def from_variables(bindings: Iterable[str], environ: Mapping[str, str]) -> set[str]:

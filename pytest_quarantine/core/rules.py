@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
-import enum
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,22 +12,10 @@ from typing import Any, NamedTuple
 
 from pytest_quarantine.core import platforms, selectors, versions
 from pytest_quarantine.core.errors import InputError, unknown
+from pytest_quarantine.core.words import Action, parse_action, parse_bool, parse_count
 
 DEFAULT_RERUNS = 2
-
-
-class Word(str, enum.Enum):
-    """An enum whose members print as, and compare equal to, the word that users write."""
-
-    def __str__(self) -> str:
-        return str(self.value)
-
-
-class Action(Word):
-    SKIP = "skip"
-    MUTE = "mute"
-    RERUN = "rerun"
-    XFAIL = "xfail"
+_SEVERAL = (list, tuple, set, frozenset)
 
 
 class Origin(NamedTuple):
@@ -74,14 +63,11 @@ class Rule:
             raise InputError(f"test must be text, not {self.test!r}")
         object.__setattr__(self, "test", self.test.strip())
         object.__setattr__(self, "_selector", selectors.parse(self.test))
-        for name, convert in _CONVERTERS.items():
-            value = getattr(self, name)
-            if value is not None and value != () and value is not False:
-                object.__setattr__(self, name, convert(name, value))
-            elif value is not _DEFAULTS[name]:
-                # False is a value only for `managed`; None is "left out" for every field.
-                default = convert(name, value) if value is False else _DEFAULTS[name]
-                object.__setattr__(self, name, default)
+        for name, default in _DEFAULTS.items():
+            if (value := getattr(self, name)) is not default:
+                is_left_out = value is None or value == ()
+                value = default if is_left_out else _CONVERTERS[name](name, value)
+                object.__setattr__(self, name, value)
 
 
 def origin(rule: Rule) -> Origin:
@@ -98,29 +84,12 @@ def scope(rule: Rule) -> tuple[object, ...]:
     return (named, rule.params, frozenset(rule.platforms), frozenset(rule.versions), rule.error)
 
 
+def with_default(rule: Rule, action: str | None) -> Rule:
+    return dataclasses.replace(rule, action=action) if action and not rule.action else rule
+
+
 def has_expired(rule: Rule, today: datetime.date) -> bool:
     return rule.expires is not None and rule.expires < today
-
-
-def parse_action(value: object) -> Action:
-    word = str(value).strip()
-    try:
-        return Action(word.lower())
-    except ValueError:
-        raise unknown("action", word, [action.value for action in Action]) from None
-
-
-def parse_bool(name: str, value: object) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise InputError(f'{name} must be true or false, not "{value}"')
-    return platforms.is_true(word)
-
-
-def parse_count(name: str, value: object) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
-        raise InputError(f'{name} must be a whole number, 0 or more, not "{value}"')
-    return int(str(value))
 
 
 def _text(name: str, value: object) -> str | None:
@@ -132,29 +101,38 @@ def _text(name: str, value: object) -> str | None:
 def _condition(name: str, value: object) -> str:
     # Most likely a variable that was not set. Read as "any", it would widen the rule.
     if (text := _text(name, value)) is None:
-        raise InputError(f"{name} is blank; give its value on the same line, or leave it out")
+        raise _blank(name)
     return text
 
 
-def _texts(name: str, value: object, separator: str) -> list[str]:
+def _blank(name: str) -> InputError:
+    return InputError(f"{name} is blank; give its value on the same line, or leave it out")
+
+
+def _texts(name: str, value: object) -> tuple[str, ...]:
     values = [value] if isinstance(value, str) else value
-    if not isinstance(values, list | tuple | set | frozenset) or not all(
-        isinstance(each, str) for each in values
-    ):
+    if not isinstance(values, _SEVERAL) or not all(isinstance(each, str) for each in values):
         raise InputError(f"{name} must be a list of texts, not {value!r}")
-    parts = [part.strip() for each in values for part in re.split(separator, each)]
+    return tuple(values)
+
+
+def _parts(name: str, texts: tuple[str, ...], separator: str) -> list[str]:
+    parts = [part.strip() for each in texts for part in re.split(separator, each)]
     if parts and not any(parts):
-        raise InputError(f"{name} is blank; give its value on the same line, or leave it out")
+        raise _blank(name)
     return [part for part in parts if part]
 
 
-def _platforms(name: str, value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(platforms.platform, _texts(name, value, ","))))
+# A long list repeats a few values of these two.
+@functools.lru_cache
+def _platforms(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(platforms.platform, _parts("platforms", texts, ","))))
 
 
-def _versions(name: str, value: object) -> tuple[str, ...]:
+@functools.lru_cache
+def _versions(texts: tuple[str, ...]) -> tuple[str, ...]:
     # A comma before a letter starts another package; one before an operator goes on with a range.
-    return tuple(map(versions.requirement, _texts(name, value, r",\s*(?=[A-Za-z])")))
+    return tuple(map(versions.requirement, _parts("versions", texts, r",\s*(?=[A-Za-z])")))
 
 
 def _date(name: str, value: object) -> datetime.date:
@@ -171,8 +149,8 @@ def _date(name: str, value: object) -> datetime.date:
 _CONVERTERS: dict[str, Callable[[str, Any], object]] = {
     "action": lambda _, value: parse_action(value),
     "params": _condition,
-    "platforms": _platforms,
-    "versions": _versions,
+    "platforms": lambda name, value: _platforms(_texts(name, value)),
+    "versions": lambda name, value: _versions(_texts(name, value)),
     "error": _condition,
     "reruns": parse_count,
     "reason": _text,
@@ -194,7 +172,7 @@ def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
     """Build a rule from its fields, whose names may be in any case."""
     fields: dict[str, Any] = {}
     for key, value in written.items():
-        name = key.strip().lower()
+        name = key if key in FIELDS else key.strip().lower()
         if name not in FIELDS:
             raise unknown("key", key, FIELDS)
         if name in fields:
@@ -210,8 +188,8 @@ def to_fields(rule: Rule) -> dict[str, Any]:
     fields: dict[str, Any] = {"test": rule.test}
     for name, default in _DEFAULTS.items():
         value = getattr(rule, name)
-        if value != default:
-            if isinstance(value, Action | datetime.date):
+        if value is not default and value != default:
+            if isinstance(value, (Action, datetime.date)):
                 value = str(value)
             fields[name] = list(value) if isinstance(value, tuple) else value
     return fields

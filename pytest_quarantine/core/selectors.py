@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.ids import split_params
 
 MAX_LENGTH = 100_000
 
@@ -40,7 +41,7 @@ class Selector(NamedTuple):
 def parse(text: str) -> Selector:
     """Parse any form of selector, or say why the text names no test."""
     if common := _COMMON.fullmatch(text):
-        return Selector(name=f"{common[2]}.{common[1]}", any_module=True)
+        return Selector("", f"{common[2]}.{common[1]}", None, None, True)
     text = text.strip()
     if not text:
         raise InputError("the test is empty")
@@ -57,14 +58,6 @@ def parse(text: str) -> Selector:
     if selector.params is None and not re.search(r"[^*.:/\s]", selector.path + selector.name):
         raise InputError(f'"{text}" would cover every test; name a folder, a file or a test')
     return selector
-
-
-def split_params(text: str) -> tuple[str, str | None]:
-    """Split `test_c[1-x]` into `test_c` and `1-x`."""
-    start = text.find("[")
-    if start < 0 or not text.endswith("]"):
-        return text, None
-    return text[:start], text[start + 1 : -1]
 
 
 def _with_path(text: str) -> Selector | None:

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from pytest_quarantine.core import platforms as tags
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rules import Action, parse_action, parse_bool, parse_count
-from pytest_quarantine.core.shell import VARIABLE
+from pytest_quarantine.core.words import Action, is_variable, parse_action, parse_bool, parse_count
 
+# No setting, so that it is never printed or recorded.
+TOKEN_VARIABLE = "PYTEST_QUARANTINE_TOKEN"
 # For `changed_since` without `stress`.
 DEFAULT_STRESS = 20
 
 
-class Type(NamedTuple):
+# Every start of pytest pays for this module, and a dataclass of this size takes 3 ms to define.
+class Type:
     """How a setting's text is read. `parse` takes the setting's name and one value."""
 
-    name: str
-    parse: Callable[[str, Any], Any]
-    # Values from the ini file, the variable and the flags add up.
-    many: bool = False
+    def __init__(self, name: str, parse: Callable[[str, Any], Any], many: bool = False) -> None:
+        self.name = name
+        self.parse = parse
+        # Values from the ini file, the variable and the flags add up.
+        self.many = many
 
 
 def _seconds(name: str, value: object) -> float:
@@ -37,7 +39,7 @@ def _seconds(name: str, value: object) -> float:
 
 def _binding(name: str, value: str) -> str:
     tag, _, variable = value.partition("=")
-    if not VARIABLE.fullmatch(variable.strip()):
+    if not is_variable(variable.strip()):
         raise InputError(f'{name} takes TAG=VARIABLE, such as gpu=HAS_GPU, not "{value}"')
     return f"{tags.tag(tag)}={variable.strip()}"
 
@@ -60,33 +62,27 @@ _BINDINGS = Type("bindings", _binding, many=True)
 _WORDS = Type("words", _text, many=True)
 
 
-class Setting(NamedTuple):
-    name: str
-    type: Type
-    default: Any
-    # `--flag=METAVAR`, or `--flag` for a switch, which then turns the default over.
-    usage: str
-    help: str
+class Setting:
+    def __init__(self, kind: Type, default: Any, usage: str, text: str) -> None:
+        self.type = kind
+        self.default = default
+        # `--flag=METAVAR`, or `--flag` for a switch, which then turns the default over.
+        self.usage = usage
+        self.flag = usage.partition("=")[0]
+        self.help = text
 
-    @property
-    def flag(self) -> str:
-        return self.usage.partition("=")[0]
-
-    @property
-    def ini_key(self) -> str:
-        return f"quarantine_{self.name}"
-
-    @property
-    def variable(self) -> str:
-        return f"PYTEST_QUARANTINE_{self.name.upper()}"
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.ini_key = f"quarantine_{name}"
+        self.variable = f"PYTEST_QUARANTINE_{name.upper()}"
 
 
-def _setting(kind: Type, default: Any, usage: str, text: str) -> Any:
-    return field(default=default, metadata={"row": (kind, default, usage, text)})
+_setting: Callable[[Type, Any, str, str], Any] = Setting
 
 
-@dataclass(frozen=True)
 class Settings:
+    """In the class, each name holds its row of the table; in an instance, its value."""
+
     sources: tuple[str, ...] = _setting(
         SOURCES, (), "--quarantine=SOURCE", "Where rules come from: [PLATFORM=]LOCATION."
     )
@@ -118,7 +114,7 @@ class Settings:
         SECONDS, 300, "", "Seconds for which a fetched list is used without asking the server."
     )
     cache_dir: str | None = _setting(
-        PATH, None, "", "Where fetched lists are kept, in place of pytest's cache folder."
+        PATH, None, "", "Where fetched and long lists are kept, in place of pytest's cache folder."
     )
     trusted_authors: tuple[str, ...] = _setting(
         _WORDS, (), "", "Accounts whose issues count without write access, beside the CI's own bot."
@@ -177,16 +173,31 @@ class Settings:
         PATH, None, "--quarantine-record=DIR", "Write this run's record to a new file there."
     )
 
-    def __post_init__(self) -> None:
+    def __init__(self, **values: Any) -> None:
+        vars(self).update({setting.name: setting.default for setting in TABLE}, **values)
         if not self.fix_runs:
             raise InputError("the setting fix_runs must be 1 or more")
         if self.probe and (self.stress or self.changed_since):
             other = "stress" if self.stress else "changed_since"
             raise InputError(f"the settings probe and {other} exclude each other; give only one")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{name} cannot be changed")
+
+    @property
+    def given(self) -> set[str]:
+        """Return the names of those that differ from their defaults."""
+        return {row.name for row in TABLE if getattr(self, row.name) != row.default}
+
+    def changed(self, **values: Any) -> Settings:
+        return Settings(**vars(self) | values)
+
+    def to_data(self) -> dict[str, Any]:
+        return dict(vars(self))
+
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Settings:
-        """Undo `dataclasses.asdict` and JSON."""
+        """Undo `to_data` and JSON."""
         values: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
         }
@@ -205,5 +216,4 @@ class Settings:
         return self.survive_crashes or self.probing
 
 
-def table() -> Iterator[Setting]:
-    return (Setting(each.name, *each.metadata["row"]) for each in fields(Settings))
+TABLE = tuple(row for row in vars(Settings).values() if isinstance(row, Setting))

@@ -6,25 +6,28 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from pytest_quarantine.core.rules import Word
-from pytest_quarantine.core.text import RUNNER_COMMAND
+from pytest_quarantine.core.text import defused
+from pytest_quarantine.core.words import Word, is_variable
 
 _CONTROL = re.compile(r"([\x00-\x1f\x7f\x85\u2028\u2029])")
 # PowerShell splits a word that starts with a dash at a dot or a colon.
 _POWERSHELL_PLAIN = re.compile(r"--?[A-Za-z][\w-]*(=[\w/-]+)?|[A-Za-z_][\w./:=-]*", re.ASCII)
 # It also takes curly quotes for single quotes.
 _POWERSHELL_QUOTE = re.compile("['\u2018-\u201b]")
-VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Shell(Word):
     SH = "sh"
     POWERSHELL = "powershell"
 
+    @classmethod
+    def of(cls, os_name: str) -> Shell:
+        return cls.POWERSHELL if os_name == "nt" else cls.SH
+
 
 def command(words: Sequence[str], variables: Mapping[str, str], shell: Shell) -> str:
     """Return the line that runs `words` with these variables set."""
-    usable = {name: value for name, value in variables.items() if VARIABLE.fullmatch(name)}
+    usable = {name: value for name, value in variables.items() if is_variable(name)}
     if shell is Shell.SH:
         settings = [f"{name}={_sh(value)}" for name, value in usable.items()]
         return " ".join([*settings, *map(_sh, words)])
@@ -37,7 +40,7 @@ def _pieces(word: str) -> list[str]:
     """Cut a word around each control character, and inside each CI runner command."""
     pieces: list[str] = []
     for part in _CONTROL.split(word):
-        pieces += RUNNER_COMMAND.sub("\\1\0\\2", part).split("\0") if len(part) > 1 else [part]
+        pieces += defused(part, "\0[").split("\0") if len(part) > 1 else [part]
     return [piece for piece in pieces if piece] or [""]
 
 

@@ -18,6 +18,11 @@ def interval(failed: int, runs: int, z: float = _Z95) -> tuple[float, float]:
     )
 
 
+def rate_ruled_out(passes: int) -> float:
+    """Return the failure rate at which this many passes in a row would happen one time in 20."""
+    return float(1 - 0.05 ** (1 / passes))
+
+
 def passes_to_rule_out(rate: float, confidence: float) -> int:
     """Return how many passes in a row make it this sure that the rate no longer holds."""
     return 1 if rate >= 1 else math.ceil(math.log(1 - confidence) / math.log(1 - rate))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pytest_quarantine.core import matching
 from pytest_quarantine.core.attempts import Attempt, Kind, Outcome
-from pytest_quarantine.core.rules import DEFAULT_RERUNS, Action, Rule, Word
+from pytest_quarantine.core.rules import DEFAULT_RERUNS, Rule
+from pytest_quarantine.core.words import Action, Word
 
 
 class Verdict(Word):
@@ -23,6 +24,11 @@ class Verdict(Word):
     @property
     def fails_run(self) -> bool:
         return self in (Verdict.FAILED, Verdict.UNEXPECTED_SUCCESS)
+
+    @property
+    def is_noteworthy(self) -> bool:
+        """Say whether something went wrong that nobody had foretold, tolerated or not."""
+        return self.fails_run or self in (Verdict.MUTED, Verdict.FLAKY)
 
 
 class Mode(Word):
@@ -68,8 +74,7 @@ class Plan:
     min_passes: int = 1
 
     def with_action(self, action: Action) -> list[Rule]:
-        # Only for the command's survey is a rule's action left open.
-        return [rule for rule in self.rules if (rule.action or Action.SKIP) == action]
+        return [rule for rule in self.rules if rule.action == action]
 
     @property
     def skipped_by(self) -> Rule | None:
@@ -192,8 +197,3 @@ def judge_collection(plan: Plan, path: str, attempt: Attempt) -> Judgement:
     """
     direct = [rule for rule in plan.rules if rule.error or matching.names_exactly(rule, path)]
     return (plan if plan.mode is Mode.PROBE else Plan(tuple(direct))).judge(attempt)
-
-
-def rate_ruled_out(passes: int) -> float:
-    """Return the failure rate at which this many passes in a row would happen one time in 20."""
-    return float(1 - 0.05 ** (1 / passes))

@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.diagnose.interpreter import Interpreter
 from pytest_quarantine.diagnose.launching import Launch
 from pytest_quarantine.diagnose.leftovers import Leftovers
-from pytest_quarantine.diagnose.recipes import Extra, Recipe, StopError, Trial, file_of
+from pytest_quarantine.diagnose.recipes import Extra, Recipe, StopError, Trial
 from pytest_quarantine.diagnose.setting import Setting
 from pytest_quarantine.process import remains
 

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from pytest_quarantine.core.arguments import Argument
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.diagnose.interpreter import Interpreter
 from pytest_quarantine.diagnose.recipes import Recipe, State
 from pytest_quarantine.diagnose.setting import Setting
@@ -51,7 +52,7 @@ class Launch:
         if orders.whole_suite:
             return words
         # The paths decide which conftests may add options, and so must be those of the command.
-        own = experiment.collectable(setting.rootdir, setting.test.partition("::")[0])
+        own = experiment.collectable(setting.rootdir, file_of(setting.test))
         return [*words, own]
 
     def is_over(self) -> bool:

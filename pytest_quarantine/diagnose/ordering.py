@@ -5,17 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.diagnose import contrast
 from pytest_quarantine.diagnose.notebook import ALONE, Notebook
-from pytest_quarantine.diagnose.recipes import (
-    Cause,
-    Extra,
-    Finding,
-    Recipe,
-    Trial,
-    count_of,
-    file_of,
-)
+from pytest_quarantine.diagnose.recipes import Cause, Extra, Finding, Recipe, Trial, count_of
 
 _CHECKPOINTS = 40
 _TRIES_IF_UNSTEADY = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from pytest_quarantine.core.rules import Word
+from pytest_quarantine.core.words import Word
 
 State = Mapping[str, Mapping[str, str]]
 
@@ -121,7 +121,3 @@ class Finding(NamedTuple):
     watched: tuple[Sequence[Trial], Sequence[Trial]] = ((), ())
     # It was stopped before it had tried all that it would have.
     is_partial: bool = False
-
-
-def file_of(test: str) -> str:
-    return test.partition("::")[0]

@@ -11,10 +11,12 @@ from pathlib import Path
 from pytest_quarantine.core import shell
 from pytest_quarantine.core.arguments import Argument
 from pytest_quarantine.core.attempts import Kind, Outcome
-from pytest_quarantine.core.text import MASK
-from pytest_quarantine.diagnose.recipes import Recipe, file_of
+from pytest_quarantine.core.ids import file_of
+from pytest_quarantine.core.masking import MASK
+from pytest_quarantine.core.words import is_variable
+from pytest_quarantine.diagnose.recipes import Recipe
 from pytest_quarantine.history.reading import Entry, Record
-from pytest_quarantine.sources.locations import relative
+from pytest_quarantine.sources.paths import relative
 
 _SEED_FLAGS = ("--randomly-seed", "--random-order-seed")
 HASH_SEED = "PYTHONHASHSEED"
@@ -67,7 +69,7 @@ class Setting:
         for name, value in record.variables.items():
             if MASK in value and name not in os.environ:
                 self.notes.append(f"{name} was recorded without its secret, and is not set here")
-            elif MASK not in value and name != HASH_SEED and shell.VARIABLE.fullmatch(name):
+            elif MASK not in value and name != HASH_SEED and is_variable(name):
                 self.variables[name] = value
         seed = record.worker(entry.worker).hash_seed or record.variables.get(HASH_SEED, "")
         self.hash_seed = int(seed) if seed.isdecimal() else self.hash_seed

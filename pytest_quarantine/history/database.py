@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.text import MASK, without_credentials
+from pytest_quarantine.core.masking import MASK, without_credentials
 from pytest_quarantine.history import schema
 
 IN_MEMORY = ":memory:"

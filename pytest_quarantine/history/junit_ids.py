@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from pytest_quarantine.core.ids import file_of
+
 _USUAL_FILE = re.compile(r"test_\w*|\w+_test|tests|conftest")
 _DEEPEST = 50
 
@@ -24,7 +26,7 @@ class Ids:
 
     @functools.cached_property
     def _known_files(self) -> dict[str, str]:
-        files = {test.partition("::")[0] for test in self._known()}
+        files = {file_of(test) for test in self._known()}
         return {_dotted(file): file for file in sorted(files) if file.endswith(".py")}
 
     def of(self, classname: str, name: str, file: str, may_be_pytest: bool) -> str:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.core.policy import trunk
 from pytest_quarantine.core.policy.numbers import DAY, Policy
 from pytest_quarantine.core.policy.past import History, Observation, Run
@@ -147,7 +148,7 @@ class Loaded:
     def _below(self) -> dict[str, list[int]]:
         found = defaultdict(list)
         for test, number in self._ids.items():
-            path = test.partition("::")[0]
+            path = file_of(test)
             while path:
                 found[path].append(number)
                 path = path.rpartition("/")[0]

@@ -1,14 +1,12 @@
 """Which code a run tested, and where: from the CI's variables, or else from git."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_quarantine.core.text import without_credentials
+from pytest_quarantine.core.masking import without_credentials
 
 
 class Provenance(NamedTuple):
@@ -106,11 +104,6 @@ _SYSTEMS = (
         "{SYSTEM_PULLREQUEST_PULLREQUESTNUMBER}|{SYSTEM_PULLREQUEST_SOURCEBRANCH}",
     ),
 )
-
-
-def in_ci(environ: Mapping[str, str]) -> bool:
-    """Say whether a CI system that does not always set `CI` is running us."""
-    return any(environ.get(system.detect) for system in _SYSTEMS)
 
 
 def find(environ: Mapping[str, str], folder: Path) -> Provenance:

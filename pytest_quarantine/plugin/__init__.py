@@ -1,18 +1,20 @@
-"""The pytest11 entry point: it declares the settings, and registers the features a run needs."""
+"""The pytest11 entry point: it declares the settings, and starts the session."""
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Generator
 
 import pytest
 
-from pytest_quarantine.plugin import compat
-
-compat.stop_rewriting("pytest_quarantine")
+# pytest rewrites a plugin's every module, at each start if it may not write bytecode. This private
+# access cannot be in compat.py, since importing that would already be too late.
+for _finder in sys.meta_path:
+    getattr(_finder, "_must_rewrite", set()).discard("pytest_quarantine")
 
 from pytest_quarantine import hookspecs
-from pytest_quarantine.plugin import legacy, neighbours, options, session, startup
-from pytest_quarantine.plugin.repro import VARIABLES
+from pytest_quarantine.plugin import keys, legacy, options, session
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -27,16 +29,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, object, object]:
-    startup.remember(early_config)
-    neighbours.keep_earlier_coverage(early_config)
+    _remember_startup(early_config)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        from pytest_quarantine.plugin import neighbours
+
+        neighbours.keep_earlier_coverage(early_config)
     legacy.keep_values_from_paths(early_config, args)
     result = yield
     legacy.offer(early_config, parser, args)
     return result
 
 
+def _remember_startup(config: pytest.Config) -> None:
+    if keys.STARTUP not in config.stash:
+        config.stash[keys.STARTUP] = (dict(os.environ), [str(entry) for entry in sys.path])
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    startup.remember(config)
+    _remember_startup(config)
     if not legacy.peers(config):
         config.addinivalue_line("markers", "flaky(reruns=1): retry this test if it fails.")
     config.addinivalue_line(
@@ -49,13 +59,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     # From this module, it runs after conftests have added their markers and before `-m` acts.
-    if run := config.stash.get(session.RUN, None):
-        run.plans.assign(items)
+    if current := config.stash.get(keys.SESSION, None):
+        current.keeper.assign(items)
 
 
 @pytest.fixture
 def quarantine_repro_env(request: pytest.FixtureRequest) -> dict[str, object]:
     """Variables for the repro command, should this test fail."""
     variables: dict[str, object] = {}
-    request.node.stash[VARIABLES] = variables
+    request.node.stash[keys.VARIABLES] = variables
     return variables

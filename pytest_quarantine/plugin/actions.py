@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ import pytest
 
 from pytest_quarantine.core import messages
 from pytest_quarantine.core.attempts import tracebacks_of
-from pytest_quarantine.core.markdown import code, fenced, link
+from pytest_quarantine.core.ids import file_of
+from pytest_quarantine.core.markdown import code, fenced, folded_traceback, link
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.text import clip, is_web_address, one_line
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.plugin.results import Results
-from pytest_quarantine.plugin.summary import printable
-from pytest_quarantine.sources.locations import relative
+from pytest_quarantine.plugin.section import printable
+from pytest_quarantine.sources.paths import relative
 
 # The runner's limits: annotations of one kind in a step, and the size of a message and a summary.
 _MOST_ANNOTATIONS, _LONGEST_MESSAGE, _SUMMARY_BYTES = 10, 4096, 1 << 20
@@ -47,19 +47,24 @@ def _escaped(text: str, is_property: bool = False) -> str:
 
 
 class Actions:
-    def __init__(self, config: pytest.Config, results: Results, warnings: list[str]) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        results: Results,
+        environ: Mapping[str, str],
+        warnings: list[str],
+    ) -> None:
         self._config = config
         self._warnings = warnings
         self._replay = results.replay_for
-        # A test may change these.
-        self._workspace = Path(os.environ.get("GITHUB_WORKSPACE") or config.invocation_params.dir)
-        self._summary = os.environ.get("GITHUB_STEP_SUMMARY")
+        self._workspace = Path(environ.get("GITHUB_WORKSPACE") or config.invocation_params.dir)
+        self._summary = environ.get("GITHUB_STEP_SUMMARY")
         self._entries: dict[Verdict, list[_Entry]] = {verdict: [] for verdict in _WORDS}
         results.listeners.append(self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:
         if result.verdict in _WORDS:
-            path, line = result.test.partition("::")[0], None
+            path, line = file_of(result.test), None
             if logged and isinstance(logged[-1], pytest.TestReport):
                 path, line, _ = logged[-1].location
             shown = relative(self._config.rootpath / path, self._workspace)
@@ -127,5 +132,4 @@ class Actions:
         if command:
             yield fenced(command, "sh")
         if traceback := tracebacks_of(result.attempts):
-            block = fenced(clip(traceback, _LONGEST_TRACEBACK))
-            yield f"<details><summary>Traceback</summary>\n\n{block}\n\n</details>"
+            yield folded_traceback(clip(traceback, _LONGEST_TRACEBACK))

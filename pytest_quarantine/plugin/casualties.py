@@ -7,6 +7,7 @@ import dataclasses
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.plugin import reports
@@ -55,7 +56,7 @@ class Casualties:
         failure = attempts[-1].failures[-1]
         result = Result(test, Verdict.FAILED, attempts, shown=len(attempts) - 1, repro=command)
         when = "teardown" if test == _SESSION else "call"
-        location = (test.partition("::")[0], None, test.rpartition("::")[2])
+        location = (file_of(test), None, test.rpartition("::")[2])
         report = pytest.TestReport(test, location, {}, "failed", failure.traceback, when)  # type: ignore[arg-type]
         reports.add_repro(report, command)
         reports.note(report, reports.RESULT, result.to_data())

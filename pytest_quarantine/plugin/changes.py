@@ -13,7 +13,7 @@ import pytest
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Target
-from pytest_quarantine.sources.locations import relative
+from pytest_quarantine.sources.paths import relative
 
 # For each changed file, by its path from the rootdir: `core.edits.compare`'s answer.
 Changes = dict[str, dict[str, bool]]

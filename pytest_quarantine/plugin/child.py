@@ -15,7 +15,8 @@ import pytest
 
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.plugin import compat, neighbours, reports, wire
-from pytest_quarantine.plugin.link import CHILD, Budget, Link
+from pytest_quarantine.plugin.keys import CHILD
+from pytest_quarantine.plugin.link import Budget, Link
 from pytest_quarantine.process import child, journal, remains, watch
 
 # What the parent does for the whole run, by option.

@@ -17,10 +17,11 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.verdicts import Plan, Verdict, judge_collection
 from pytest_quarantine.plugin import compat, exceptions, reports
 from pytest_quarantine.plugin.link import Link
-from pytest_quarantine.plugin.plans import Plans, path_of
+from pytest_quarantine.plugin.nodes import path_of
+from pytest_quarantine.plugin.plans import Plans
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.rulebook import Rulebook
-from pytest_quarantine.sources.locations import relative
+from pytest_quarantine.sources.paths import relative
 
 _ALL_QUARANTINED = "quarantine_took_all"
 
@@ -35,7 +36,8 @@ class Collection:
         # The files and folders that gave no tests because of a rule.
         self._excused: list[Path] = []
         # Whether a rule took what the run was given, and whether anything else was collected.
-        self._took_a_target = self._saw_other_file = False
+        self._took_a_target = False
+        self._saw_other_file = bool(rulebook.facts.files)
         self._workers_agree: list[bool] = []
 
     def _plan(self, path: str) -> Plan:
@@ -55,10 +57,10 @@ class Collection:
             return crashed
         if not isinstance(collector, pytest.File | pytest.Directory):
             return None
-        plan = self._plan(path := path_of(collector))
+        plan = self._plan(path_of(collector))
         if plan.skipped_by is None:
             if isinstance(collector, pytest.File):
-                self._rulebook.files[path] = None
+                self._rulebook.facts.files[collector.path] = None
             return None
         report = pytest.CollectReport(collector.nodeid, "skipped", None, [])
         attempts = (Attempt(Outcome.SKIPPED),)
@@ -99,6 +101,11 @@ class Collection:
             if not self._judge(collector, report, error):
                 raise
             return report
+        return self.review(collector, report)
+
+    def review(
+        self, collector: pytest.Collector, report: pytest.CollectReport
+    ) -> pytest.CollectReport:
         if (
             report.skipped
             and self._earlier(collector)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType, SimpleNamespace
@@ -25,12 +24,6 @@ if TYPE_CHECKING:
 Node = pytest.Item | pytest.Collector
 
 # Options and collection.
-
-
-def stop_rewriting(package: str) -> None:
-    """pytest rewrites a plugin's every module, at each start if it may not write bytecode."""
-    for finder in sys.meta_path:
-        getattr(finder, "_must_rewrite", set()).discard(package)
 
 
 def known_options(config: pytest.Config) -> dict[str, Option]:
@@ -87,12 +80,27 @@ def forgive_arguments(session: pytest.Session, is_excused: Callable[[str], bool]
 # Running a test.
 
 
-def hook_without(item: pytest.Item, ihook: Any, name: str, plugins: list[object]) -> Any:
+def hook_without(item: pytest.Item, ihook: Any, name: str, plugins: Sequence[object]) -> Any:
     """Return one of an item's hooks, less these plugins."""
-    if not plugins:
-        return getattr(ihook, name)
     other_conftests = vars(ihook).get("remove_mods", ())
     return item.config.pluginmanager.subset_hook_caller(name, [*other_conftests, *plugins])
+
+
+class Gate:
+    """Keeps reports from being logged. Subtests and other plugins log their own, so they are
+    stopped in the hook itself, which pluggy has no public way to do."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        # Returns True for a report that it has taken.
+        self.take: Callable[[pytest.TestReport], bool] | None = None
+        hook: Any = config.hook.pytest_runtest_logreport
+        log = hook._hookexec
+
+        def guarded(name: str, hooks: Any, given: dict[str, Any], first: bool) -> Any:
+            is_taken = self.take is not None and self.take(given["report"])
+            return [] if is_taken else log(name, hooks, given, first)
+
+        hook._hookexec = guarded
 
 
 def is_interactive(call: pytest.CallInfo[None], report: pytest.TestReport) -> bool:
@@ -105,18 +113,17 @@ def show_item(item: pytest.Item) -> None:
     show(item, **({"add_space": True} if "add_space" in inspect.signature(show).parameters else {}))
 
 
-@contextlib.contextmanager
-def fixture_request(item: Any) -> Iterator[None]:
-    """Give an attempt its own fixture request, and let go of the fixtures' values after it."""
-    has_request = hasattr(item, "_request")
-    if has_request and not item._request:
+def open_request(item: Any) -> None:
+    """Give an attempt its own fixture request."""
+    if not getattr(item, "_request", True):
         item._initrequest()
-    try:
-        yield
-    finally:
-        if has_request:
-            item._request = False
-            item.funcargs = None
+
+
+def close_request(item: Any) -> None:
+    """Let go of the fixtures' values."""
+    if hasattr(item, "_request"):
+        item._request = False
+        item.funcargs = None
 
 
 def unreported_errors(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:

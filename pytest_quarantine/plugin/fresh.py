@@ -6,7 +6,7 @@ import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Failure, Outcome
 from pytest_quarantine.plugin import reports, spawning, wire
-from pytest_quarantine.plugin.plans import plain_id
+from pytest_quarantine.plugin.nodes import plain_id
 from pytest_quarantine.process import remains
 from pytest_quarantine.process.journal import Event
 from pytest_quarantine.process.watch import Earlier, Watch

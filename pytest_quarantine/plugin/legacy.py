@@ -67,3 +67,23 @@ def value(config: pytest.Config, dest: str) -> Any:
     if given is None and (theirs or dest in keys) and compat.has_ini(config, dest):
         return config.getini(dest) or None
     return given
+
+
+def is_used(config: pytest.Config) -> bool:
+    """Say whether another retry plugin is here, or one of these flags or keys has been given."""
+    flags, keys = config.stash.get(_OFFERED, (set(), set()))
+    try:
+        return bool(flags or peers(config) or any(map(config.getini, keys)))
+    except (TypeError, pytest.UsageError):
+        return True
+
+
+def other_protocols(config: pytest.Config) -> list[Any]:
+    """Return the hooks that run a test in their own way, less those of the retry plugins."""
+    retriers = peers(config).values()
+    return [
+        hook
+        for hook in reversed(config.hook.pytest_runtest_protocol.get_hookimpls())
+        if not (hook.wrapper or hook.hookwrapper or hook.plugin in retriers)
+        and hook.plugin_name != "runner"
+    ]

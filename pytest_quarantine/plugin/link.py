@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 from pytest_quarantine.core.attempts import Attempt
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.process.watch import Earlier
@@ -40,7 +38,7 @@ class Link:
     """For a process that answers for itself, so that there is nobody to tell."""
 
     # The snapshot that came from the other end.
-    packed: str | None = None
+    packed = ""
     # Where to leave output that must outlive this process.
     folder: Path | None = None
     # Every test is to be driven, so that nothing of it is logged before its verdict.
@@ -67,7 +65,3 @@ class Link:
 
     def earlier_attempts(self, test: str) -> list[Attempt]:
         return [Attempt.from_data(data) for data in self.earlier.tests.pop(test, ())]
-
-
-# Set in a child process, before pytest starts.
-CHILD = pytest.StashKey[Link]()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 import subprocess
 import traceback
 from collections.abc import Sequence
@@ -26,6 +26,20 @@ def forgive_worker_death(config: pytest.Config) -> None:
     if config.option.maxworkerrestart is None:
         session: Any = config.pluginmanager.get_plugin("dsession")
         session._failed_nodes_count -= 1
+
+
+def tolerate_death(node: Any) -> None:
+    """xdist stops if it hands tests to a worker of whose death it has yet to hear.
+
+    They stay on that worker's list, and go back in line when it does hear.
+    """
+    send = node.sendcommand
+
+    def send_if_alive(name: str, **values: Any) -> None:
+        with contextlib.suppress(OSError):
+            send(name, **values)
+
+    node.sendcommand = send_if_alive
 
 
 def requeue(scheduler: Any, test: str, dead_node: Any) -> None:
@@ -90,8 +104,6 @@ def measure_no_coverage(config: pytest.Config) -> None:
 
 def keep_earlier_coverage(config: pytest.Config) -> None:
     """Stop a worker that replaces a dead one from erasing what the others have saved."""
-    if "PYTEST_XDIST_WORKER" not in os.environ:
-        return
     # So early, only its caller tells a worker from a pytest that one of its tests has started.
     frames = (frame for frame, _ in traceback.walk_stack(None))
     caller = next((f.f_back for f in frames if f.f_code.co_name == "_prepareconfig"), None)

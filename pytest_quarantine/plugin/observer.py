@@ -12,15 +12,13 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Failure, Kind
 from pytest_quarantine.core.messages import skip_reason
 from pytest_quarantine.plugin import exceptions, reports
+from pytest_quarantine.plugin.keys import ERRORS
 from pytest_quarantine.plugin.plans import Plans
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.rulebook import Rulebook
 
 if TYPE_CHECKING:
     from pytest_quarantine.plugin.witness import Witness
-
-# The exceptions of the attempt that is running, each with its text, for a test that we drive.
-ERRORS = pytest.StashKey[list[tuple[str, BaseException]]]()
 
 
 class Observer:
@@ -42,6 +40,13 @@ class Observer:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if report.outcome != "passed" or call.when == "setup" or self.witness is not None:
+            self.annotate(report, item, call)
+        return report
+
+    def annotate(
+        self, report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> None:
         if report.failed:
             reports.add_failure(report, self._failure_in(report, item, call))
         elif call.excinfo and isinstance(call.excinfo.value, pytest.xfail.Exception):
@@ -54,13 +59,14 @@ class Observer:
             self.introduce(report, item.config)
         if self.witness is not None:
             self.witness.progress(report)
-        return report
 
     def introduce(self, report: pytest.TestReport, config: pytest.Config) -> None:
         """Note this process's facts on every report that may be the first that it logs."""
         if not self._introduced:
             with_packages = hasattr(config, "workerinput") and self._rulebook.settings.record
-            reports.note(report, reports.WORKER, self._rulebook.facts(bool(with_packages)))
+            reports.note(
+                report, reports.WORKER, self._rulebook.facts.for_record(bool(with_packages))
+            )
 
     def pytest_runtest_logfinish(self) -> None:
         self._introduced = True

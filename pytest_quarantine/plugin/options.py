@@ -12,13 +12,15 @@ import pytest
 
 from pytest_quarantine.core import settings
 from pytest_quarantine.core.errors import InputError, nearest
-from pytest_quarantine.core.settings import Setting, Settings
-from pytest_quarantine.sources.locations import TOKEN_VARIABLE, Location, absolute
+from pytest_quarantine.core.settings import TOKEN_VARIABLE, Setting, Settings
+from pytest_quarantine.sources.paths import absolute
+
+_PREFIX = "PYTEST_QUARANTINE_"
 
 
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("quarantine", "skip, mute or rerun tests from a list")
-    for setting in settings.table():
+    for setting in settings.TABLE:
         text = setting.help
         parser.addini(setting.ini_key, text, type=_ini_type(setting), default=_unset(setting))
         if not setting.flag:
@@ -49,29 +51,30 @@ def _ini_type(setting: Setting) -> Any:
 def read(config: pytest.Config) -> Settings:
     """Return the settings, with every path made absolute."""
     values: dict[str, Any] = {}
-    for setting in settings.table():
-        given = list(_values(config, setting))
-        if given:
+    variables = {name: os.environ[name] for name in os.environ if name.startswith(_PREFIX)}
+    for setting in settings.TABLE:
+        if given := list(_values(config, setting, variables.get(setting.variable, ""))):
             values[setting.name] = tuple(dict.fromkeys(given)) if setting.type.many else given[-1]
     return Settings(**values)
 
 
-def _values(config: pytest.Config, setting: Setting) -> Iterator[Any]:
+def _values(config: pytest.Config, setting: Setting, variable: str) -> Iterator[Any]:
     """Yield the values given for a setting, from the weakest to the strongest."""
-    start = config.invocation_params.dir
-    ini = config.inipath
-    in_ini = f"{setting.ini_key} in {ini.name}" if ini else setting.ini_key
     try:
         from_ini = config.getini(setting.ini_key)
     except (TypeError, ValueError, pytest.UsageError) as error:
-        raise InputError(f"{in_ini}: {error}") from None
-    from_variable: Any = os.environ.get(setting.variable, "").strip()
+        raise InputError(f"{_in_ini(config, setting)}: {error}") from None
+    from_variable: Any = variable.strip()
+    from_flag = getattr(config.option, setting.ini_key, None)
+    if from_ini in (None, []) and not from_variable and from_flag is None:
+        return
+    start, ini = config.invocation_params.dir, config.inipath
     if setting.type.many:
         from_variable = from_variable.split("\n" if "\n" in from_variable else ",")
     for place, written, folder in (
-        (in_ini, from_ini, ini.parent if ini else config.rootpath),
+        (_in_ini(config, setting), from_ini, ini.parent if ini else config.rootpath),
         (setting.variable, from_variable, start),
-        (setting.flag, getattr(config.option, setting.ini_key, None), start),
+        (setting.flag, from_flag, start),
     ):
         for value in written if isinstance(written, list | tuple) else [written]:
             # An empty flag is a shell variable that was not set, and should not pass in silence.
@@ -83,9 +86,15 @@ def _values(config: pytest.Config, setting: Setting) -> Iterator[Any]:
                 raise InputError(f"{place}: {error}") from None
 
 
+def _in_ini(config: pytest.Config, setting: Setting) -> str:
+    return f"{setting.ini_key} in {config.inipath.name}" if config.inipath else setting.ini_key
+
+
 def _parse(setting: Setting, value: Any, folder: Path) -> Iterator[Any]:
     kind = setting.type
     if kind is settings.SOURCES:
+        from pytest_quarantine.sources.locations import Location
+
         location = Location.parse(kind.parse(setting.name, value))
         if not location.where:
             raise InputError(f'"{value}" has a platform but no location')
@@ -100,18 +109,24 @@ def _parse(setting: Setting, value: Any, folder: Path) -> Iterator[Any]:
 
 def mistakes(config: pytest.Config) -> Iterator[str]:
     """Yield a warning for each way of giving a setting that may not do what was meant."""
-    table = list(settings.table())
+    table = settings.TABLE
     known = [TOKEN_VARIABLE.lower(), *(setting.variable.lower() for setting in table)]
     for name in os.environ:
-        if name.startswith("PYTEST_QUARANTINE_") and name.lower() not in known:
+        if name.startswith(_PREFIX) and name.lower() not in known:
             guess = nearest(name, known, cutoff=0.85)
             hint = f"; did you mean {guess.upper()}?" if guess else ""
             yield f"{name} is not a setting{hint}"
     path_flags = {s.flag for s in table if s.flag and s.type in (settings.SOURCES, settings.PATH)}
     words = [str(word) for word in config.invocation_params.args]
     for flag, value in zip(words, words[1:], strict=False):  # noqa: RUF007
-        if flag in path_flags and not re.search("://|(github|gitlab|gitea):", value):
+        if flag in path_flags and _is_path(value):
             yield (
                 f"write {flag}={value}; after a space, "
                 "pytest takes the path into its choice of rootdir, and test ids may change"
             )
+
+
+def _is_path(source: str) -> bool:
+    from pytest_quarantine.sources.locations import Location
+
+    return "://" not in source and not Location.parse(source).is_tracker

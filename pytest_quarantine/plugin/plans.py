@@ -13,13 +13,14 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError, nearest
 from pytest_quarantine.core.matching import Target, params_fit
 from pytest_quarantine.core.messages import skip_reason
-from pytest_quarantine.core.rules import Action, Origin, Rule
+from pytest_quarantine.core.rules import Origin, Rule, with_default
 from pytest_quarantine.core.verdicts import Mode, Plan
+from pytest_quarantine.core.words import Action
 from pytest_quarantine.plugin import changes
+from pytest_quarantine.plugin.answers import flatten
+from pytest_quarantine.plugin.nodes import path_of, plain_id
 from pytest_quarantine.plugin.rulebook import Rulebook
-from pytest_quarantine.plugin.snapshot import flatten
 from pytest_quarantine.plugin.wishes import Wish, Wishes
-from pytest_quarantine.sources.locations import relative
 
 _PLAN = pytest.StashKey[Plan]()
 # A rule or the flaky marker names the test, here or on some other platform.
@@ -46,6 +47,11 @@ class Plans:
     def of(self, item: pytest.Item) -> Plan:
         return item.stash.get(_PLAN, self._default)
 
+    def is_routine(self, item: pytest.Item) -> bool:
+        """Say whether a pass at the first attempt is all there would be to say of this test."""
+        is_asked = _PLAN in item.stash or self._default.repeats or self.wishes.peers
+        return not (is_asked or "flaky" in item.keywords)
+
     def for_trial(self, item: pytest.Item) -> tuple[Plan, Wish]:
         """Return the plan of a test that we run, with the retries asked of other plugins."""
         return self._with_wish(item, self.of(item))
@@ -62,6 +68,8 @@ class Plans:
         return plan, wish
 
     def for_rules(self, selected: list[Rule]) -> Plan:
+        # Only for the command's survey is a rule's action left open.
+        selected = [with_default(rule, self._settings.action) for rule in selected]
         active, expired = self._rulebook.conditions.split(selected)
         if self._rulebook.claimed(selected):
             repeats = max(self._settings.fix_runs, self._settings.stress_runs)
@@ -126,21 +134,6 @@ class Plans:
             # pytest's skip marker crashes on an item that has no line; the observer skips those.
             if plan.skipped_by and item.location[1] is not None:
                 item.add_marker(pytest.mark.skip(reason=skip_reason(plan.skipped_by)), append=False)
-
-
-def plain_id(nodeid: str, config: pytest.Config) -> str:
-    """Return a node id without the `@group` that xdist's loadgroup may have added."""
-    option = config.option
-    if getattr(option, "loadgroup", False) or getattr(option, "dist", "") == "loadgroup":
-        at = nodeid.find("@", max(nodeid.rfind("]"), nodeid.rfind("::"), 0))
-        if at > 0:
-            return nodeid[:at]
-    return nodeid
-
-
-def path_of(node: pytest.Item | pytest.Collector) -> str:
-    """Return a node's path from the rootdir. Outside it, pytest's node ids leave the path out."""
-    return relative(node.path, node.config.rootpath)
 
 
 _HOLDER = pytest.StashKey[tuple[str, tuple[str, ...], bool]]()

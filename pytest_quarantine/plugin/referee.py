@@ -10,8 +10,8 @@ import pytest
 from pytest_quarantine.core.attempts import Attempt
 from pytest_quarantine.core.verdicts import Plan, Step
 from pytest_quarantine.plugin import legacy, reports
+from pytest_quarantine.plugin.keys import ERRORS
 from pytest_quarantine.plugin.link import Link
-from pytest_quarantine.plugin.observer import ERRORS
 from pytest_quarantine.plugin.wishes import Wish
 
 

@@ -52,11 +52,15 @@ def add_repro(report: Report, command: str) -> None:
         report.sections.append((REPRO_TITLE, command))
 
 
+def _is_subtest(report: Report) -> bool:
+    return "context" in vars(report) and hasattr(vars(report)["context"], "kwargs")
+
+
 def subtest_of(report: Report) -> str:
     """Return the label of a subtest's report, or "" for any other report."""
-    context = getattr(report, "context", None)
-    if context is None or not hasattr(context, "kwargs"):
+    if not _is_subtest(report):
         return ""
+    context = vars(report)["context"]
     parts = [f"{key}={value}" for key, value in context.kwargs.items()]
     return encodable(", ".join([str(context.msg), *parts] if context.msg else parts)) or "subtest"
 
@@ -104,7 +108,7 @@ def failures_of(report: Report) -> list[Failure]:
 
 def duration_of(reports: Sequence[pytest.TestReport]) -> float:
     """Return the time of the phases, which includes that of their subtests."""
-    return sum(report.duration for report in reports if not subtest_of(report))
+    return sum(report.duration for report in reports if not _is_subtest(report))
 
 
 def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:

@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import fnmatch
 import functools
 import os
-import shlex
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_quarantine.core import arguments, shell
-from pytest_quarantine.core.arguments import Argument
-from pytest_quarantine.core.rules import Action
+from pytest_quarantine.core import shell
+from pytest_quarantine.core.masking import masked
 from pytest_quarantine.core.settings import Settings
-from pytest_quarantine.core.text import encodable, masked
-from pytest_quarantine.plugin import compat
-from pytest_quarantine.plugin.plans import plain_id
-from pytest_quarantine.sources.locations import Location, relative
+from pytest_quarantine.core.text import encodable
+from pytest_quarantine.core.words import Action
+from pytest_quarantine.plugin.invocation import Invocation
+from pytest_quarantine.plugin.keys import VARIABLES
+from pytest_quarantine.plugin.nodes import plain_id
+from pytest_quarantine.sources.locations import Location
+from pytest_quarantine.sources.paths import relative
 
-# The dict behind the fixture `quarantine_repro_env`.
-VARIABLES = pytest.StashKey[dict[str, object]]()
-SHELL = shell.Shell.POWERSHELL if os.name == "nt" else shell.Shell.SH
+SHELL = shell.Shell.of(os.name)
 
-_ALWAYS = (
-    "PYTHONHASHSEED",
-    "PYTEST_PLUGINS",
-    "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
-    "PYTEST_QUARANTINE_PLATFORMS",
-    "PYTEST_QUARANTINE_PLATFORM_ENV",
-)
 _CONFIG_FILES = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
     *("pyproject.toml", "tox.ini", "setup.cfg"),
@@ -40,12 +30,11 @@ _CONFIG_FILES = (
 
 
 class Repro:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, invocation: Invocation) -> None:
         self._config = config
         self._settings = settings
         self._start = config.invocation_params.dir
-        # A test may change these, and a failing one may not change them back.
-        self._environ = dict(os.environ)
+        self._invocation = invocation
         self._options: dict[Path, list[str]] = {}
         self._shown = functools.cache(lambda path: relative(path, self._start))
 
@@ -104,81 +93,19 @@ class Repro:
         if not self._settings.repro:
             return ""
         words = [*self._options_for(path), *flags, *self._target(path, names)]
-        variables = {**self.variables, **{str(k): masked(str(k), str(v)) for k, v in own.items()}}
+        variables = {
+            **self._invocation.variables,
+            **{str(k): masked(str(k), str(v)) for k, v in own.items()},
+        }
         return encodable(shell.command(["python", "-m", "pytest", *words], variables, SHELL))
 
     def _options_for(self, path: Path) -> list[str]:
         if path not in self._options:
             foreign = self._flags_of_other_conftests(path)
-            kept = (argument for argument in self.kept if argument.flag not in foreign)
+            kept = (argument for argument in self._invocation.kept if argument.flag not in foreign)
             words = (word for argument in kept for word in argument.words())
             self._options[path] = [*words, *self._pin_configuration(path)]
         return self._options[path]
-
-    @functools.cached_property
-    def _parsed(self) -> tuple[list[Argument], list[Argument], list[Argument]]:
-        """Return the arguments from the ini file's addopts, the variable and the command line."""
-        known = compat.known_options(self._config)
-        in_ini, in_variable, typed = (
-            arguments.parse(list(self._expanded(words)), known)
-            for words in (
-                self._config.getini("addopts"),
-                shlex.split(self._environ.get("PYTEST_ADDOPTS", "")),
-                self._config.invocation_params.args,
-            )
-        )
-        return in_ini, in_variable, typed
-
-    def _expanded(self, words: Sequence[object], depth: int = 0) -> Iterator[str]:
-        for word in map(str, words):
-            if word.startswith("@") and depth < 10 and os.path.isfile(self._start / word[1:]):  # noqa: PTH113
-                lines = (self._start / word[1:]).read_text("utf-8", "replace").splitlines()
-                yield from self._expanded(lines, depth + 1)
-            else:
-                yield word
-
-    @functools.cached_property
-    def given(self) -> list[Argument]:
-        """Return the options that could change what a single test does."""
-        in_ini, in_variable, typed = self._parsed
-        kept: list[Argument] = []
-        if any(map(arguments.selects, in_ini)):
-            # These would add tests to the one that is wanted, or deselect it.
-            kept += [Argument("-o", ("addopts=",)), *filter(_matters, in_ini)]
-        return [*kept, *filter(_matters, [*in_variable, *typed])]
-
-    @functools.cached_property
-    def kept(self) -> list[Argument]:
-        """The same, with the seeds that plugins have chosen."""
-        seeds = list(self._seeds())
-        replaced = {seed.flag for seed in seeds}
-        return [argument for argument in self.given if argument.flag not in replaced] + seeds
-
-    def _seeds(self) -> Iterator[Argument]:
-        """Yield the seeds that plugins chose, which also drive the tests' random numbers."""
-        seed = getattr(self._config.option, "randomly_seed", None)
-        if isinstance(seed, int):
-            yield Argument("--randomly-seed", (str(seed),))
-        if getattr(self._config.option, "random_order_enabled", False):
-            seed = str(self._config.option.random_order_seed).removeprefix("default:")
-            yield Argument("--random-order-seed", (seed,))
-
-    @functools.cached_property
-    def variables(self) -> dict[str, str]:
-        """Return those of the run's variables that are on the allow-list."""
-        bound = [binding.partition("=")[2] for binding in self._settings.platform_env]
-        globs = [*_ALWAYS, *bound, *self._settings.repro_env]
-        chosen = {
-            name: masked(name, value)
-            for name, value in sorted(self._environ.items())
-            if any(fnmatch.fnmatchcase(name, glob) for glob in globs)
-        }
-        # Also those of `python -W`.
-        if sys.warnoptions:
-            chosen["PYTHONWARNINGS"] = ",".join(sys.warnoptions)
-        if any(map(arguments.selects, self._parsed[1])):
-            chosen["PYTEST_ADDOPTS"] = ""
-        return chosen
 
     def _target(self, path: Path, names: str) -> list[str]:
         shown = self._shown(path)
@@ -206,7 +133,7 @@ class Repro:
     def _flags_of_other_conftests(self, path: Path) -> set[str]:
         """Return flags that pytest would reject, since their conftest is not above `path`."""
         recorder = _FlagRecorder()
-        if not self.kept:
+        if not self._invocation.kept:
             return recorder.flags
         for hook in self._config.hook.pytest_addoption.get_hookimpls():
             file = Path(hook.plugin_name)
@@ -217,17 +144,6 @@ class Repro:
                 except Exception:  # It needs more of a parser; the flags seen so far still count.
                     continue
         return recorder.flags
-
-
-def _matters(argument: Argument) -> bool:
-    if argument.flag == "--quarantine-platform":
-        return True
-    if argument.option and argument.option.dest == "override_ini":
-        key = argument.values[0].partition("=")[0]
-        return key.startswith("quarantine_platform") or not key.startswith(
-            ("quarantine_", "junit_")
-        )
-    return arguments.matters(argument)
 
 
 class _FlagRecorder:

@@ -13,7 +13,7 @@ from pytest_quarantine.core.attempts import Attempt, Outcome
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.verdicts import Plan, Verdict
 from pytest_quarantine.plugin import reports
-from pytest_quarantine.plugin.plans import plain_id
+from pytest_quarantine.plugin.nodes import plain_id
 from pytest_quarantine.plugin.repro import Repro
 from pytest_quarantine.plugin.rulebook import Rulebook
 
@@ -21,7 +21,13 @@ Listener = Callable[[Result, list[Any]], None]
 
 
 class Results:
-    def __init__(self, config: pytest.Config, rulebook: Rulebook, repro: Repro) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        rulebook: Rulebook,
+        repro: Repro,
+        workers: dict[str, dict[str, Any]],
+    ) -> None:
         self._config = config
         self._rulebook = rulebook
         self._repro = repro
@@ -31,19 +37,23 @@ class Results:
         self._collectors: set[tuple[str, Verdict]] = set()
         # Each is called with a result and its reports, before pytest's reporters see the last one.
         self.listeners: list[Listener] = []
-        # Tags, and perhaps packages, by worker.
-        self.workers: dict[str, dict[str, Any]] = {}
+        # For a pass at the first try under no rule, these are called instead, with its id, its
+        # duration and its worker. That is most tests of most runs.
+        self.pass_listeners: list[Callable[[str, float, str], None]] = []
+        self._workers = workers
+        self._hook = config.hook.pytest_quarantine_result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         notes = vars(report)
         key = (report.nodeid, notes.get("node") if self._each else None)
-        self._open.setdefault(key, []).append(reports.as_logged(report))
+        logged = self._open.setdefault(key, [])
+        logged.append(report if report.outcome == "passed" else reports.as_logged(report))
         if reports.WORKER in notes:
-            self.workers[_worker_of(report)] = notes[reports.WORKER]
+            self._workers[_worker_of(report)] = notes[reports.WORKER]
         # xdist reports a crash as one report, whose phase is "???".
         if reports.RESULT in notes or (
-            report.when not in ("setup", "call") and _is_decided(self._open[key])
+            report.when not in ("setup", "call") and _is_decided(logged)
         ):
             self._close(self._open.pop(key))
 
@@ -67,17 +77,16 @@ class Results:
         last = logged[-1]
         if data := reports.noted(last, reports.RESULT):
             self.publish(Result.from_data(data, _worker_of(last)), logged)
+        elif _is_plain_pass(logged) and not self._hook.get_hookimpls():
+            test, duration = plain_id(last.nodeid, self._config), reports.duration_of(logged)
+            for listener in self.pass_listeners:
+                listener(test, duration, _worker_of(last))
         else:
             self.publish(self._observed(logged), logged)
 
     def _observed(self, logged: list[pytest.TestReport]) -> Result:
         """Return the result of a test whose outcome no rule or retry of ours has changed."""
         first = logged[0]
-        if reports.RULES not in vars(first) and all(each.outcome == "passed" for each in logged):
-            # Most tests of most runs.
-            passed = Attempt(Outcome.PASSED, reports.duration_of(logged))
-            test = plain_id(first.nodeid, self._config)
-            return Result(test, Verdict.PASSED, (passed,), worker=_worker_of(first))
         attempts = _attempts_in(logged)
         attempt = attempts[-1]
         test = plain_id(first.nodeid, self._config)
@@ -118,16 +127,20 @@ class Results:
     def publish(self, result: Result, logged: list[Any]) -> None:
         for listener in self.listeners:
             listener(result, logged)
-        if self._config.hook.pytest_quarantine_result.get_hookimpls():
-            self._config.hook.pytest_quarantine_result(result=result)
+        if self._hook.get_hookimpls():
+            self._hook(result=result)
+
+
+def _is_plain_pass(logged: list[pytest.TestReport]) -> bool:
+    return reports.RULES not in vars(logged[0]) and all(r.outcome == "passed" for r in logged)
 
 
 def _is_decided(logged: list[pytest.TestReport]) -> bool:
     """Say whether a teardown ends the test, and not one attempt of another retry plugin."""
     for report in reversed(logged):
-        if reports.is_retried(report):
-            return False
-        if report.when == "call" or not report.passed:
+        if report.outcome != "passed":
+            return not reports.is_retried(report)
+        if report.when == "call":
             return True
         if report.when == "setup":
             break

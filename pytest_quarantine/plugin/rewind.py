@@ -7,7 +7,7 @@ import inspect
 import pytest
 
 from pytest_quarantine.plugin import compat
-from pytest_quarantine.plugin.repro import VARIABLES
+from pytest_quarantine.plugin.keys import VARIABLES
 
 
 class Bookmark:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 import pytest
 
@@ -12,22 +11,27 @@ from pytest_quarantine.core import platforms
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Conditions, Index
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.history import machine
-from pytest_quarantine.plugin.snapshot import SURVEY, Snapshot, flatten, rules_from
+from pytest_quarantine.history import installed
+from pytest_quarantine.plugin.answers import flatten, rules_from
+from pytest_quarantine.plugin.facts import Facts
+from pytest_quarantine.plugin.keys import SURVEY
+from pytest_quarantine.plugin.snapshot import Snapshot
 
 
 class Rulebook:
-    def __init__(self, config: pytest.Config, snapshot: Snapshot) -> None:
+    def __init__(
+        self, config: pytest.Config, snapshot: Snapshot, facts: Facts, asked: set[int]
+    ) -> None:
+        """`asked` are the ids of the hooks whose rules are in the snapshot."""
         self._config = config
         self.snapshot = snapshot
         self.settings = snapshot.settings
+        self.facts = facts
         self.index = Index(snapshot.rules)
-        self._asked = {id(hook) for hook in config.hook.pytest_quarantine_rules.get_hookimpls()}
-        survey = config.stash.get(SURVEY, None)
-        self._takes_late_rules = self.settings.enabled and not (survey and survey.only_these)
+        self._asked = asked
+        _, only_these = config.stash.get(SURVEY, ({}, False))
+        self._takes_late_rules = self.settings.enabled and not only_these
         self._tag_hooks = 0
-        # Those that this process has collected, in order. An import alone can disturb a test.
-        self.files: dict[str, None] = {}
         self.conditions = self._judge_tags()
 
     def refresh(self, collected: bool = False) -> None:
@@ -49,13 +53,13 @@ class Rulebook:
     def _judge_tags(self) -> Conditions:
         hook = self._config.hook.pytest_quarantine_platforms
         self._tag_hooks = len(hook.get_hookimpls())
-        tags = machine.built_in_tags().union(self.settings.platforms)
-        tags |= platforms.from_variables(self.settings.platform_env, os.environ)
+        tags = platforms.from_variables(self.settings.platform_env, os.environ)
         try:
             tags.update(map(platforms.tag, flatten(hook(config=self._config), str)))
         except InputError as error:
             raise InputError(f"pytest_quarantine_platforms: {error}") from None
-        return Conditions(frozenset(tags), self.snapshot.today, machine.installed)
+        self.facts.tags = self.facts.fixed_tags | tags
+        return Conditions(self.facts.tags, self.snapshot.today, installed.version_of)
 
     def claimed(self, among: Iterable[Rule]) -> list[Rule]:
         """Return the rules for this platform whose issue is said to be fixed.
@@ -63,16 +67,7 @@ class Rulebook:
         Their versions and dates do not matter: the fix may well be an upgrade.
         """
         claims, tags = self.snapshot.claims, self.conditions.tags
-        covered = (rule for rule in among if claims.cover(rule.issue)) if claims.references else ()
+        if claims is None or not claims.references:
+            return []
+        covered = (rule for rule in among if claims.cover(rule.issue))
         return [rule for rule in covered if platforms.hold(tuple(rule.platforms), tags)]
-
-    def facts(self, with_packages: bool) -> dict[str, Any]:
-        """Return what a record says about this process."""
-        facts: dict[str, Any] = {"tags": sorted(self.conditions.tags)}
-        if seed := os.environ.get("PYTHONHASHSEED"):
-            facts["hash_seed"] = seed
-        if self.files:
-            facts["files"] = list(self.files)
-        if with_packages:
-            facts["packages"] = machine.packages()
-        return facts

@@ -1,140 +1,122 @@
-"""Put a run together: read its settings and rules, and register the features that it needs."""
+"""One pytest session in one process: what is read at its start, and who keeps it."""
 
 from __future__ import annotations
 
-import os
+import functools
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.plugin import snapshot as snapshots
-from pytest_quarantine.plugin.collection import Collection
-from pytest_quarantine.plugin.exits import Exits
-from pytest_quarantine.plugin.link import CHILD, Budget, Link
-from pytest_quarantine.plugin.observer import Observer
-from pytest_quarantine.plugin.plans import Plans
-from pytest_quarantine.plugin.recording import LastRun, Record, Recorder, ReproFile
-from pytest_quarantine.plugin.repro import Repro
-from pytest_quarantine.plugin.results import Results
-from pytest_quarantine.plugin.rulebook import Rulebook
-from pytest_quarantine.plugin.summary import Summary
+from pytest_quarantine.plugin import snapshot, standby
+from pytest_quarantine.plugin.facts import Facts
+from pytest_quarantine.plugin.imports import Imports
+from pytest_quarantine.plugin.keys import CHILD, SESSION
 
-# With these, tests do not run or a person is at the keyboard, so they stay in this process.
-_UNSUPERVISED = ("collectonly", "setuponly", "setupshow", "usepdb", "trace", "showfixtures")
+if TYPE_CHECKING:
+    from pytest_quarantine.plugin.driver import Driver
+    from pytest_quarantine.plugin.link import Link
+    from pytest_quarantine.plugin.recording import Record, Recorder
+    from pytest_quarantine.plugin.run import Run
 
 
-class Run:
-    """The features of one pytest session, in one process."""
-
+class Session:
     def __init__(self, session: pytest.Session) -> None:
-        config = self._config = session.config
-        self._link = link = _link_of(config)
-        self._is_controller = link.packed is None
-        snapshot = self._snapshot = (
-            snapshots.Snapshot.unpack(link.packed, config)
-            if link.packed
-            else snapshots.take(config)
-        )
-        self.rulebook = Rulebook(config, snapshot)
-        self.plans = Plans(config, self.rulebook, link.alone)
-        self._repro = Repro(config, snapshot.settings)
-        self._observer = Observer(self.rulebook, self.plans, self._repro)
-        self._register(Collection(self.rulebook, self._repro, self.plans, link))
-        if self._is_controller:
-            # pytest-rerunfailures' own limit also binds the tests that we take over from it.
-            limits = (
-                snapshot.settings.max_reruns,
-                getattr(config.option, "max_suite_reruns", None),
+        self.pytests = session
+        config = self.config = session.config
+        self._imports = Imports()
+        # None in the process that answers for the run.
+        self.link = _link_of(config)
+        if self.link is None:
+            self.snapshot = snapshot.take(config)
+        else:
+            from pytest_quarantine.plugin import packing
+
+            self.snapshot = packing.unpack(self.link.packed, config)
+        # The hooks whose rules are in the snapshot.
+        self.asked = set(map(id, config.hook.pytest_quarantine_rules.get_hookimpls()))
+        self.facts = Facts(config, self.snapshot.settings)
+        self.runs_tests = not (config.option.collectonly or config.getoption("setuponly", False))
+        self.is_testing = False
+        self.driver: Driver | None = None
+        self.record: Record | None = None
+        # A `Standby` until there is something to decide.
+        self.keeper: standby.Standby | Run
+        if standby.suffices(self):
+            self.keeper = standby.Standby(self)
+            self.register(self.keeper)
+            self._start_reporting()
+        else:
+            run = self._start_run()
+            self._start_reporting()
+            run.start_recording()
+
+    @functools.cached_property
+    def recorder(self) -> Recorder:
+        from pytest_quarantine.plugin.recording import Recorder
+
+        return Recorder(self.config, self.snapshot, self.facts)
+
+    def _start_reporting(self) -> None:
+        if self.link is not None:
+            return
+        settings = self.snapshot.settings
+        if self.snapshot.sources or settings.given:
+            from pytest_quarantine.plugin.header import Header
+
+            self.register(Header(self.snapshot, self.facts))
+        if settings.record and self.runs_tests:
+            from pytest_quarantine.plugin.recording import Record
+
+            self.record = Record(
+                self.config, settings.record, self.recorder, self.snapshot.warnings
             )
-            link.budget = Budget(min(n for n in limits if n is not None), snapshot.warnings)
-            self._oversee(session, link.budget, self._start_reporting())
-        elif (
-            link.drives_all or snapshot.rules or self.plans.any_intervenes or CHILD in config.stash
-        ):
-            self._start_witnessing()
+            self.register(self.record)
 
-    def _start_reporting(self) -> Results:
-        config, snapshot = self._config, self._snapshot
-        settings = snapshot.settings
-        results = Results(config, self.rulebook, self._repro)
-        exits = Exits(config, settings, results)
-        self._register(results, exits, Summary(config, self.rulebook, results, exits))
-        if not (config.option.collectonly or config.getoption("setuponly", False)):
-            recorder = Recorder(config, self.rulebook, self._repro, results)
-            self._register(LastRun(recorder, results))
-            if settings.record:
-                self._register(Record(settings.record, recorder, results, snapshot.warnings))
-        if settings.repro_file and not config.option.collectonly:
-            self._register(ReproFile(settings.repro_file, results, snapshot.warnings))
-        if getattr(config.option, "xmlpath", None):
-            from pytest_quarantine.plugin.junit import JUnit
+    def _start_run(self) -> Run:
+        from pytest_quarantine.plugin.run import Run
 
-            self._register(JUnit(config, results))
-        if os.environ.get("GITHUB_ACTIONS") == "true" and snapshots.SURVEY not in config.stash:
-            from pytest_quarantine.plugin.actions import Actions
+        if self.link is None and not self.is_testing:
+            self.snapshot.find_claims(self.config)
+        run = self.keeper = Run(self)
+        return run
 
-            self._register(Actions(config, results, snapshot.warnings))
-        return results
+    def wake(self) -> Run:
+        """Return the run. If need be it is started, and told what has happened so far."""
+        waiting = self.keeper
+        if not isinstance(waiting, standby.Standby):
+            return waiting
+        self.config.pluginmanager.unregister(waiting)
+        try:
+            with self._imports.as_at_the_start():
+                run = self._start_run()
+                if self.is_testing:
+                    run.start_testing()
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        waiting.hand_over(run)
+        return run
 
-    def _oversee(self, session: pytest.Session, budget: Budget, results: Results) -> None:
-        """Look after the processes that run the tests, if this is not to be the one."""
-        config, snapshot = self._config, self._snapshot
-        survives = snapshot.settings.outlives_crashes
-        if config.pluginmanager.has_plugin("dsession"):
-            from pytest_quarantine.plugin.casualties import Casualties
-            from pytest_quarantine.plugin.workers import Workers
-
-            casualties = Casualties(config, results)
-            self._register(Workers(config, snapshot.packed, budget, casualties, survives))
-        elif survives and not any(config.getoption(name, False) for name in _UNSUPERVISED):
-            from pytest_quarantine.plugin.casualties import Casualties
-            from pytest_quarantine.plugin.spawning import Spawner
-            from pytest_quarantine.plugin.supervisor import Supervisor
-
-            if not all(isinstance(each, str) for each in config.invocation_params.plugins or ()):
-                snapshot.warnings.append(
-                    "plugin objects given to pytest.main() see the reports, "
-                    "but are not in the child process that runs the tests"
-                )
-            spawner = Spawner(config, snapshot.packed)
-            self._register(Supervisor(session, spawner, budget, Casualties(config, results)))
-
-    def _start_witnessing(self) -> None:
-        from pytest_quarantine.plugin.witness import Witness
-
-        if self._observer.witness is None:
-            saves = self._snapshot.settings.outlives_crashes
-            self._observer.witness = Witness(self._config, self._link, saves)
-            self._register(self._observer.witness)
-
-    def start_testing(self) -> None:
-        """Register what watches and runs tests. Coming last, its wrappers are the outermost."""
-        config, link = self._config, self._link
-        self._register(self._observer)
-        needed = self.plans.any_intervenes or link.drives_all or link.earlier.tests
-        if needed and not config.getoption("setuponly", False):
+    def start_driving(self) -> None:
+        if self.driver is None and self.runs_tests:
             from pytest_quarantine.plugin.driver import Driver
 
-            if not self._is_controller:
-                self._start_witnessing()
-            self._register(Driver(config, self._snapshot, self.plans, self._observer, link))
+            self.driver = Driver(self)
+            self.register(self.driver.fixtures, self.driver)
 
-    def _register(self, *features: object) -> None:
+    def register(self, *features: object) -> None:
         for feature in features:
             name = f"quarantine-{type(feature).__name__.lower()}"
-            if not self._config.pluginmanager.has_plugin(name):
-                self._config.pluginmanager.register(feature, name)
+            if not self.config.pluginmanager.has_plugin(name):
+                self.config.pluginmanager.register(feature, name)
 
 
-def _link_of(config: pytest.Config) -> Link:
+def _link_of(config: pytest.Config) -> Link | None:
     if "quarantine" in getattr(config, "workerinput", ()):
         from pytest_quarantine.plugin.workers import WorkerLink
 
         return WorkerLink(config)
-    return config.stash.get(CHILD, None) or Link()
-
-
-RUN = pytest.StashKey[Run]()
+    return config.stash.get(CHILD, None)
 
 
 class Lifecycle:
@@ -142,10 +124,11 @@ class Lifecycle:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         try:
-            session.config.stash[RUN] = Run(session)
+            session.config.stash[SESSION] = Session(session)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if run := session.config.stash.get(RUN, None):
-            run.start_testing()
+        if current := session.config.stash.get(SESSION, None):
+            current.keeper.start_testing()
+            current.is_testing = True

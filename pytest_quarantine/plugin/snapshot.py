@@ -2,172 +2,130 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import functools
-import json
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING
 
-import pluggy
 import pytest
 
-from pytest_quarantine.core import claims, rules
-from pytest_quarantine.core.claims import Claims
-from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rules import Origin, Rule
+from pytest_quarantine.core import platforms
 from pytest_quarantine.core.settings import Settings
-from pytest_quarantine.core.text import plural
-from pytest_quarantine.history import provenance
-from pytest_quarantine.plugin import changes, options
-from pytest_quarantine.plugin.changes import Changes
-from pytest_quarantine.sources import locations
+from pytest_quarantine.plugin import options
+from pytest_quarantine.plugin.keys import SURVEY
+from pytest_quarantine.sources.paths import find_default
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from pytest_quarantine.core.claims import Claims
+    from pytest_quarantine.core.rules import Rule
+    from pytest_quarantine.core.shelves import Shelf
+    from pytest_quarantine.plugin.changes import Changes
     from pytest_quarantine.sources.loading import Loaded
 
-T = TypeVar("T")
 
-
-@dataclass
 class Snapshot:
-    settings: Settings
-    rules: list[Rule]
-    today: datetime.date
-    changes: Changes | None = None
-    claims: Claims = field(default_factory=Claims)
-    # The rest stays on the controller.
-    loaded: Loaded | None = None
-    sources: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    def __init__(self, settings: Settings, today: datetime.date) -> None:
+        self.settings = settings
+        self.today = today
+        self.rules: list[Rule | Shelf] = []
+        self.changes: Changes | None = None
+        # None until `find_claims` has looked, and where there is nowhere to look.
+        self.claims: Claims | None = None
+        # The rest stays on the controller.
+        self.loaded: Loaded | None = None
+        self.sources: list[str] = []
+        self.warnings: list[str] = []
 
-    @functools.cached_property
-    def packed(self) -> str:
-        return json.dumps(
-            {
-                "settings": dataclasses.asdict(self.settings),
-                "rules": [rules.to_data(rule) for rule in self.rules],
-                "today": self.today.isoformat(),
-                "changes": self.changes,
-                "claims": self.claims,
-            }
-        )
+    @property
+    def has_claims(self) -> bool:
+        return bool(self.claims and self.claims.references)
 
-    @classmethod
-    def unpack(cls, packed: str, config: pytest.Config) -> Snapshot:
-        data = json.loads(packed)
-        # Tags describe the machine that runs the tests, so each process reads its own.
-        own = {"platforms": options.read(config).platforms}
-        return cls(
-            Settings.from_data(data["settings"] | own),
-            [rules.from_data(rule) for rule in data["rules"]],
-            datetime.date.fromisoformat(data["today"]),
-            data["changes"],
-            Claims.from_data(data["claims"]),
-        )
+    def find_claims(self, config: pytest.Config) -> None:
+        settings, in_ci = self.settings, platforms.in_known_ci(os.environ)
+        if self.claims or not settings.enabled or not (in_ci or settings.reenable):
+            return
+        from pytest_quarantine.core import claims
+
+        found = claims.Claims()
+        if in_ci:
+            from pytest_quarantine.sources import pull_request
+
+            matters = any(getattr(each, "issue", True) for each in self.rules)
+            found = pull_request.claimed(config.rootpath, matters, self.warnings if matters else [])
+        given = map(claims.parse, settings.reenable)
+        self.claims = found._replace(references=(*given, *found.references))
 
     def bare(self) -> Snapshot:
         """Return the snapshot for a process that makes one attempt, and judges nothing."""
-        off = dataclasses.replace(self.settings, enabled=False, stress=0, changed_since=None)
-        return Snapshot(off, [], self.today)
+        return Snapshot(
+            self.settings.changed(enabled=False, stress=0, changed_since=None), self.today
+        )
 
     @functools.cached_property
     def digest(self) -> str:
         """Return what is the same for two runs exactly if they had the same rules."""
-        import hashlib
+        from pytest_quarantine.core.shelves import Shelf, digest_of
 
-        lines = sorted({json.dumps(rules.to_fields(rule)) for rule in self.rules})
-        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        if len(self.rules) == 1 and isinstance(self.rules[0], Shelf):
+            return self.rules[0].digest
+        if not self.rules:
+            return digest_of([])
+        from pytest_quarantine.core.matching import Index
+        from pytest_quarantine.core.rules import to_fields
 
-
-class Overrides(NamedTuple):
-    """How the command wants the sources read. It gets their faults to judge for itself."""
-
-    settings: dict[str, Any]
-    # Leave out quarantine.toml and the hooks.
-    only_these: bool
-
-
-SURVEY = pytest.StashKey[Overrides]()
+        return digest_of(map(to_fields, Index(self.rules)))
 
 
 def take(config: pytest.Config) -> Snapshot:
     """Read the settings and every source."""
     settings = options.read(config)
-    if survey := config.stash.get(SURVEY, None):
-        settings = Settings.from_data(dataclasses.asdict(settings) | survey.settings)
-    snapshot = Snapshot(settings, [], datetime.datetime.now(datetime.timezone.utc).date())
+    imposed, only_these = config.stash.get(SURVEY, ({}, False))
+    if imposed:
+        settings = Settings.from_data(settings.to_data() | imposed)
+    snapshot = Snapshot(settings, datetime.datetime.now(datetime.timezone.utc).date())
     snapshot.warnings += options.mistakes(config)
     if settings.changed_since:
+        from pytest_quarantine.plugin import changes
+
         snapshot.changes = changes.since(settings.changed_since, config.rootpath)
     if settings.enabled:
-        _add_rules(snapshot, config, survey)
-        snapshot.claims = _claims(snapshot, config)
+        _add_sources(snapshot, config, None if only_these else find_default(config.rootpath))
+        if not only_these and config.hook.pytest_quarantine_rules.get_hookimpls():
+            _add_hooks(snapshot, config)
+    if snapshot.sources or settings.reruns or settings.reenable:
+        # The header names them.
+        snapshot.find_claims(config)
     return snapshot
 
 
-def _add_rules(snapshot: Snapshot, config: pytest.Config, survey: Overrides | None) -> None:
+def _add_sources(snapshot: Snapshot, config: pytest.Config, default_file: Path | None) -> None:
     settings = snapshot.settings
-    implicit = not (survey and survey.only_these)
-    default_file = locations.find_default(config.rootpath) if implicit else None
-    if default_file or settings.sources or settings.expected_failures:
-        from pytest_quarantine.sources.loading import Loader
+    if not (default_file or settings.sources or settings.expected_failures):
+        return
+    from pytest_quarantine.sources.loading import Loader
 
-        start = config.invocation_params.dir
-        loader = Loader(settings, config.rootpath, start, lambda: cache_folder(config))
-        loaded = snapshot.loaded = loader.load(default_file, None if survey else settings.action)
-        if survey is None:
-            loaded.raise_errors()
-        snapshot.rules += loaded.rules
-        snapshot.sources += loaded.sources
-        snapshot.warnings += loaded.warnings
-    for hook in config.hook.pytest_quarantine_rules.get_hookimpls() if implicit else ():
-        if added := rules_from(hook, config, settings):
+    is_survey = SURVEY in config.stash
+    start = config.invocation_params.dir
+    loader = Loader(settings, config.rootpath, start, lambda: cache_folder(config))
+    loaded = snapshot.loaded = loader.load(default_file, None if is_survey else settings.action)
+    if not is_survey:
+        loaded.raise_errors()
+    snapshot.rules += loaded.rules
+    snapshot.sources += loaded.sources
+    snapshot.warnings += loaded.warnings
+
+
+def _add_hooks(snapshot: Snapshot, config: pytest.Config) -> None:
+    from pytest_quarantine.core.rules import origin
+    from pytest_quarantine.core.text import plural
+    from pytest_quarantine.plugin.answers import rules_from
+
+    for hook in config.hook.pytest_quarantine_rules.get_hookimpls():
+        if added := rules_from(hook, config, snapshot.settings):
             snapshot.rules += added
-            source = rules.origin(added[0]).source
-            snapshot.sources.append(f"{source} ({plural(len(added), 'rule')})")
-
-
-def _claims(snapshot: Snapshot, config: pytest.Config) -> Claims:
-    found = Claims()
-    if provenance.in_ci(os.environ):
-        from pytest_quarantine.sources import pull_request
-
-        matters = any(rule.issue for rule in snapshot.rules)
-        found = pull_request.claimed(config.rootpath, matters, snapshot.warnings if matters else [])
-    given = map(claims.parse, snapshot.settings.reenable)
-    return found._replace(references=(*given, *found.references))
-
-
-def rules_from(hook: pluggy.HookImpl, config: pytest.Config, settings: Settings) -> list[Rule]:
-    """Return the rules of one implementation of `pytest_quarantine_rules`."""
-    name = hook.plugin_name
-    if name.endswith(".py"):
-        name = locations.relative(Path(name), config.invocation_params.dir)
-    manager = config.pluginmanager
-    others = [plugin for plugin in manager.get_plugins() if plugin is not hook.plugin]
-    try:
-        answers = manager.subset_hook_caller("pytest_quarantine_rules", others)(config=config)
-        found = list(flatten(answers, Rule))
-    except InputError as error:
-        raise InputError(f"{name}, pytest_quarantine_rules: {error}") from None
-    where = Origin(name, "the rule in pytest_quarantine_rules")
-    return [
-        dataclasses.replace(r, action=r.action or settings.action, _origin=where) for r in found
-    ]
-
-
-def flatten(answers: Iterable[Any], kind: type[T]) -> Iterator[T]:
-    """Join the answers to a hook, each of which is one value or several."""
-    for answer in answers:
-        is_one = isinstance(answer, str) or not isinstance(answer, Iterable)
-        for value in [answer] if is_one else answer:
-            if not isinstance(value, kind):
-                raise InputError(f"it must return {kind.__name__} objects, not {value!r}")
-            yield value
+            snapshot.sources.append(f"{origin(added[0]).source} ({plural(len(added), 'rule')})")
 
 
 def cache_folder(config: pytest.Config) -> Path | None:

@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.plugin import compat, neighbours, wire
-from pytest_quarantine.plugin.startup import STARTUP
+from pytest_quarantine.plugin.keys import STARTUP
 from pytest_quarantine.process.child import Child, Launch
 from pytest_quarantine.process.journal import Event
 from pytest_quarantine.process.watch import Earlier

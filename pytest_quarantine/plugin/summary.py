@@ -1,11 +1,10 @@
-"""What the terminal shows: the header, the words "flaky" and "muted", and the summary."""
+"""What the terminal shows: the words "flaky" and "muted", and the summary."""
 
 from __future__ import annotations
 
 import os
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -15,15 +14,13 @@ from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.rules import Rule, origin
 from pytest_quarantine.core.text import one_line, plural
 from pytest_quarantine.core.verdicts import Mode, Verdict
-from pytest_quarantine.plugin import reports
+from pytest_quarantine.plugin import reports, section
 from pytest_quarantine.plugin.exits import Exits
 from pytest_quarantine.plugin.results import Results
 from pytest_quarantine.plugin.rulebook import Rulebook
+from pytest_quarantine.plugin.section import INDENT
 
-# How many entries of each kind are shown without -v.
-_MOST = 10
 _KINDS = 3
-_INDENT = " " * 7
 _DONE = {Mode.PROBE: "Probed", Mode.STRESS: "Stressed", Mode.PROVE: "Re-enabled"}
 _LABELS = {
     Verdict.FLAKY: "FLAKY",
@@ -63,31 +60,9 @@ class Summary:
         for rule in result.expired:
             self._expired[rule, origin(rule)] = None
 
-    def pytest_report_header(self) -> list[str]:
-        snapshot, settings = self._rulebook.snapshot, self._rulebook.settings
-        parts = [one_line(source) for source in snapshot.sources]
-        if settings.enabled and settings.reruns:
-            parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
-        if snapshot.claims.references and (parts or settings.reenable):
-            issues = ", ".join(map(str, snapshot.claims.references))
-            parts.append(one_line(f"re-enabling the tests of {issues}"))
-        if settings.probing:
-            parts.append(f"probing quarantined tests, {plural(settings.probe, 'run')} each")
-        if settings.stress_runs:
-            which = (
-                f"tests changed since {settings.changed_since}"
-                if settings.changed_since
-                else "tests"
-            )
-            parts.append(one_line(f"stressing {which}, {plural(settings.stress_runs, 'run')} each"))
-        if not parts and not (settings.platforms or settings.platform_env):
-            return []
-        tags = ", ".join(sorted(self._rulebook.conditions.tags))
-        return [*(f"quarantine: {part}" for part in parts), f"quarantine tags: {tags}"]
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: reports.Report) -> tuple[str, str, Any] | None:
-        status = reports.noted(report, reports.STATUS)
+        status = vars(report).get(reports.STATUS)
         return (status, status[0], (status.upper(), {"yellow": True})) if status else None
 
     @pytest.hookimpl(trylast=True)
@@ -104,13 +79,7 @@ class Summary:
         lines = list(self._warnings())
         if not self._config.option.no_summary:
             lines = [*self._entries(), *self._repeats(), *self._totals(), *lines]
-        if lines:
-            terminalreporter.write_sep("=", "quarantine")
-        for label, text in lines:
-            if label:
-                is_red = label in ("FAILED", "XPASS", "error:")
-                terminalreporter.write(f"{label:<6} ", red=is_red, yellow=not is_red)
-            terminalreporter.write(f"{printable(text)}\n")
+        section.write(terminalreporter, lines)
 
     def _entries(self) -> Iterator[tuple[str, str]]:
         option = self._config.option
@@ -119,24 +88,24 @@ class Summary:
         for verdict, results in self._listed.items():
             if verdict.fails_run and (printed or not self._rulebook.settings.repro):
                 results = [result for result in results if result.mode is not Mode.RETRY]
-            shown, rest = self._cut(results)
+            shown, rest = section.cut(self._config, results)
             for result in shown:
                 first, *more = self._lines(result)
                 yield _LABELS.get(verdict, "XFAIL"), first
-                yield from (("", _INDENT + line) for line in more if line)
+                yield from (("", INDENT + line) for line in more if line)
             yield from rest
             # Among hundreds, one error of another kind is the one to hear of.
             errors = (result.failure.error for result in results[len(shown) :] if result.failure)
             kinds = Counter(error.partition(":")[0].partition("\n")[0] for error in errors)
             if kinds:
                 common = [f"{n:,} {one_line(kind, 40)}" for kind, n in kinds.most_common(_KINDS)]
-                yield "", f"{_INDENT}of them: {', '.join(common)}{', ...' * (len(kinds) > _KINDS)}"
+                yield "", f"{INDENT}of them: {', '.join(common)}{', ...' * (len(kinds) > _KINDS)}"
 
     def _lines(self, result: Result) -> list[str]:
         """Return the test and its rule, its error, and its command, which is never cut."""
         about, error, command = messages.describe(result, self._replay)
         test = one_line(result.test, 2000)
-        room = max(self._config.get_terminal_writer().fullwidth - len(_INDENT), 40)
+        room = max(self._config.get_terminal_writer().fullwidth - len(INDENT), 40)
         # As in pytest's own summary: a CI's log has no edge.
         is_whole = self._config.option.verbose > 0 or "CI" in os.environ
         if result.failure and result.verdict is not Verdict.UNEXPECTED_SUCCESS and not is_whole:
@@ -162,7 +131,7 @@ class Summary:
         steady = [r for r in results if all(each.outcome == "passed" for each in r.attempts)]
         steady = [result for result in steady if result.verdict is Verdict.PASSED]
         if by_name:
-            shown, rest = self._cut(steady)
+            shown, rest = section.cut(self._config, steady)
             yield from (("PASSED", f"{one_line(r.test, 2000)}  {messages.tally(r)}") for r in shown)
             yield from rest
         line = f"{_DONE[mode]} {plural(len(results), 'test')}: {len(steady):,} passed every time."
@@ -192,20 +161,5 @@ class Summary:
         if flaky := self._exits.flaky:
             yield "error:", f"{plural(flaky, 'flaky test')} failed the run, as fail_on_flaky is set"
         expired = [messages.expiry(rule) for rule, _ in self._expired]
-        for label, texts in (("expired:", expired), ("warning:", self._rulebook.snapshot.warnings)):
-            # A source that is down matters more than the entries that another one lost.
-            shown, rest = self._cut(sorted(texts, key=lambda text: text.endswith("ignored)")))
-            yield from ((label, one_line(text, 1000)) for text in shown)
-            yield from rest
-
-    def _cut(self, entries: Sequence[Any]) -> tuple[Sequence[Any], list[tuple[str, str]]]:
-        if len(entries) <= _MOST or self._config.option.verbose > 0:
-            return entries, []
-        more = f"{_INDENT}and {len(entries) - _MOST:,} more (-v lists them all)"
-        return entries[:_MOST], [("", more)]
-
-
-def printable(text: str) -> str:
-    """Spell out what the console cannot show. pytest would escape the line breaks too."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
+        yield from section.labelled(self._config, "expired:", expired)
+        yield from section.labelled(self._config, "warning:", self._rulebook.snapshot.warnings)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import sys
@@ -12,14 +11,16 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core import rules
-from pytest_quarantine.plugin import compat, plans, snapshot
-from pytest_quarantine.plugin.session import RUN
+from pytest_quarantine.core.claims import Claims
+from pytest_quarantine.plugin import compat, plans
+from pytest_quarantine.plugin.keys import SESSION, SURVEY
+from pytest_quarantine.plugin.nodes import path_of
 
 
 def pytest_configure(config: pytest.Config) -> None:
     path = Path(os.environ.pop("_QUARANTINE_SURVEY"))
     orders = json.loads(path.read_bytes())
-    config.stash[snapshot.SURVEY] = snapshot.Overrides(orders["settings"], orders["only_these"])
+    config.stash[SURVEY] = (orders["settings"], orders["only_these"])
     config.pluginmanager.register(Survey(path, orders["collect"]))
 
 
@@ -43,9 +44,9 @@ class Survey:
         return True
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        self._paths[collector.nodeid] = plans.path_of(collector)
+        self._paths[collector.nodeid] = path_of(collector)
         if isinstance(collector, pytest.File):
-            self._files.add(plans.path_of(collector))
+            self._files.add(path_of(collector))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -62,7 +63,7 @@ class Survey:
 
     def _answer(self, session: pytest.Session) -> None:
         config = session.config
-        rulebook = config.stash[RUN].rulebook
+        rulebook = config.stash[SESSION].wake().rulebook
         taken = rulebook.snapshot
         loaded = taken.loaded
         cache = getattr(config, "cache", None)
@@ -71,8 +72,8 @@ class Survey:
         answer = {
             "rootdir": str(config.rootpath),
             "cache": folder and str(folder),
-            "settings": dataclasses.asdict(taken.settings),
-            "claims": taken.claims,
+            "settings": taken.settings.to_data(),
+            "claims": taken.claims or Claims(),
             "rules": [rules.to_data(rule) for rule in rulebook.index],
             "sources": taken.sources,
             "warnings": taken.warnings,

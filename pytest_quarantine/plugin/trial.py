@@ -13,11 +13,11 @@ from pytest_quarantine.core.attempts import Attempt, Outcome
 from pytest_quarantine.core.results import Result
 from pytest_quarantine.core.verdicts import Step, Verdict
 from pytest_quarantine.plugin import compat, reports
-from pytest_quarantine.plugin.holding import Gate
+from pytest_quarantine.plugin.fixtures import BrokenFixtures
+from pytest_quarantine.plugin.held import Held
 from pytest_quarantine.plugin.link import Link
+from pytest_quarantine.plugin.nodes import plain_id
 from pytest_quarantine.plugin.observer import Observer
-from pytest_quarantine.plugin.phases import BrokenFixtures, Phases
-from pytest_quarantine.plugin.plans import plain_id
 from pytest_quarantine.plugin.presenting import present
 from pytest_quarantine.plugin.referee import Referee
 from pytest_quarantine.plugin.rewind import Bookmark
@@ -28,72 +28,86 @@ class Bench(NamedTuple):
     """What all trials of a process share."""
 
     observer: Observer
-    gate: Gate
     fixtures: BrokenFixtures
     link: Link
-    # Offers an attempt to other plugins' protocols, and returns whether one ran it.
-    delegate: Callable[[pytest.Item, pytest.Item | None], bool]
     attempt_alone: Callable[[pytest.Item], list[pytest.TestReport]]
 
 
 class Trial:
     def __init__(
-        self, item: pytest.Item, nextitem: pytest.Item | None, referee: Referee, bench: Bench
+        self,
+        item: pytest.Item,
+        nextitem: pytest.Item | None,
+        referee: Referee,
+        bench: Bench,
+        bookmark: Bookmark | None,
     ) -> None:
         self.item = item
         self._nextitem = nextitem
         self._referee = referee
         self._bench = bench
         self._test = plain_id(item.nodeid, item.config)
-        self._bookmark = Bookmark(item)
+        self._bookmark = bookmark or Bookmark(item)
+        # Other plugins whose hooks an attempt is to go without.
+        self.hidden = referee.hidden_plugins
         # Each attempt, and beside it what holds its reports.
         self._attempts: list[Attempt] = []
-        self._runs: list[Phases] = []
+        self._runs: list[Held] = []
         self._logged = False
         self._resumed = False
         self.step = Step.HERE
 
-    def begin(self) -> None:
-        """Announce the test, and take up where a process that died has left it."""
+    def resume(self) -> None:
+        """Take up where a process that died has left the test."""
         item, link = self.item, self._bench.link
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        link.tell(watch.STARTED, self._test, item.location)
         for attempt in link.earlier_attempts(self._test):
             self._resumed = True
-            self._runs.append(self._phases(reports.standing_for(item, attempt)))
+            self._runs.append(self._hold(reports.standing_for(item, attempt)))
             self._attempts.append(attempt)
         if self._resumed:
             self._decide(is_news=False)
-            self.wait()
+            self._wait()
 
-    def attempt_here(self) -> None:
-        item, gate = self.item, self._bench.gate
-        run = self._phases([])
-        self._runs.append(run)
+    @property
+    def current(self) -> Held:
+        return self._runs[-1]
+
+    @property
+    def is_due_here(self) -> bool:
+        return self.step is Step.HERE
+
+    def start_attempt(self, held: list[pytest.TestReport]) -> None:
+        """`held` is the list that gets its reports."""
+        self._runs.append(self._hold(held))
         self._referee.before_attempt(len(self._runs))
 
-        def will_stay() -> bool:
-            so_far = [*self._attempts, reports.attempt_of(run.reports)]
-            return self._referee.next_step(so_far, run.reports) is Step.HERE
+    def will_stay(self) -> bool:
+        """Say, before its teardown, whether this attempt is to be followed by another here."""
+        so_far = [*self._attempts, reports.attempt_of(self.current.reports)]
+        return self._referee.next_step(so_far, self.current.reports) is Step.HERE
 
-        gate.take = run.take
-        try:
-            if not self._bench.delegate(item, self._nextitem):
-                run.run(self._nextitem, will_stay)
-        finally:
-            gate.take = None
-            run.failed_subtests = compat.swap_failed_subtests(item, 0)
-        self._attempts.append(reports.attempt_of(run.reports))
+    def end_attempt(self) -> None:
+        self.current.failed_subtests = compat.swap_failed_subtests(self.item, 0)
+        self._attempts.append(reports.attempt_of(self.current.reports))
         self._decide()
 
-    def attempt_alone(self) -> None:
+    def finish(self, attempt_here: Callable[[], object]) -> None:
+        """Make the attempts that follow the first."""
+        while self.step is not Step.DONE:
+            self._wait()
+            if self.step is Step.FRESH:
+                self._attempt_alone()
+            else:
+                attempt_here()
+
+    def _attempt_alone(self) -> None:
         self._referee.before_attempt(len(self._runs) + 1)
-        run = self._phases(self._bench.attempt_alone(self.item))
+        run = self._hold(self._bench.attempt_alone(self.item))
         self._runs.append(run)
         self._attempts.append(dataclasses.replace(reports.attempt_of(run.reports), fresh=True))
         self._decide()
 
-    def wait(self) -> None:
+    def _wait(self) -> None:
         """Get ready for the next attempt, if there is one."""
         if self.step is not Step.DONE:
             self._bookmark.rewind()
@@ -105,6 +119,7 @@ class Trial:
         if self._logged or not self._runs:
             return False
         if len(self._runs) > len(self._attempts):
+            self.current.failed_subtests = compat.swap_failed_subtests(self.item, 0)
             # The attempt that was cut short has not passed.
             cut = reports.attempt_of(self._runs[-1].reports)
             self._attempts.append(cut if cut.failures else Attempt(Outcome.SKIPPED, gave_up=("",)))
@@ -113,9 +128,8 @@ class Trial:
             self._log(result)
         return result.verdict.fails_run
 
-    def _phases(self, held: list[pytest.TestReport]) -> Phases:
-        hidden = self._referee.hidden_plugins
-        return Phases(self.item, self._bench.observer, held, hidden, self._is_tolerated)
+    def _hold(self, held: list[pytest.TestReport]) -> Held:
+        return Held(self.item, self._bench.observer, held, self._is_tolerated)
 
     def _is_tolerated(self, attempt: Attempt) -> bool:
         """Say whether this failure will most likely be shielded or retried."""

@@ -15,8 +15,8 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rules import parse_count
 from pytest_quarantine.core.settings import SECONDS, Settings
+from pytest_quarantine.core.words import parse_count
 from pytest_quarantine.plugin import exceptions, legacy
 
 Filter = re.Pattern[str] | type[BaseException]

@@ -19,11 +19,10 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.plugin import neighbours
+from pytest_quarantine.plugin import compat, neighbours
 from pytest_quarantine.plugin.casualties import Casualties
-from pytest_quarantine.plugin.holding import Gate
 from pytest_quarantine.plugin.link import RETRY, Budget, Link
-from pytest_quarantine.plugin.plans import plain_id
+from pytest_quarantine.plugin.nodes import plain_id
 from pytest_quarantine.process.watch import Earlier, Watch
 
 KEY = "quarantine"
@@ -101,11 +100,12 @@ class Workers:
         self._mismatch: list[str] = []
         self._requeue = False
         self._deaths: list[Any] = []
-        self._gate = Gate()
+        self._gate = compat.Gate(config)
         self._scratch = Path(tempfile.mkdtemp(prefix="pytest-quarantine-"))
         config.add_cleanup(lambda: shutil.rmtree(self._scratch, ignore_errors=True))
 
     def pytest_configure_node(self, node: Any) -> None:
+        neighbours.tolerate_death(node)
         earlier, self._inherited = self._inherited or self._earlier, None
         if self._each and earlier is self._earlier:
             earlier = Earlier(collectors=self._earlier.collectors)
@@ -184,8 +184,6 @@ class Workers:
             return None
         neighbours.requeue(sched, crashitem, report.node)
         self._gate.take = lambda logged: logged is report
-        if not self._config.pluginmanager.is_registered(self._gate):
-            self._config.pluginmanager.register(self._gate)
         return True
 
     @pytest.hookimpl(wrapper=True)

@@ -14,8 +14,9 @@ from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.overview import Overview
 from pytest_quarantine.core.policy.past import History, Observation
 from pytest_quarantine.core.policy.steps import Review
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 from pytest_quarantine.report.rows import failed_repeat
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_quarantine.core import rules, statistics
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.core.matching import Index, Target
 from pytest_quarantine.core.policy import bits, wording
 from pytest_quarantine.core.policy.findings import Flakiness
@@ -123,9 +124,7 @@ class Rows:
         row: dict[str, Any] = {
             "id": test,
             "state": self._state(test, seen),
-            "owner": next(filter(None, owners), None)
-            or self._owner_of(test.partition("::")[0])
-            or "",
+            "owner": next(filter(None, owners), None) or self._owner_of(file_of(test)) or "",
             "rules": places,
             "strips": self._strips(test),
             "errors": self._kinds(test),

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_quarantine.sources.files import replace_file
+
 _VERSION = 1
 
 
@@ -60,12 +62,7 @@ class Slot:
             "sha256": hashlib.sha256(copy.body).hexdigest(),
         }
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_suffix(f".{os.urandom(6).hex()}.tmp")
-        try:
-            draft.write_bytes(json.dumps(meta).encode() + b"\n" + copy.body)
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(self.path, json.dumps(meta).encode() + b"\n" + copy.body)
 
     @contextlib.contextmanager
     def locked(self, seconds: float) -> Iterator[None]:

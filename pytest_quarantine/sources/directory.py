@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.sources import formats, issue_text
+from pytest_quarantine.sources import entries, formats, issue_text
 from pytest_quarantine.sources.listing import MAX_BYTES, Listing, check_count, check_size
 
 _PASSED_OVER = re.compile(r"\..*|readme(\.\w+)?|thumbs\.db|desktop\.ini|__pycache__", re.IGNORECASE)
@@ -20,13 +20,13 @@ def read(folder: Path, listing: Listing) -> None:
     for name in names:
         shown = f"{listing.name.rstrip('/')}/{name}"
         if not (folder / name).is_file():
-            listing.drop("", "it is not a file, and folders below are not read", shown)
+            entries.drop(listing, "", "it is not a file, and folders below are not read", shown)
             continue
         try:
             with (folder / name).open("rb") as file:
                 data = file.read(MAX_BYTES + 1 - size)
         except OSError as error:
-            listing.drop("", f"it cannot be read: {error.strerror}", shown)
+            entries.drop(listing, "", f"it cannot be read: {error.strerror}", shown)
             continue
         size += len(data)
         check_size(size)
@@ -37,8 +37,8 @@ def _add_file(listing: Listing, name: str, shown: str, data: bytes) -> None:
     try:
         body = issue_text.parse(formats.decode(data))
     except InputError as error:
-        listing.drop("", str(error), shown)
+        entries.drop(listing, "", str(error), shown)
         return
     for test in body.tests or [name]:
         place = f'the line "Test: {test}"' if len(body.tests) > 1 else ""
-        listing.add(place, {"reason": body.prose, **body.fields, "test": test}, shown)
+        entries.add(listing, place, {"reason": body.prose, **body.fields, "test": test}, shown)

@@ -9,13 +9,14 @@ from typing import Any
 from pytest_quarantine.core import expectations, platforms, rules
 from pytest_quarantine.core.attempts import Failure
 from pytest_quarantine.core.expectations import State, Tags
-from pytest_quarantine.core.matching import Index, Target
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.matching import Index, Target, spells_out
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.signatures import signature
+from pytest_quarantine.core.words import Action
 from pytest_quarantine.history.evidence import Evidence
 from pytest_quarantine.sources import directory, formats, issue_text, issue_writing
+from pytest_quarantine.sources.files import replace_file
 from pytest_quarantine.sources.listing import Listing
-from pytest_quarantine.sources.toml_file import replace_file
 
 
 class Update:
@@ -64,7 +65,7 @@ class Update:
         passing = [t for t in tests if _passes_under(rule, self._evidence.of([t]))]
         left = expectations.narrowed(tuple(rule.platforms), states, self._limit)
         # A rule for a class or a file may be there for tests that these runs did not reach.
-        is_wide = len(listed) > 1 or not all(_is_named_by(rule, test) for test in tests)
+        is_wide = len(listed) > 1 or not all(spells_out(rule, test) for test in tests)
         if passing and (is_wide or left == tuple(rule.platforms)):
             self.notes.append(
                 f"{self._shown(name)}: {passing[0]} passes, but the file covers other tests "
@@ -153,12 +154,3 @@ def _covers(rule: Rule, failures: list[Failure]) -> bool:
 def _passes_under(rule: Rule, states: dict[Tags, State]) -> bool:
     listed = tuple(rule.platforms)
     return any(s is State.PASSES and platforms.hold(listed, tags) for tags, s in states.items())
-
-
-def _is_named_by(rule: Rule, test: str) -> bool:
-    """Say whether a rule spells out the test's own name, and not only what holds it."""
-    selector = rules.selector(rule)
-    own = (selector.name or selector.path).replace("::", ".").rpartition(".")[2]
-    return "*" not in rule.test and Target.from_id(test).names[-1].rpartition(".")[2].startswith(
-        own
-    )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from pytest_quarantine.core.settings import TOKEN_VARIABLE
 from pytest_quarantine.sources import formats
 from pytest_quarantine.sources.cache import Copy
 from pytest_quarantine.sources.listing import Listing, SourceError
-from pytest_quarantine.sources.locations import TOKEN_VARIABLE
 
 # "Unauthorized" could be a test's name, but hardly is.
 _ERROR_WORD = re.compile(r"((?!test)[a-z\d!])+", re.IGNORECASE)

@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pytest_quarantine.core.claims import Forge
 from pytest_quarantine.core.errors import InputError, unknown
+from pytest_quarantine.core.settings import TOKEN_VARIABLE
 from pytest_quarantine.sources.listing import SourceError
-from pytest_quarantine.sources.locations import TOKEN_VARIABLE
 from pytest_quarantine.trackers.base import RefusedError, Tracker
 from pytest_quarantine.trackers.gitea import Gitea
 from pytest_quarantine.trackers.github import GitHub

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pytest_quarantine.core import markdown
 from pytest_quarantine.core.errors import InputError, nearest
 from pytest_quarantine.core.rules import FIELDS
+from pytest_quarantine.sources import entries
 from pytest_quarantine.sources.listing import Listing
 
 TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
@@ -44,10 +45,10 @@ def add_issue(listing: Listing, place: str, title: str, text: str, url: object) 
     try:
         body = parse(text)
     except InputError as error:
-        listing.drop(place, str(error))
+        entries.drop(listing, place, str(error))
         return
     for test in body.tests or [_unquoted(disabled[1])]:
-        listing.add(place, {"managed": True, **body.fields, "issue": url, "test": test})
+        entries.add(listing, place, {"managed": True, **body.fields, "issue": url, "test": test})
 
 
 def parse(text: str) -> Body:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_quarantine.sources import forges, issue_text
+from pytest_quarantine.sources import entries, forges, issue_text
 from pytest_quarantine.sources.cache import Copy
 from pytest_quarantine.sources.listing import Listing, SourceError
 from pytest_quarantine.trackers.base import Issue, Tracker
@@ -70,7 +70,8 @@ class IssueFeed:
                 issue_text.add_issue(listing, place, issue.title, issue.body, issue.url)
             elif may_write is None:
                 variable = self.address.token_variable
-                listing.drop(
+                entries.drop(
+                    listing,
                     place,
                     f"the access of its author {issue.author} could not be established; "
                     f"give a {variable} that may ask, or add the author to trusted_authors",

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pytest_quarantine.core import platforms, rules
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rules import Action, Origin, Rule
+from pytest_quarantine.core.words import Action
 
 if TYPE_CHECKING:
     from pytest_quarantine.core.policy.numbers import Policy
+    from pytest_quarantine.core.rules import Rule
+    from pytest_quarantine.core.shelves import Shelf
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_RULES = 500_000
@@ -32,50 +30,36 @@ def check_count(count: int) -> None:
         raise SourceError(f"it has more than the limit of {MAX_RULES:,} rules")
 
 
-@dataclass
 class Listing:
     """The rules of one source, gathered entry by entry."""
 
-    # The source as it is shown to people.
-    name: str
-    # For entries that name none.
-    action: Action | None = Action.SKIP
-    # The PLATFORM of `PLATFORM=LOCATION`.
-    platform: str = ""
-    base: str = ""
-    rules: list[Rule] = field(default_factory=list)
-    # One message for each entry that was dropped.
-    problems: list[str] = field(default_factory=list)
-    # What is worth saying, but no fault of the source.
-    notes: list[str] = field(default_factory=list)
-    # It is in one of our own formats, where a local mistake ends the run.
-    native: bool = False
-    # It was read as plain text, as anything is that has no other format's marks.
-    plain: bool = False
-    # Its `[policy]` table.
-    policy: Policy | None = None
+    def __init__(
+        self, name: str, action: Action | None = Action.SKIP, platform: str = "", base: str = ""
+    ) -> None:
+        # The source as it is shown to people.
+        self.name = name
+        # For entries that name none.
+        self.action = action
+        # The PLATFORM of `PLATFORM=LOCATION`.
+        self.platform = platform
+        self.base = base
+        self.rules: list[Rule] = []
+        # In place of `rules`, if an earlier run has read this very list.
+        self.shelf: Shelf | None = None
+        # One message for each entry that was dropped.
+        self.problems: list[str] = []
+        # What is worth saying, but no fault of the source.
+        self.notes: list[str] = []
+        # It is in one of our own formats, where a local mistake ends the run.
+        self.native = False
+        # It was read as plain text, as anything is that has no other format's marks.
+        self.plain = False
+        # Its `[policy]` table.
+        self.policy: Policy | None = None
+
+    @property
+    def count(self) -> int:
+        return self.shelf.count if self.shelf else len(self.rules)
 
     def blank(self) -> Listing:
         return Listing(self.name, self.action, self.platform, self.base)
-
-    def add(self, place: str, fields: Mapping[str, Any], source: str | None = None) -> None:
-        """Add one entry, or drop it whole and say why."""
-        if not any(key.strip().lower() == "action" for key in fields):
-            fields = {**fields, "action": self.action}
-        if fields.get("error") == "" and str(fields.get("action") or "skip").lower() == "skip":
-            # As in "Error:" above a pasted traceback. `skip` has no use for it.
-            fields = {**fields, "error": None}
-        try:
-            rule = rules.from_fields(fields, Origin(source or self.name, place, self.base))
-        except InputError as error:
-            self.drop(place, str(error), source)
-            return
-        if self.platform or (rule.action is None and self.action):
-            limited = tuple(rule.platforms)
-            if self.platform:
-                limited = platforms.narrowed(limited, self.platform)
-            rule = dataclasses.replace(rule, platforms=limited, action=rule.action or self.action)
-        self.rules.append(rule)
-
-    def drop(self, place: str, why: str, source: str | None = None) -> None:
-        self.problems.append(f"{Origin(source or self.name, place)}: {why}")

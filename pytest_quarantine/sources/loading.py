@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_quarantine.core import text
 from pytest_quarantine.core.errors import InputError, nearest
-from pytest_quarantine.core.rules import Action, Rule
-from pytest_quarantine.core.settings import Settings
-from pytest_quarantine.sources import directory, formats
+from pytest_quarantine.core.settings import TOKEN_VARIABLE, Settings
+from pytest_quarantine.core.words import Action
+from pytest_quarantine.sources import shelving
 from pytest_quarantine.sources.listing import MAX_BYTES, Listing, SourceError
-from pytest_quarantine.sources.locations import DEFAULT_FILE, TOKEN_VARIABLE, Location, relative
+from pytest_quarantine.sources.locations import Location
+from pytest_quarantine.sources.paths import DEFAULT_FILE, relative
 
 if TYPE_CHECKING:
     from pytest_quarantine.core.policy.numbers import Policy
+    from pytest_quarantine.core.rules import Rule
+    from pytest_quarantine.core.shelves import Shelf
     from pytest_quarantine.sources.remote import Feed
 
 _MOST_ERRORS = 20
 
 
-@dataclass
 class Loaded:
-    # Those that name no action have none yet, unless their source is of expected failures.
-    rules: list[Rule] = field(default_factory=list)
-    # A few words on each source, for the header.
-    sources: list[str] = field(default_factory=list)
-    # What a run goes on with, and what ends it.
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    # The same faults by kind: entries that were dropped, and sources that failed as a whole.
-    bad_entries: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        # Those that name no action have none yet, unless their source is of expected failures.
+        self.rules: list[Rule | Shelf] = []
+        # A few words on each source, for the header.
+        self.sources: list[str] = []
+        # What a run goes on with, and what ends it.
+        self.warnings: list[str] = []
+        self.errors: list[str] = []
+        # The same faults by kind: entries that were dropped, and sources that failed as a whole.
+        self.bad_entries: list[str] = []
+        self.failures: list[str] = []
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -44,13 +46,22 @@ class Loaded:
             raise InputError("\n".join(lines))
 
 
-@dataclass
 class Loader:
-    settings: Settings
-    rootdir: Path
-    # Where pytest was started.
-    start: Path
-    default_cache: Callable[[], Path | None]
+    def __init__(
+        self,
+        settings: Settings,
+        rootdir: Path,
+        start: Path,
+        default_cache: Callable[[], Path | None],
+    ) -> None:
+        """`start` is where pytest was started."""
+        self.settings = settings
+        self.rootdir = rootdir
+        self.start = start
+        self._default_cache = default_cache
+
+    def _cache(self) -> Path | None:
+        return Path(self.settings.cache_dir) if self.settings.cache_dir else self._default_cache()
 
     def load(self, default_file: Path | None, action: Action | None) -> Loaded:
         """Return the rules of all sources. `action` is for those that name none."""
@@ -81,16 +92,16 @@ class Loader:
         else:
             path = Path(location.where)
             listing.base = base_of(path, self.rootdir)
-            _read_local(path, listing)
+            _read_local(path, listing, self._cache)
         loaded.bad_entries += listing.problems
         if self.settings.strict or (listing.native and not location.is_remote):
             loaded.errors += listing.problems
         else:
             loaded.warnings += [f"{problem} (entry ignored)" for problem in listing.problems]
         loaded.warnings += listing.notes
-        loaded.rules += listing.rules
+        loaded.rules += [listing.shelf] if listing.shelf else listing.rules
         limit = f" on {location.platform}" if location.platform else ""
-        count = text.plural(len(listing.rules), "rule")
+        count = text.plural(listing.count, "rule")
         loaded.sources.append(f"{listing.name} ({count}{limit}{note})")
 
     def _read_remote(
@@ -99,8 +110,7 @@ class Loader:
         from pytest_quarantine.sources import remote
 
         settings = self.settings
-        cache_dir = Path(settings.cache_dir) if settings.cache_dir else self.default_cache()
-        fetched = remote.fetch(self._feed(location), blank, cache_dir, settings.cache_ttl)
+        fetched = remote.fetch(self._feed(location), blank, self._cache(), settings.cache_ttl)
         if fetched.fault:
             if settings.strict:
                 raise SourceError(fetched.fault)
@@ -137,21 +147,29 @@ def policy_in(path: Path | None) -> Policy | None:
         return None
     listing = Listing(relative(path.absolute(), Path.cwd()))
     try:
-        _read_local(path, listing)
+        _read_local(path, listing, lambda: None)
     except SourceError as error:
         raise InputError(f"{listing.name}: {error}") from None
     return listing.policy
 
 
-def _read_local(path: Path, listing: Listing) -> None:
+def _read_local(path: Path, listing: Listing, cache: Callable[[], Path | None]) -> None:
+    def parse() -> None:
+        from pytest_quarantine.sources import formats
+
+        formats.read(data, listing)
+
     if "://" in listing.name:
         raise SourceError("only http and https URLs can be fetched")
     try:
         if path.is_dir():
+            from pytest_quarantine.sources import directory
+
             directory.read(path, listing)
         else:
             with path.open("rb") as file:
-                formats.read(file.read(MAX_BYTES + 1), listing)
+                data = file.read(MAX_BYTES + 1)
+            shelving.read(data, listing, cache, parse)
     except FileNotFoundError:
         raise SourceError(f"no such file or folder{_hint(path)}") from None
     except OSError as error:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError, unknown
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.sources import entries
 from pytest_quarantine.sources.listing import MAX_RULES, Listing, SourceError, check_count
 
 if TYPE_CHECKING:
@@ -27,26 +31,34 @@ def read(document: Mapping[str, Any], listing: Listing) -> None:
     for name, value in sections:
         if name == "version":
             _check_version(value)
-    entries: list[Any] = []
+    written: list[Any] = []
     for name, value in sections:
         if name in ("rule", "rules"):
             if not isinstance(value, list):
                 raise SourceError(f'"{name}" must be a list; in TOML, start each with [[rule]]')
-            entries += value
+            written += value
         elif name == "policy":
             listing.policy = _policy(value)
         elif name != "version":
             raise SourceError(str(unknown("key", name, ["version", "rule", "policy"])))
-    check_count(len(entries))
-    for number, entry in enumerate(entries, 1):
+    check_count(len(written))
+    for number, entry in enumerate(written, 1):
         if isinstance(entry, dict) and _is_origin(entry.get("origin")):
             # An export remembers where each rule is to be changed.
             source, place = entry.pop("origin")
-            listing.add(place, entry, source)
+            entries.add(listing, place, entry, source)
         elif isinstance(entry, dict):
-            listing.add(f"rule {number}", entry)
+            entries.add(listing, f"rule {number}", entry)
         else:
-            listing.drop(f"rule {number}", 'a rule is a table of fields, with at least "test"')
+            entries.drop(
+                listing, f"rule {number}", 'a rule is a table of fields, with at least "test"'
+            )
+
+
+def json_of(listed: list[Rule]) -> str:
+    written = (rules.to_fields(rule) | {"origin": rules.origin(rule)[:2]} for rule in listed)
+    lines = ",\n".join(f"  {json.dumps(entry)}" for entry in written)
+    return f'{{"version": {VERSION}, "rules": [\n{lines}\n]}}\n'
 
 
 def _policy(table: object) -> Policy:

@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 from pytest_quarantine.core import wildcards
-from pytest_quarantine.sources import formats, locations
+from pytest_quarantine.core.ids import file_of
+from pytest_quarantine.sources import formats, paths
 from pytest_quarantine.sources.listing import SourceError
 
 # In the order in which the forges look.
@@ -21,11 +22,11 @@ _MOST_OWNERS = 10
 class Owners:
     def __init__(self, rootdir: Path) -> None:
         self._rootdir = rootdir.resolve()
-        self._top = locations.top_of(self._rootdir)
+        self._top = paths.top_of(self._rootdir)
 
     def of(self, test: str) -> str | None:
         try:
-            path = (self._rootdir / test.partition("::")[0]).resolve()
+            path = (self._rootdir / file_of(test)).resolve()
             parts = path.relative_to(self._top).parts
         except (OSError, ValueError):
             return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from pytest_quarantine.sources import entries
 from pytest_quarantine.sources.listing import MAX_RULES, Listing, check_count
 
 _COMMENT = re.compile(r"\s#")
@@ -37,7 +38,7 @@ def read(text: str, listing: Listing) -> None:
             fields = {"test": test, "reason": reason, "issue": issue and issue[0]}
             if issue and issue[0] == reason:
                 del fields["reason"]
-            listing.add(f"line {number}", fields)
+            entries.add(listing, f"line {number}", fields)
 
 
 def _split(line: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_quarantine.sources import issue_text
+from pytest_quarantine.sources import entries, issue_text
 from pytest_quarantine.sources.listing import Listing, SourceError, check_count
 
 
@@ -17,12 +17,14 @@ def read_table(document: Mapping[str, Any], listing: Listing) -> None:
     for number, (test, value) in enumerate(document.items(), 1):
         place = f'entry "{test.strip()}"' if len(test) < 200 else f"entry {number}"
         if not _is_entry(value):
-            listing.drop(place, 'expected ["issue number", "issue URL", ["platform", ...]]')
+            entries.drop(
+                listing, place, 'expected ["issue number", "issue URL", ["platform", ...]]'
+            )
             continue
         # Ports of PyTorch write [""] for "everywhere".
         platforms = [each for each in value[-1] if not isinstance(each, str) or each.strip()]
         issue = value[-2] or (f"#{value[0]}" if value[0] else None)
-        listing.add(place, {"test": test, "issue": issue, "platforms": platforms})
+        entries.add(listing, place, {"test": test, "issue": issue, "platforms": platforms})
 
 
 def _is_entry(value: object) -> bool:
@@ -39,7 +41,7 @@ def read_search(items: object, listing: Listing) -> None:
         place = f"issue {issue['number']}" if "number" in issue else f"item {position}"
         title, body = issue.get("title"), issue.get("body") or ""
         if not isinstance(title, str) or not isinstance(body, str):
-            listing.drop(place, "expected an issue with a title and a body")
+            entries.drop(listing, place, "expected an issue with a title and a body")
         elif str(issue.get("state")).strip().lower() != "closed" and not issue.get("pull_request"):
             url = issue.get("html_url") or issue.get("url")
             issue_text.add_issue(listing, place, title, body, url)

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_quarantine.core import text
+from pytest_quarantine.core.masking import MASK
+from pytest_quarantine.sources import shelving
 from pytest_quarantine.sources.cache import Copy, Slot
 from pytest_quarantine.sources.listing import Listing, SourceError
 
@@ -47,8 +49,8 @@ def fetch(feed: Feed, blank: Listing, cache_dir: Path | None, ttl: float) -> Fet
     _Fetch(feed, Slot(cache_dir, feed.key) if cache_dir else None, fetched).run(ttl)
     problems = fetched.listing.problems
     for secret in filter(None, feed.secrets):
-        fetched.fault = fetched.fault.replace(secret, text.MASK)
-        problems[:] = [problem.replace(secret, text.MASK) for problem in problems]
+        fetched.fault = fetched.fault.replace(secret, MASK)
+        problems[:] = [problem.replace(secret, MASK) for problem in problems]
     return fetched
 
 
@@ -92,14 +94,15 @@ class _Fetch:
 
     def _use(self, body: bytes, age: float) -> None:
         listing = self.fetched.listing.blank()
-        self.feed.parse(body, listing)
+        folder = self.slot.path.parent if self.slot else None
+        shelving.read(body, listing, lambda: folder, lambda: self.feed.parse(body, listing))
         self.fetched.listing, self.fetched.age = listing, age
 
     def _download(self, deadline: float) -> None:
         old, warnings = self._cached(), self.fetched.warnings
         body, etag = self.feed.download(deadline, old, warnings)
         self._use(body, 0)
-        count = len(self.fetched.listing.rules)
+        count = self.fetched.listing.count
         if old and old.rules and not count:
             had = text.plural(old.rules, "rule")
             warnings.append(f"the list is now empty; it had {had} {text.age(old.age)} ago")

@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.policy.numbers import Policy
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.sources import formats, native
+from pytest_quarantine.sources.files import replace_file
 from pytest_quarantine.sources.listing import Listing, SourceError
 
 _HEADER = re.compile(r"""[ \t]*\[\[\s*["']?rules?["']?\s*\]\]""", re.IGNORECASE)
@@ -40,22 +40,6 @@ def text_of(listed: list[Rule], policy: Policy | None = None) -> str:
     changed = {k: v for k, v in (policy or Policy())._asdict().items() if v != usual[k]}
     head = [tomlkit.dumps({"policy": changed})] if changed else []
     return "\n".join([f"version = {native.VERSION}\n", *head, *map(table_of, listed)])
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Whenever this is cut short, the file is whole: the old one or the new."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class TomlFile:

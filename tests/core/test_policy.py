@@ -11,7 +11,7 @@ from pytest_quarantine.core.policy import bits, numbers, suspects
 from pytest_quarantine.core.policy.decide import decide, reviews
 from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.steps import Entry
-from pytest_quarantine.core.rules import Action
+from pytest_quarantine.core.words import Action
 
 from support.history import SIGNATURE, TEST, Runs, result
 
@@ -286,6 +286,11 @@ class TestRulesInForce:
     def test_a_rule_for_a_whole_file_is_not_widened_for_one_test(self):
         runs = flaky().add({TEST: "FP", f"{TEST}2": "P"}, tags=MAC)
         assert steps(runs, rule("mute", "tests/test_a.py", error=SIGNATURE)) == []
+
+    def test_nor_if_that_is_the_only_test_that_it_is_known_to_have(self):
+        runs = flaky().add("FP", tags=MAC)
+        assert steps(runs, rule("mute", "tests/test_a.py", error=SIGNATURE)) == []
+        assert len(steps(runs, rule("mute", "test_it", error=SIGNATURE))) == 1
 
     def test_a_rule_that_a_person_removed_comes_back_only_on_new_flakes(self):
         runs = flaky().add(result("FP", rule="rerun"))

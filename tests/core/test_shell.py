@@ -1,9 +1,11 @@
 import json
 import random
+import re
 import subprocess
 import sys
 
 from pytest_quarantine.core import shell, text
+from pytest_quarantine.core.masking import masked
 from pytest_quarantine.core.shell import Shell
 
 from support import posix_only, program
@@ -26,7 +28,7 @@ def received(command, tmp_path, dialect, sent):
     (tmp_path / "echo.py").write_text(ECHO)
     line = shell.command(["python", "echo.py", *sent[1:]], {"VALUE": sent[0], "A B": "x"}, dialect)
     assert line.splitlines() == [line]
-    assert not text.RUNNER_COMMAND.search(line)
+    assert not re.search(r"(?i)##(vso)?\[", line)
     call = "& " if dialect is Shell.POWERSHELL else ""
     line = line.replace("python echo.py", f"{call}'{sys.executable}' echo.py", 1)
     (tmp_path / command[-1]).write_text(line, encoding="utf-8")
@@ -54,15 +56,15 @@ def test_printed_text_cannot_be_a_runner_command():
 
 
 def test_secrets_are_masked():
-    assert text.masked("--api-token", "abc") == "***"
-    assert text.masked("DB_PASSWORD", "abc") == "***"
-    assert text.masked("-o", "secret_key=abc") == "secret_key=***"
-    assert text.masked("--db", "pg://me:pw@host/db?x=1") == "pg://***@host/db?***"
-    assert text.masked("--db", "pg://me:a/b#c@host/db") == "pg://***@host/db"
-    assert text.masked("--db", "host=h password=x port=1") == "host=h password=*** port=1"
-    assert text.masked("--header", "Authorization: Bearer x==") == "Authorization: ***"
-    assert text.masked("SHOP_KEY", "0123456789abcdef") == "***"
-    assert text.masked("--sort-key", "name") == "name"
-    assert text.masked("--max-tokens", "5") == "5"
-    assert text.masked("--url", "http://host:80/a@b") == "http://host:80/a@b"
-    assert text.masked("--keyboard", "us") == "us"
+    assert masked("--api-token", "abc") == "***"
+    assert masked("DB_PASSWORD", "abc") == "***"
+    assert masked("-o", "secret_key=abc") == "secret_key=***"
+    assert masked("--db", "pg://me:pw@host/db?x=1") == "pg://***@host/db?***"
+    assert masked("--db", "pg://me:a/b#c@host/db") == "pg://***@host/db"
+    assert masked("--db", "host=h password=x port=1") == "host=h password=*** port=1"
+    assert masked("--header", "Authorization: Bearer x==") == "Authorization: ***"
+    assert masked("SHOP_KEY", "0123456789abcdef") == "***"
+    assert masked("--sort-key", "name") == "name"
+    assert masked("--max-tokens", "5") == "5"
+    assert masked("--url", "http://host:80/a@b") == "http://host:80/a@b"
+    assert masked("--keyboard", "us") == "us"

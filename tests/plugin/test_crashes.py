@@ -388,3 +388,30 @@ def test_two_thousand_tests_outlive_twenty_crashes(project, xdist):
     run = project.run(SURVIVE, "-q", "--tb=no", *xdist)
     assert (run.exit, run.counts) == (1, {"passed": 1980, "failed": 20})
     assert len(run.results) == len(list(run.junit.iter("testcase"))) == 2000
+
+
+def test_two_workers_may_die_at_the_same_moment(project):
+    # It holds open the instant in which a worker's pipe is closed, but xdist has not noticed.
+    project.write(
+        "conftest.py",
+        """
+        import time
+        nodes = []
+        def pytest_configure_node(node): nodes.append(node)
+        def pytest_testnodedown():
+            time.sleep(1)
+            for node in nodes[:2]:
+                node._down = False
+        """,
+    )
+    project.tests("""
+        import time
+        @pytest.mark.parametrize('n', range(60))
+        def test_it(n):
+            if count("started") <= 2:
+                while count("waiting") < 20:
+                    time.sleep(0.02)
+                die()
+    """)
+    run = project.run("--quarantine-reruns=1", "-n2", "--maxschedchunk=1")
+    assert (run.exit, run.counts) == (0, {"passed": 58, "flaky": 2})

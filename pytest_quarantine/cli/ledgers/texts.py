@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_quarantine.core.markdown import code, fenced, link
+from pytest_quarantine.core.markdown import code, fenced, folded_traceback, link
 from pytest_quarantine.core.policy import suspects, wording
 from pytest_quarantine.core.policy.past import History, Observation, Run, platform_of
 from pytest_quarantine.core.policy.steps import Entry, Review, Step
@@ -63,8 +63,7 @@ def _failure(loaded: Loaded, test: str, seen: Observation) -> Iterator[str]:
     error, traceback, repro = loaded.detail(test, seen)
     yield fenced(clip(error, 1500) or "The test reports of this run do not give the error.")
     if traceback:
-        block = fenced(clip(traceback, _LONGEST_TRACEBACK))
-        yield f"<details><summary>Traceback</summary>\n\n{block}\n\n</details>"
+        yield folded_traceback(clip(traceback, _LONGEST_TRACEBACK))
     if 0 < len(repro) <= _LONGEST_REPRO:
         yield "To run it here"
         yield fenced(repro, "sh")

@@ -12,8 +12,9 @@ from pytest_quarantine.core.policy.coverage import Coverage, can_name
 from pytest_quarantine.core.policy.findings import Case, Flakiness
 from pytest_quarantine.core.policy.past import History
 from pytest_quarantine.core.policy.steps import Change, Decision, Entry, Step
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 
 # What the `Test:` lines of one issue may come to.
 _MOST_CHARACTERS = 30_000

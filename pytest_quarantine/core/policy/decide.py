@@ -11,7 +11,8 @@ from pytest_quarantine.core.policy.coverage import Coverage
 from pytest_quarantine.core.policy.findings import Case
 from pytest_quarantine.core.policy.past import History
 from pytest_quarantine.core.policy.steps import Decision, Entry, Review
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.words import Action
 
 
 def _cases(history: History, coverage: Coverage, entry: Entry) -> list[Case]:

@@ -10,9 +10,10 @@ from pytest_quarantine.core.attempts import Kind
 from pytest_quarantine.core.policy import findings
 from pytest_quarantine.core.policy.findings import Flakiness
 from pytest_quarantine.core.policy.past import History, Observation
-from pytest_quarantine.core.rules import DEFAULT_RERUNS, Action
+from pytest_quarantine.core.rules import DEFAULT_RERUNS
 from pytest_quarantine.core.signatures import signature
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 
 # Mildest first.
 LADDER = (Action.RERUN, Action.MUTE, Action.SKIP)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from pytest_quarantine.core.policy.findings import Flakiness, Streak, is_covered
 from pytest_quarantine.core.policy.past import History, Observation
 from pytest_quarantine.core.policy.release import Standing
-from pytest_quarantine.core.rules import Rule, Word
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.words import Word
 
 
 class Entry(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pytest_quarantine.core import versions
+from pytest_quarantine.core.ids import file_of
 from pytest_quarantine.core.policy import bits
 from pytest_quarantine.core.policy.findings import Streak
 from pytest_quarantine.core.policy.past import History, Observation, Run, among, platform_of
@@ -107,7 +108,7 @@ def commands(history: History, breakage: Breakage) -> Iterator[list[str]]:
 def _few(tests: list[str]) -> list[str]:
     if len(tests) <= _MOST_NAMED:
         return tests
-    files = sorted({test.partition("::")[0] for test in tests})
+    files = sorted({file_of(test) for test in tests})
     if len(files) <= _MOST_NAMED:
         return files
     return sorted({f"{posixpath.dirname(file)}/" if "/" in file else file for file in files})

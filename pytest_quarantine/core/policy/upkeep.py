@@ -6,13 +6,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_quarantine.core.matching import spells_out
 from pytest_quarantine.core.policy import findings, release, remedy, wording
 from pytest_quarantine.core.policy.findings import Case, Flakiness
 from pytest_quarantine.core.policy.numbers import DAY
 from pytest_quarantine.core.policy.past import History, Observation, among, platform_of
 from pytest_quarantine.core.policy.steps import Change, Entry, Review, Step
-from pytest_quarantine.core.rules import DEFAULT_RERUNS, Action, Rule
+from pytest_quarantine.core.rules import DEFAULT_RERUNS, Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 
 
 def review(history: History, entry: Entry, cases: Sequence[Case], now: float) -> Review:
@@ -47,6 +49,7 @@ class Upkeep:
         lately = [each for case in cases for each in case.failures_since(self._start)]
         # Evidence about one test must not loosen a rule for its whole class or file.
         is_exact = len(cases) <= len(entry.rules) and not self._rule.versions
+        is_exact &= all(any(spells_out(rule, case.test) for rule in entry.rules) for case in cases)
         if lately and is_exact and not any(case.may_be_broken(case.streaks()) for case in cases):
             self._widen(elsewhere)
             if not forced and any(map(_was_unhelped, lately)):

@@ -8,8 +8,9 @@ from pytest_quarantine.core import rules, statistics
 from pytest_quarantine.core.policy.findings import Flakiness
 from pytest_quarantine.core.policy.release import Progress
 from pytest_quarantine.core.policy.steps import Review
-from pytest_quarantine.core.rules import Action, Rule
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.words import Action
 
 
 def utc(seconds: float) -> datetime.datetime:

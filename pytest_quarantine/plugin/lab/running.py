@@ -13,13 +13,13 @@ import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Kind
 from pytest_quarantine.core.matching import Target
-from pytest_quarantine.plugin import compat, legacy, plans, reports, snapshot
+from pytest_quarantine.plugin import compat, legacy, reports
 from pytest_quarantine.plugin.child import TURNED_OFF
+from pytest_quarantine.plugin.keys import SESSION, SURVEY
 from pytest_quarantine.plugin.lab import load, state
 from pytest_quarantine.plugin.lab.effects import Effects
-from pytest_quarantine.plugin.repro import Repro
+from pytest_quarantine.plugin.nodes import path_of
 from pytest_quarantine.plugin.rewind import Bookmark
-from pytest_quarantine.plugin.session import RUN
 from pytest_quarantine.process import child, experiment, journal
 from pytest_quarantine.process.experiment import Orders
 
@@ -57,7 +57,7 @@ class Lab:
 
     def _set_up(self) -> None:
         config, orders = self._config, self._orders
-        config.stash[snapshot.SURVEY] = snapshot.Overrides(_SETTINGS, only_these=True)
+        config.stash[SURVEY] = (_SETTINGS, True)
         options = {**_OPTIONS, "basetemp": None}
         if not orders.is_shown:
             # pytest's own traceback would cost more than the test.
@@ -83,14 +83,13 @@ class Lab:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        run = self._config.stash[RUN]
         self._config.pluginmanager.unregister(name="quarantine-lastrun")
-        repro = Repro(self._config, run.rulebook.settings)
+        invocation = self._config.stash[SESSION].recorder.invocation
         # The command puts these two in front.
-        given = [[each.flag, *each.values] for each in repro.given]
+        given = [[each.flag, *each.values] for each in invocation.given]
         given.remove(["-p", experiment.PLUGIN])
         given.remove(["--rootdir", str(self._config.rootpath)])
-        self._tell(experiment.READY, given, repro.variables, self._has_peers)
+        self._tell(experiment.READY, given, invocation.variables, self._has_peers)
         if not self._orders.is_shown:
             Effects(str(self._folder), self._tell_effect)
         return (yield)
@@ -106,7 +105,7 @@ class Lab:
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):
-            self._tell(experiment.IMPORTING, plans.path_of(collector))
+            self._tell(experiment.IMPORTING, path_of(collector))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed and f"{self._orders.test}::".startswith(
@@ -128,7 +127,7 @@ class Lab:
         if orders.whole_suite:
             chosen = {item.nodeid for item in session.items}
             before = [each for each in found if each in chosen and each != orders.test]
-        tags = sorted(self._config.stash[RUN].rulebook.conditions.tags)
+        tags = sorted(self._config.stash[SESSION].facts.tags)
         known = [each for each in before if each in found]
         path = Target.from_id(orders.test).path
         others = None if test else [each for each in found if each.startswith(path)]

@@ -10,7 +10,7 @@ import sys
 import types
 from typing import Any
 
-from pytest_quarantine.core.text import masked
+from pytest_quarantine.core.masking import masked
 from pytest_quarantine.process import experiment
 
 _PLAIN = (type(None), bool, int, float, str, bytes)

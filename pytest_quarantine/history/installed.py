@@ -1,27 +1,14 @@
-"""Facts about the machine that this process runs on."""
+"""What is installed where this process runs."""
 
 from __future__ import annotations
 
 import importlib.metadata
-import os
 import platform
-import re
-import sys
 
-from pytest_quarantine.core import platforms, versions
-from pytest_quarantine.history import provenance
+from pytest_quarantine.core import versions
 
 
-def built_in_tags() -> set[str]:
-    names = [platform.system(), platform.machine(), sys.implementation.name]
-    tags = {platforms.tag(re.sub(r"[^\w.-]", "-", name)) for name in names if name}
-    tags.add(f"py{sys.version_info.major}.{sys.version_info.minor}")
-    if platforms.is_true(os.environ.get("CI")) or provenance.in_ci(os.environ):
-        tags.add("ci")
-    return tags
-
-
-def installed(package: str) -> str | None:
+def version_of(package: str) -> str | None:
     """Return the version of a package, without importing it. `python` counts as one."""
     if package.lower() == "python":
         return platform.python_version().rstrip("+")
@@ -40,7 +27,10 @@ def packages() -> dict[str, str]:
             text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
         except (OSError, ValueError):
             continue
-        name, version = (re.search(rf"^{key}: *(\S+)", text, re.M) for key in ("Name", "Version"))
-        if name and version:
-            found.setdefault(versions.normal_name(name[1]), version[1])
+        if (name := _header("Name", text)) and (version := _header("Version", text)):
+            found.setdefault(versions.normal_name(name), version)
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
+
+
+def _header(name: str, metadata: str) -> str:
+    return f"\n{metadata}".partition(f"\n{name}:")[2].partition("\n")[0].strip()

@@ -1,0 +1,36 @@
+"""Paths as users see them, and where the repository keeps its quarantine.toml."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+DEFAULT_FILE = "quarantine.toml"
+
+
+def absolute(path: str, folder: Path) -> str:
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111 (never raises)
+
+
+def relative(path: Path, start: Path) -> str:
+    """Return a path as seen from `start`, with forward slashes, where there is a way."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # Another drive.
+        return path.as_posix()
+
+
+def find_default(rootdir: Path) -> Path | None:
+    """Return the quarantine.toml in the rootdir, or the nearest one above it in the repository."""
+    folders = [rootdir, *rootdir.parents]
+    found = (folder / DEFAULT_FILE for folder in folders[: folders.index(top_of(rootdir)) + 1])
+    return next((path for path in found if os.path.lexists(path)), None)
+
+
+def top_of(rootdir: Path) -> Path:
+    """Return the top of the repository, or the rootdir if it is in none."""
+    return next(filter(_is_checkout, [rootdir, *rootdir.parents]), rootdir)
+
+
+def _is_checkout(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (".git", ".hg", ".jj", ".sl"))

@@ -1,0 +1,150 @@
+"""A run that loads most of the plugin only at its first failure acts as one that had it all."""
+
+import json
+import re
+
+import pytest
+
+# Any of our hooks has the whole plugin loaded from the start.
+EAGER = "def pytest_quarantine_platforms(): return []"
+LOADED = """
+    import sys
+    def pytest_unconfigure():
+        print("loaded:", "pytest_quarantine.core.verdicts" in sys.modules)
+"""
+TROUBLES = {
+    "failure": "def test_it():\n    assert count() > 1",
+    "setup": "@pytest.fixture\ndef f():\n    assert count() > 1\ndef test_it(f): pass",
+    "teardown": "@pytest.fixture\ndef f():\n    yield\n    assert count() > 1\n"
+    "def test_it(f): pass",
+    "wider": "@pytest.fixture(scope='class')\ndef f():\n    yield\n    assert count() > 1\n"
+    "class TestIt:\n    def test_it(self, f): pass",
+    "unittest": "class TestIt(unittest.TestCase):\n    def test_it(self):\n"
+    "        self.assertEqual(count(), 2)",
+    "subtest": "def test_it(subtests):\n    with subtests.test(n=1):\n        assert count() > 1",
+    "passing subtest": "def test_it(subtests):\n    with subtests.test(n=1):\n        pass",
+    "strict xfail": "@pytest.mark.xfail(strict=True)\ndef test_it():\n    assert count() == 1",
+    "variables": "def test_it(quarantine_repro_env):\n    quarantine_repro_env['N'] = 9\n"
+    "    assert count() > 1",
+    "skip, then failure": "def test_skips(): pytest.skip()\ndef test_it():\n    assert count() > 1",
+    "exit": "@pytest.fixture\ndef f():\n    yield\n    pytest.exit('', returncode=0)\n"
+    "def test_it(f):\n    assert count() > 1",
+    "collection": "raise ImportError('gone')",
+}
+
+
+def comparable(lines):
+    text = json.dumps([line for line in lines if line["kind"] in ("worker", "test")])
+    return re.sub(r'"duration": [\d.e-]+|0x[0-9a-f]+', "", text)
+
+
+def last_run(project):
+    path = project.path / ".pytest_cache/d/quarantine/last-run.jsonl"
+    lines = path.read_text().splitlines() if path.exists() else []
+    path.unlink(missing_ok=True)
+    return comparable(map(json.loads, lines))
+
+
+@pytest.mark.parametrize("how", ["idle", "record", "reruns"])
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_the_first_trouble_is_reported_as_any_later_one(project, trouble, how):
+    project.tests(f"def test_before(): pass\n{TROUBLES[trouble]}\ndef test_after(): pass")
+    args = ["--quarantine-reruns=1"] * (how == "reruns")
+    seen = []
+    for conftest in ("", EAGER):
+        project.write("conftest.py", conftest)
+        project.forget()
+        run = project.run(*args, "-pno:hypothesispytest", bare=how == "idle")
+        commands = re.findall(r".*python -m pytest .*", run.output)
+        record = how == "idle" or comparable(run.record)
+        seen.append((run.exit, run.counts, project.count(), commands, record, last_run(project)))
+    assert seen[0] == seen[1]
+    assert bool(seen[0][3]) == (trouble != "passing subtest")
+
+
+@pytest.mark.parametrize("args", [[], ["--quarantine-reruns=2", "--quarantine=long.txt"]])
+def test_a_run_in_which_all_goes_well_loads_nothing_that_decides(project, args):
+    project.write("conftest.py", LOADED)
+    project.write("long.txt", "".join(f"tests/test_other.py::test_{n}\n" for n in range(200)))
+    project.tests("def test_it(): pass")
+    project.run(*args)
+    run = project.run(*args)
+    assert (run.verdicts, run.counts) == ({"test_it": "passed"}, {"passed": 1})
+    run.shows("loaded: False")
+    project.tests("def test_it(): assert False")
+    project.run(*args).shows("loaded: True")
+
+
+MEDDLING = {
+    "no path": "monkeypatch.setattr(sys, 'path', [])",
+    "no finders": "monkeypatch.setattr(sys, 'meta_path', [])",
+    "no module": "monkeypatch.setitem(sys.modules, 'json', None)",
+    "no import": "real = builtins.__import__; monkeypatch.setattr(builtins, '__import__', "
+    "lambda name, *rest, **more: 1 / 0 if name == 'json' else real(name, *rest, **more))",
+    "another system": "monkeypatch.setattr(platform, 'system', lambda: None)",
+    "our variables": "monkeypatch.setenv('PYTEST_QUARANTINE_ACTION', 'mutte')",
+    "another folder": "monkeypatch.chdir(request.getfixturevalue('tmp_path'))",
+    "fake files": "request.getfixturevalue('fs')",
+    "inner run": "inner = request.getfixturevalue('pytester'); inner.makepyfile("
+    "'def test_it(): assert False'); assert inner.runpytest_inprocess().ret == 1",
+}
+
+
+@pytest.mark.parametrize("meddling", MEDDLING)
+def test_what_the_first_failing_test_has_done_to_its_process_does_not_matter(project, meddling):
+    project.tests(f"""
+        import builtins, platform, sys
+        attempts = []
+        def test_flakes(monkeypatch, request):
+            {MEDDLING[meddling]}
+            attempts.append(1)
+            assert len(attempts) > 1
+        @pytest.fixture(scope="module")
+        def wider():
+            yield
+            assert count() > 1
+        def test_is_not_retried(wider): pass
+    """)
+    plugins = ["pyfakefs"] * (meddling == "fake files")
+    run = project.run("--quarantine-reruns=1", "-p", "pytester", plugins=plugins)
+    assert (run.exit, run.verdicts) == (
+        1,
+        {"test_flakes": "flaky", "test_is_not_retried": "failed"},
+    )
+    assert "test_flakes" in last_run(project)
+
+
+def test_a_run_inside_a_test_does_not_leave_the_outer_one_with_two_copies_of_the_plugin(project):
+    project.tests("""
+        def test_inner(pytester):
+            pytester.makepyfile("def test_it(): assert False")
+            assert pytester.runpytest_inprocess().ret == 1
+        @pytest.fixture(scope="module")
+        def wider():
+            yield
+            assert count() > 1
+        def test_is_not_retried(wider): pass
+    """)
+    run = project.run("--quarantine-reruns=1", "-p", "pytester")
+    assert (run.exit, run.verdicts["test_is_not_retried"], project.count()) == (1, "failed", 1)
+
+
+def test_a_marker_that_comes_after_ours_are_read_still_asks_for_its_passes(project):
+    project.tests("def test_it(): assert count() == 1")
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+        @pytest.hookimpl(trylast=True)
+        def pytest_collection_modifyitems(items):
+            items[0].add_marker(pytest.mark.flaky(max_runs=2, min_passes=2))
+        """,
+    )
+    assert project.run("--quarantine-reruns=1").exit == 1
+
+
+@pytest.mark.parametrize("plugin", ["debugging", "setuponly", "cacheprovider", "capture"])
+def test_retries_work_without_one_of_pytest_s_own_plugins(project, plugin):
+    project.tests("def test_it(): assert count() > 1")
+    without = [f"-pno:{plugin}", *["-pno:setupplan"] * (plugin == "setuponly")]
+    assert project.run("--quarantine-reruns=1", *without).verdicts == {"test_it": "flaky"}

@@ -1,0 +1,99 @@
+"""A long list is read once, and later runs unpack only the rules that they need."""
+
+import pytest
+
+FILLER = "".join(f"tests/test_other.py::test_{n}\n" for n in range(200))
+SUITE = """
+    class TestA:
+        def test_in_class(self): assert False
+    @pytest.mark.parametrize("n", [1, 2])
+    def test_params(n): assert False
+"""
+
+
+def kept(project):
+    return list(project.path.glob(".pytest_cache/d/quarantine/read-*"))
+
+
+def run(project, *args):
+    return project.run("--quarantine=long.txt", *args)
+
+
+@pytest.mark.parametrize(
+    ("selector", "skipped"),
+    [
+        ("sub.dir/test_it.py::test_params[1]", ["test_params[1]"]),
+        ("test_in_class (__main__.TestA)", ["TestA::test_in_class"]),
+        ("TestA", ["TestA::test_in_class"]),
+        ("test_par*", ["test_params[1]", "test_params[2]"]),
+        ("sub.dir/test_it.py", ["sub.dir/test_it.py"]),
+        ("sub.dir", ["sub.dir"]),
+        ("test_none", []),
+    ],
+)
+def test_the_second_run_has_the_rules_of_the_first(project, selector, skipped):
+    project.tests(SUITE, "sub.dir/test_it.py")
+    project.write("long.txt", f"{FILLER}{selector}  # why\nnot a test\n")
+    first = run(project, "-rs")
+    written = kept(project)[0].stat().st_mtime_ns
+    for again in (run(project, "-rs"), run(project, "-rs", "-n1")):
+        assert [name for name, word in again.verdicts.items() if word == "skipped"] == skipped
+        assert (again.verdicts, again.exit) == (first.verdicts, first.exit)
+        assert again.record[0]["list_digest"] == first.record[0]["list_digest"]
+        assert ("quarantined: why" in again.output) == bool(skipped)
+        again.shows("quarantine: long.txt (201 rules)", "warning: long.txt, line 202: *ignored)")
+    assert kept(project)[0].stat().st_mtime_ns == written
+
+
+def test_a_bad_entry_is_reported_by_every_run(project):
+    project.tests("def test_it(): pass")
+    project.write("long.txt", f"{FILLER}not a test\n")
+    for _ in range(2):
+        run(project).shows("warning: long.txt, line 201: *")
+    assert run(project, "--quarantine-strict").exit == 4
+    project.rules(*({"test": f"test_{n}"} for n in range(200)), {"test": "a", "action": "mutte"})
+    assert [project.run().exit for _ in range(2)] == [4, 4]
+
+
+def test_a_rule_that_has_been_removed_does_not_outlive_its_list(project):
+    project.tests("def test_it(): assert False")
+    project.write("long.txt", f"{FILLER}test_it\n")
+    assert [run(project).exit for _ in range(2)] == [0, 0]
+    project.write("long.txt", f"{FILLER}test_at\n")
+    assert [run(project).exit for _ in range(2)] == [1, 1]
+    assert len(kept(project)) == 1
+
+
+def test_the_same_list_under_other_defaults_is_another_list(project):
+    project.tests("def test_it(): assert False")
+    project.write("long.txt", f"{FILLER}test_it\n")
+    assert run(project).verdicts == {"test_it": "skipped"}
+    assert run(project, "--quarantine-action=rerun").verdicts == {"test_it": "failed"}
+    assert project.run("--quarantine=gpu=long.txt").verdicts == {"test_it": "failed"}
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], bytes.upper])
+def test_a_damaged_copy_is_read_again_from_the_list(project, damage):
+    project.tests("def test_it(): assert False")
+    project.write("long.txt", f"{FILLER}test_it\n")
+    run(project)
+    (path,) = kept(project)
+    whole = path.read_bytes()
+    path.write_bytes(damage(whole))
+    assert (run(project).verdicts, path.read_bytes()) == ({"test_it": "skipped"}, whole)
+
+
+def test_a_remote_list_is_kept_too_and_follows_its_server(project, server):
+    project.tests("def test_it(): assert False")
+    project.ini("quarantine_cache_ttl = 0", f"quarantine_sources = {server.url}")
+    server.serve(f"{FILLER}test_it\n")
+    assert [project.run().exit for _ in range(2)] == [0, 0]
+    assert len(kept(project)) == 1
+    server.serve(FILLER)
+    assert project.run().exit == 1
+
+
+def test_the_command_sees_every_rule_of_a_kept_list(project):
+    project.write("long.txt", FILLER)
+    lists = [project.command("list", "long.txt", "--json").json["rules"] for _ in range(2)]
+    assert (len(lists[0]), lists[1]) == (200, lists[0])
