@@ -1,1 +1,158 @@
+"""What a rule's selector says of files, aliases and generated tests."""
 
+import pytest
+
+from pytest_quarantine import Rule
+from pytest_quarantine.core import matching
+from pytest_quarantine.core.matching import Index, Target
+from pytest_quarantine.core.rules import Origin
+
+TEST = "t/test_a.py::TestB::test_c[1]"
+
+
+def rule(selector, base=""):
+    return Rule(selector, _origin=Origin("list", "", base))
+
+
+def selects(selector, target, *aliases, base=""):
+    return bool(Index([rule(selector, base)]).select(target, list(map(target.aliased, aliases))))
+
+
+@pytest.mark.parametrize("test", [TEST, "t/test_a.py::test_c", "t/test_a.py::test_c[]", "t"])
+def test_a_target_gives_its_id_back(test):
+    assert Target.from_id(test).id == test
+
+
+@pytest.mark.parametrize(
+    ("selector", "alias", "expected"),
+    [
+        ("Other.test_d", "Other.test_d", True),
+        ("Other.test_d[1]", "Other.test_d", True),
+        ("Other.test_d[2]", "Other.test_d[2]", True),
+        ("Other.test_d[1]", "Other.test_d[2]", False),
+        ("u/test_o.py", "u/test_o.py::test_d", True),
+        ("u/test_o.py::test_d[1]", "u/test_o.py::test_d", True),
+        ("test_d (any.mod.Other)", "test_d (__main__.Other)", True),
+        ("test_d (any.mod.Other)", "Other.test_d", False),
+        ("test_d (any.mod.Another)", "test_d (__main__.Other)", False),
+        ("test_d (any.mod.Other)", "test_d (__main__.Outer.Other)", False),
+        ("*/Other", "Other.test_d", False),
+        ("*::test_d[1]", "test_d", False),
+    ],
+)
+def test_an_alias_answers_like_a_name_of_its_own(selector, alias, expected):
+    assert selects(selector, Target.from_id(TEST), alias) is expected
+
+
+@pytest.mark.parametrize(
+    ("selector", "expected"),
+    [
+        *((each, True) for each in (TEST, "t/test_a.py::TestB", "test_c[1]", "TestB")),
+        *((each, False) for each in ("t/test_a.py::TestB::test_c", "test_c", "TestB.test_c")),
+    ],
+)
+def test_brackets_in_a_method_s_own_name_make_it_another_test(selector, expected):
+    assert selects(selector, Target.from_id(TEST)._replace(indivisible=True)) is expected
+
+
+@pytest.mark.parametrize(
+    ("selector", "test", "expected"),
+    [
+        ("test_a.test_c", "t/test_a.py::test_c", True),
+        ("t.test_a.test_c", "t/test_a.py::test_c", True),
+        ("pkg.base.test_c", "t/test_a.py::test_c", True),
+        ("test_b.test_c", "t/test_a.py::test_c", False),
+        ("test_a.test_c", "t/test_a.rs::test_c", False),
+        ("test_a.test_c", "t/test_a.py::TestB::test_c", False),
+        ("Outer.TestB.test_c", "t/test_a.py::Outer::TestB::test_c", True),
+        ("Other.TestB.test_c", "t/test_a.py::Outer::TestB::test_c", False),
+        ("mod.function", "pkg/mod.py::pkg.mod.function", True),
+        ("test_a.test_*", "t/test_a.py::test_c", True),
+        ("base.test_*", "t/test_a.py::test_c", True),
+        ("test_a.test_*[1]", "t/test_a.py::test_c[1]", True),
+        ("test_a.Test*[1]", TEST, False),
+        ("Tes*B[1]", TEST, False),
+        ("test_*[1]", TEST, True),
+        ("test_*[2]", TEST, False),
+        ("t/*.py::TestB[1]", TEST, False),
+        ("t/*.py::TestB::test_c[2]", TEST, False),
+        ("test_a*c", "t/test_a.py::test_c", False),
+    ],
+)
+def test_a_name_may_reach_into_the_module(selector, test, expected):
+    assert selects(selector, Target.from_id(test)._replace(modules=("pkg.base",))) is expected
+
+
+def test_a_regex_needs_brackets_to_look_at():
+    assert not selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c"))
+    assert selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c[]"))
+
+
+@pytest.mark.parametrize(
+    ("selector", "base", "path", "exactly", "within"),
+    [
+        ("t/test_a.py", "", "t/test_a.py", True, True),
+        ("t/test_a.py::test_c", "", "t/test_a.py", False, True),
+        ("t/test_a.py", "", "t", False, True),
+        ("t/", "", "t/test_a.py", False, False),
+        ("tt/test_a.py", "", "t", False, False),
+        ("t/test_a.py", "", ".", False, True),
+        ("test_c", "", ".", False, False),
+        ("a/b/", "a/b/", ".", True, True),
+        ("a/c/", "a/b/", ".", False, False),
+        ("a/b/t.py", "a/b/", "t.py", True, True),
+        ("a/c/t.py", "a/b/", "../c/t.py", True, True),
+        ("c/t.py", "a/b/", "../../c/t.py", True, True),
+        ("../c/t.py", "a/", "../../c/t.py", True, True),
+        ("../c/t.py", "", "../c/t.py", True, True),
+    ],
+)
+def test_how_a_rule_stands_to_a_path(selector, base, path, exactly, within):
+    listed = rule(selector, base)
+    assert matching.names_exactly(listed, path) is exactly
+    assert matching.lies_within(listed, path) is within
+
+
+@pytest.mark.parametrize(
+    ("selector", "test", "expected"),
+    [
+        (TEST, TEST, True),
+        ("test_c (__main__.TestB)", TEST, True),
+        ("test_add", "t/test_a.py::TestB::test_add_float32", True),
+        ("mod.function", "pkg/mod.py::pkg.mod.function", True),
+        ("t/test_a.py", "t/test_a.py", True),
+        ("t/", "t/test_a.py", False),
+        ("t/test_a.py", TEST, False),
+        ("t/test_a.py::TestB", TEST, False),
+        ("TestB", TEST, False),
+        ("t/*.py::TestB::test_c", TEST, False),
+    ],
+)
+def test_whether_a_rule_spells_a_test_out(selector, test, expected):
+    assert matching.spells_out(Rule(selector), test) is expected
+
+
+@pytest.mark.parametrize(
+    ("selector", "base", "is_loose"),
+    [
+        *((each, "a/", False) for each in (TEST, "test_c", "test_c (__main__.TestB)")),
+        ("TestB.test_c", "", False),
+        *((each, "", True) for each in ("t/", "t/test_a.py", "test_*", "t/*.py::test_c")),
+        ("a.b", "a.b/", True),
+    ],
+)
+def test_which_rules_must_be_held_against_every_test(selector, base, is_loose):
+    assert bool(matching.shelve([rule(selector, base)]).loose) is is_loose
+
+
+def test_a_shelf_that_comes_late_is_asked_about_names_that_were_seen_before():
+    index, target = Index([matching.shelve([Rule("test_d")])]), Target.from_id(TEST)
+    assert index.select(target) == []
+    index.extend([matching.shelve([Rule("test_c")])])
+    assert index.select(target) == [Rule("test_c")]
+
+
+def test_a_rule_from_a_shelf_is_the_same_object_each_time():
+    index = Index([matching.shelve([Rule("test_c")])])
+    (found,) = index.select(Target.from_id(TEST))
+    assert next(iter(index)) is found

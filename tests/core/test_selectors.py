@@ -4,7 +4,7 @@ import random
 import pytest
 
 from pytest_quarantine import Rule
-from pytest_quarantine.core import selectors, wildcards
+from pytest_quarantine.core import ids, selectors, wildcards
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Index, Target
 from pytest_quarantine.core.rules import Origin
@@ -143,6 +143,69 @@ def test_text_that_names_no_test_is_refused(text):
 
 
 @pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (" ", "is empty"),
+        ("t" * 100_001, "at most 100,000"),
+        ("test_a[\x1b]", "control character"),
+        ("tests/test_a.py[1]", 'needs "::"'),
+        ("https://forge.example/test_a.py", "not a path"),
+        ("test_c (a b)", "the form is"),
+        ("test_c (__main__TestB)", "the form is"),
+        ("test_c[1", 'the "]"'),
+        ("test_c[1 (TestB)", 'the "]"'),
+        ("TestB..test_c", "not a test id"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_refusal_says_why(text, why):
+    with pytest.raises(InputError, match=why):
+        selectors.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("test_c (__main__.TestB)", {"name": "TestB.test_c", "any_module": True}),
+        ("__main__.TestB.test-c", {"name": "TestB.test-c", "any_module": True}),
+        ("test_c (TestB)", {"name": "TestB.test_c"}),
+        ("test_a, b/c.d (__main__.TestB)", {"name": "TestB.test_a, b/c.d", "any_module": True}),
+        ("test_a[0]_b (__main__.TestB)", None),
+        (
+            "test_a[0]_b[1] (__main__.TestB)",
+            {"name": "TestB.test_a", "params": "0]_b[1", "any_module": True},
+        ),
+        ("t/a.yaml::log in (admin)", {"path": "t/a.yaml::log in (admin)"}),
+        ("t/a[1]::test_c", {"path": "t/a[1]::test_c"}),
+        ("Test*.test_c", {"name": "Test*.test_c"}),
+        ("*[1]", {"name": "*", "params": "1"}),
+        ("t" * 100_000, {"name": "t" * 100_000}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_the_parts_of_a_selector(text, parts):
+    if parts is None:
+        with pytest.raises(InputError):
+            selectors.parse(text)
+    else:
+        assert selectors.parse(text) == selectors.Selector(**parts)
+
+
+@pytest.mark.parametrize(
+    ("test", "parts"),
+    [
+        ("t/a.py", ("t/a.py", (), None)),
+        ("t/a.py::[1]", ("t/a.py", (), "1")),
+        ("t/a.py::B::c[1::[2]]", ("t/a.py", ("B", "c"), "1::[2]")),
+        ("t/a.py::c[1]d", ("t/a.py", ("c[1]d",), None)),
+        ("t/a.py::c]", ("t/a.py", ("c]",), None)),
+    ],
+)
+def test_the_parts_of_an_id(test, parts):
+    assert (ids.split(test), ids.file_of(test)) == (parts, "t/a.py")
+
+
+@pytest.mark.parametrize(
     ("glob", "expected"), [("*-x", True), ("1-?", True), ("1", False), ("*-X", False)]
 )
 def test_params_is_a_glob_over_the_brackets(glob, expected):
@@ -204,9 +267,9 @@ def test_index_agrees_with_a_scan_of_a_simple_model():
 
 def test_many_wildcard_rules_select_as_each_does_alone():
     rng = random.Random(3)
-    ids = [f"t/m{n % 7}/test_{n}.py::TestK{n % 5}::test_v{n}" for n in range(300)]
+    tests = [f"t/m{n % 7}/test_{n}.py::TestK{n % 5}::test_v{n}" for n in range(300)]
     rules = []
-    for test in ids:
+    for test in tests:
         text = rng.choice([test, test.partition("::")[2]])
         start = rng.randrange(len(text) - 4)
         with contextlib.suppress(InputError):
@@ -214,11 +277,21 @@ def test_many_wildcard_rules_select_as_each_does_alone():
     index = Index(rules)
     alone = [(rule, Index([rule])) for rule in rules]
     hits = 0
-    for target in map(Target.from_id, rng.sample(ids, 60)):
+    for target in map(Target.from_id, rng.sample(tests, 60)):
         expected = [rule for rule, single in alone if single.select(target)]
         assert index.select(target) == expected
         hits += len(expected)
     assert hits > 30
+
+
+@pytest.mark.parametrize("count", [10, 1000])
+def test_the_sieve_passes_few_of_many_patterns(count):
+    sieve = wildcards.Sieve()
+    for number in range(count):
+        sieve.add(f"tests/*::test_case_{number:03}x", number)
+    passed = list(sieve.candidates("tests/test_a.py:test_case_007x"))
+    assert 7 in passed
+    assert len(passed) < 10
 
 
 def test_any_text_parses_or_is_refused_cleanly():

@@ -1,8 +1,10 @@
+import dataclasses
+
 import pytest
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
-from pytest_quarantine.core.verdicts import Plan, Step
+from pytest_quarantine.core.verdicts import Mode, Plan, Step, Verdict, judge_collection
 
 
 def failed(*errors, kind=Kind.ORDINARY):
@@ -19,17 +21,30 @@ ATTEMPTS = {
     "2": failed("A: a", "B: b"),
     "W": failed("A: a", kind=Kind.FINAL),
     "U": failed("[XPASS(strict)]", kind=Kind.PASSED_UNEXPECTEDLY),
+    # The subtest n=1 fails; the same while n=2 skips; and passes in which one of the two skips.
+    "1": Attempt(Outcome.FAILED, failures=(Failure("call", "A: a", subtest="n=1"),)),
+    "3": Attempt(Outcome.FAILED, 0, (Failure("call", "A: a", subtest="n=1"),), gave_up=("n=2",)),
+    "s": Attempt(Outcome.PASSED, gave_up=("n=1",)),
+    "t": Attempt(Outcome.PASSED, gave_up=("n=2",)),
 }
+STRESS = {"mode": Mode.STRESS, "repeats": 3}
+PROBE = {"mode": Mode.PROBE, "repeats": 3}
 
 
-def play(rules, reruns, script):
-    """Rules are `action` or `action:error`. Return the verdict and how many attempts it took."""
+def plan_of(rules="", **more):
+    """Rules are `action` or `action:error`."""
     pairs = (each.partition(":") for each in rules.split())
-    plan = Plan(tuple(Rule("t", a, error=e or None) for a, _, e in pairs), reruns=reruns)
+    return Plan(tuple(Rule("t", action, error=error or None) for action, _, error in pairs), **more)
+
+
+def attempts_of(plan, script):
+    """Make the attempts that the plan asks for. The script's last one repeats."""
     attempts = [ATTEMPTS[script[0]]]
-    while plan.next_step(attempts) is not Step.DONE:
-        attempts.append(ATTEMPTS[script[min(len(attempts), len(script) - 1)]])
-    return plan.conclude(attempts).verdict, len(attempts)
+    while (step := plan.next_step(attempts)) is not Step.DONE:
+        attempt = ATTEMPTS[script[min(len(attempts), len(script) - 1)]]
+        attempts.append(dataclasses.replace(attempt, fresh=step is Step.FRESH))
+        assert len(attempts) < 10
+    return attempts
 
 
 @pytest.mark.parametrize(
@@ -81,4 +96,144 @@ def play(rules, reruns, script):
     ],
 )
 def test_verdict(rules, reruns, script, verdict, attempts):
-    assert play(rules, reruns, script) == (verdict, attempts)
+    plan = plan_of(rules, reruns=reruns)
+    made = attempts_of(plan, script)
+    assert (plan.conclude(made).verdict, len(made)) == (verdict, attempts)
+
+
+@pytest.mark.parametrize(
+    ("plan", "script", "verdict", "steps"),
+    [
+        ({"reruns": 1, "fresh_reruns": 2}, "A", "failed", "hhff"),
+        ({"reruns": 1, "fresh_reruns": 2}, "AAP", "flaky", "hhf"),
+        ({"fresh_reruns": 1}, "WP", "failed", "h"),
+        # Its second error earns retries, but the process has been left by then.
+        ({"rules": "rerun:B", "fresh_reruns": 1}, "AB", "failed", "hf"),
+        ({"reruns": 2, "min_passes": 2}, "P", "passed", "hh"),
+        ({"reruns": 2, "min_passes": 2}, "S", "skipped", "h"),
+        ({"reruns": 2, "min_passes": 2}, "APP", "flaky", "hhh"),
+        ({"reruns": 2, "min_passes": 2}, "APA", "failed", "hhh"),
+        ({"reruns": 2, "min_passes": 2}, "AAP", "failed", "hh"),
+        ({"reruns": 3, "min_passes": 2}, "APPA", "flaky", "hhh"),
+        (STRESS, "P", "passed", "hhh"),
+        (STRESS, "PAP", "failed", "hhh"),
+        (STRESS, "SP", "skipped", "h"),
+        (STRESS, "PSS", "passed", "hhh"),
+        (STRESS, "PWP", "failed", "hh"),
+        (STRESS, "XPP", "xfailed", "hhh"),
+        ({**STRESS, "rules": "mute"}, "AXP", "muted", "hhh"),
+        ({**STRESS, "rules": "mute:A"}, "ABP", "failed", "hhh"),
+        ({**STRESS, "rules": "xfail"}, "APA", "unexpected-success", "hhh"),
+        ({**PROBE, "rules": "xfail"}, "P", "passed", "hhh"),
+        ({**PROBE, "rules": "skip"}, "PBP", "muted", "hhh"),
+        ({**PROBE, "rules": "mute:A"}, "PW", "failed", "hh"),
+        (PROBE, "A", "failed", "hhh"),
+        # A subtest that failed must pass, and not just give up.
+        ({"reruns": 1}, "1P", "flaky", "hh"),
+        ({"reruns": 1}, "1s", "failed", "hh"),
+        ({"reruns": 1}, "1t", "failed", "hh"),
+        ({"reruns": 1}, "3s", "failed", "hh"),
+        ({"reruns": 1}, "3t", "flaky", "hh"),
+        ({"reruns": 1}, "As", "flaky", "hh"),
+    ],
+)
+def test_further_attempts(plan, script, verdict, steps):
+    plan = plan_of(**plan)
+    attempts = attempts_of(plan, script)
+    made = "".join("f" if attempt.fresh else "h" for attempt in attempts)
+    assert (plan.conclude(attempts).verdict, made) == (verdict, steps)
+
+
+@pytest.mark.parametrize(
+    ("rules", "script", "verdict"),
+    [
+        ("", "WP", "failed"),
+        ("", "AWP", "failed"),
+        ("mute:A", "BPA", "failed"),
+        ("", "APS", "failed"),
+    ],
+)
+def test_a_pass_clears_nothing_unless_it_is_the_last_word(rules, script, verdict):
+    assert plan_of(rules).conclude([ATTEMPTS[each] for each in script]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("rules", "script", "rule", "shown"),
+    [
+        ("rerun:B rerun:A", "AP", 1, 1),
+        ("rerun:B", "AP", None, 1),
+        ("rerun xfail", "PPA", 1, 2),
+        ("mute:B mute:A", "A", 1, 0),
+        ("xfail:A xfail:B", "P", 0, 0),
+        ("", "ABS", None, 1),
+        ("xfail:A", "BP", None, 0),
+        ("", "PP", None, 1),
+    ],
+)
+def test_a_verdict_names_its_rule_and_the_attempt_to_show(rules, script, rule, shown):
+    plan = plan_of(rules)
+    judgement = plan.conclude([ATTEMPTS[each] for each in script])
+    assert judgement[1:] == (None if rule is None else plan.rules[rule], shown)
+
+
+def test_a_probe_s_failure_goes_to_its_first_rule():
+    plan = plan_of("skip mute", **PROBE)
+    assert (plan.judge(ATTEMPTS["A"]), plan.skipped_by) == (("muted", plan.rules[0], 0), None)
+
+
+def test_a_rule_s_own_number_of_retries_counts():
+    for reruns in (0, 5):
+        assert len(attempts_of(Plan((Rule("t", "rerun", reruns=reruns),)), "A")) == 1 + reruns
+
+
+@pytest.mark.parametrize(
+    ("plan", "script", "allowed"),
+    [
+        ({}, "A", 1),
+        ({"reruns": 2, "fresh_reruns": 1}, "AP", 4),
+        ({"rules": "rerun:A"}, "AB", 3),
+        ({"rules": "rerun:A", "reruns": 1}, "BAP", 3),
+        (STRESS, "S", 3),
+    ],
+)
+def test_how_many_attempts_a_test_was_allowed(plan, script, allowed):
+    assert plan_of(**plan).allowed([ATTEMPTS[each] for each in script]) == allowed
+
+
+@pytest.mark.parametrize(
+    ("plan", "expected"),
+    [
+        ({}, False),
+        ({"rules": "mute"}, True),
+        ({"rules": "mute skip", "reruns": 2}, False),
+        ({"rules": "skip", **PROBE}, True),
+        ({"reruns": 1}, True),
+        ({"fresh_reruns": 1}, True),
+        (STRESS, True),
+        ({"min_passes": 2}, True),
+    ],
+)
+def test_whether_a_plan_could_change_an_outcome(plan, expected):
+    assert plan_of(**plan).intervenes is expected
+
+
+@pytest.mark.parametrize(
+    ("rule", "mode", "verdict"),
+    [
+        (Rule("t/test_a.py", "mute"), Mode.RETRY, "muted"),
+        (Rule("t/test_a.py", "xfail"), Mode.RETRY, "xfailed"),
+        (Rule("t/test_a.py", "mute", error="B"), Mode.RETRY, "failed"),
+        (Rule("t/test_a.py", "rerun"), Mode.RETRY, "failed"),
+        (Rule("t/", "mute"), Mode.RETRY, "failed"),
+        (Rule("t/", "mute", error="A"), Mode.RETRY, "muted"),
+        (Rule("t/", "skip"), Mode.PROBE, "muted"),
+    ],
+)
+def test_which_rules_cover_a_file_that_cannot_be_collected(rule, mode, verdict):
+    plan = Plan((rule,), mode=mode)
+    assert judge_collection(plan, "t/test_a.py", ATTEMPTS["A"]).verdict == verdict
+
+
+def test_which_verdicts_fail_the_run_and_which_are_worth_a_record():
+    assert [each for each in Verdict if each.fails_run] == ["failed", "unexpected-success"]
+    assert [each for each in Verdict if not each.is_noteworthy] == ["passed", "skipped", "xfailed"]
