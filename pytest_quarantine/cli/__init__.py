@@ -23,6 +23,14 @@ def _module(command: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{'listing' if command == 'list' else command}")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from pytest_quarantine.history.installed import version_of
+
+        print(parser.prog, version_of("pytest-quarantine"))
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if "--" in words else len(words)
@@ -31,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="Keep the rules of pytest-quarantine, and find out which tests need one.",
         epilog="Arguments after -- go to pytest. Exit 1 is findings or failure, 2 bad usage.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     # To import every command would take longer than some of them do.
     for name in words[:1] if words[:1] and words[0] in _COMMANDS else _COMMANDS:

@@ -41,7 +41,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="the tests that failed in the last bad run, each with its error and system",
     )
-    parser.add_argument("--record", metavar="PATH", help="the same, from this run record")
+    parser.add_argument(
+        "--record", metavar="PATH", help="the same, from a run record or a folder of them"
+    )
     targets.offer_target(parser)
     for name, (metavar, text) in _FLAGS.items():
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
@@ -117,7 +119,8 @@ def _add(
 
 
 def _failures(record: str | None, here: project.Project) -> list[reading.Entry]:
-    return [entry for entry in here.record(record).entries if entry.verdict.fails_run]
+    entries = (entry for each in here.records(record) for entry in each.entries)
+    return [entry for entry in entries if entry.verdict.fails_run]
 
 
 def _from_failures(

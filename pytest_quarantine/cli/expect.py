@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_quarantine.cli import console
@@ -30,7 +29,7 @@ def run(given: argparse.Namespace) -> int:
     location = Location.parse(given.directory)
     limit = frozenset(location.platform.split("+")) - {""}
     evidence = Evidence(limit)
-    for path in _record_files(given.records):
+    for path in (each for name in given.records for each in reading.files_in(Path(name))):
         console.working(f"reading {path}")
         evidence.add(reading.read(path, str(path)).entries)
     if not evidence.tag_sets:
@@ -53,8 +52,3 @@ def run(given: argparse.Namespace) -> int:
         console.complain(note, "warning")
     console.say(plural(len(update.changes), "change") + " would be made" * given.dry_run)
     return 0
-
-
-def _record_files(names: list[str]) -> Iterator[Path]:
-    for path in map(Path, names):
-        yield from sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]

@@ -76,7 +76,7 @@ def about_runs(loaded: Loaded) -> str:
     history = loaded.history
     line = f"{plural(len(history.runs), 'run')} of trunk"
     if history.runs:
-        line += f", {wording.date(history.runs[0].started)} to {wording.date(history.latest)}"
+        line += f", {wording.days(history.runs[0].started, history.latest)}"
     outages = history.outages.bit_count()
     parts = [f"{plural(n, 'run')} {why}" for why, n in loaded.left_out.items()]
     parts += [plural(outages, "outage")] * bool(outages)

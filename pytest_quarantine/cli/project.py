@@ -91,9 +91,12 @@ class Project:
             )
         return path
 
-    def record(self, name: str | None) -> reading.Record:
-        path = self.record_path(name)
-        return reading.read(path, name or str(path))
+    def records(self, name: str | None) -> list[reading.Record]:
+        """The same, or those in a folder of that name."""
+        paths = reading.files_in(self.record_path(name))
+        if not paths:
+            raise InputError(f"{name}: it holds no run record")
+        return [reading.read(path, str(path)) for path in paths]
 
     def show_faults(self) -> None:
         """Print the warnings that a run would, and raise what would end it."""

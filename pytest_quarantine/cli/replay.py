@@ -47,7 +47,7 @@ def run(given: argparse.Namespace) -> int:
     spelt = (given.after, given.files, given.times, given.seed, given.load)
     is_spelt_out = given.test and not given.record and any(each is not None for each in spelt)
     here = subjects.look_around(given)
-    record = None if is_spelt_out else here.record(given.record)
+    record = None if is_spelt_out else subjects.chosen_record(given, here)
     setting, *others = subjects.settings(given, here, record)
     if record and setting.entry is None:
         raise InputError(f"the last bad run here did not have {setting.test}; give --record")

@@ -92,6 +92,5 @@ def _runs(
         runs = loaded.history.runs
         about = plural(len(runs), "run") if given.records or not runs else "The last bad run"
         if runs:
-            days = dict.fromkeys(wording.date(each.started) for each in (runs[0], runs[-1]))
-            about += f", {' to '.join(days)}"
+            about += f", {wording.days(runs[0].started, runs[-1].started)}"
         yield loaded, about, [], [each for each in outcome.warnings if "cut off" in each]

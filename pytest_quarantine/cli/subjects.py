@@ -25,7 +25,9 @@ _ABOUT_THE_ROOTDIR = ("-c", "--config-file", "--rootdir", "-o", "--override-ini"
 def offer(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("test", nargs="?", metavar="TEST", help="default: what failed last")
     parser.add_argument(
-        "--record", metavar="PATH", help="a run record (default: that of the last bad run here)"
+        "--record",
+        metavar="PATH",
+        help="a run record, or a folder of them (default: that of the last bad run here)",
     )
 
 
@@ -45,12 +47,26 @@ def look_around(given: argparse.Namespace) -> Project:
     return project.survey(kept, [], imports=False, enabled=False)
 
 
+def chosen_record(given: argparse.Namespace, here: Project) -> Record:
+    """Of several, return the latest in which the test, or else any test, failed."""
+    records = here.records(given.record)
+    asked = here.from_rootdir(given.test) if given.test and len(records) > 1 else None
+    finder = Index([Rule(asked)]) if asked and project.selector_of(asked) else None
+
+    def rank(record: Record) -> tuple[bool, bool, float]:
+        own = (e for e in failures(record) if not finder or finder.select(Target.from_id(e.test)))
+        verdicts = {entry.verdict for entry in own}
+        return Verdict.FAILED in verdicts, bool(verdicts), record.started
+
+    return max(records, key=rank)
+
+
 def record_of(given: argparse.Namespace, here: Project) -> Record | None:
     if given.record or not given.test:
-        return here.record(given.record)
+        return chosen_record(given, here)
     # With a test named, the last run is only a help.
     with contextlib.suppress(InputError):
-        return here.record(None)
+        return chosen_record(given, here)
     return None
 
 

@@ -105,7 +105,7 @@ class Settings:
         SWITCH,
         True,
         "--no-quarantine",
-        "When off, there are no rules and no retries. Tags, records and repro commands stay.",
+        "Apply rules and retries. Tags, records and repro commands do not depend on this.",
     )
     strict: bool = _setting(
         SWITCH, False, "--quarantine-strict", "A faulty source or entry ends the run with exit 4."

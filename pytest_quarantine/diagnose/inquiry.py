@@ -44,7 +44,6 @@ class Inquiry:
         self._seeds = seeds
         self._recorded = recorded
         self._may_explore = may_explore
-        self._suite: Recipe | None = None
         self._searches = 0
         self.was_interrupted = False
 

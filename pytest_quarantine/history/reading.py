@@ -86,6 +86,11 @@ class Record:
         return self.workers.get(name) or self.workers[None]
 
 
+def files_in(path: Path) -> list[Path]:
+    """Return the records below a folder, oldest first, or else the path itself."""
+    return sorted(path.rglob("*.jsonl"), key=lambda each: each.name) if path.is_dir() else [path]
+
+
 def read(path: Path, name: str) -> Record:
     try:
         return parse(path.read_bytes(), name)

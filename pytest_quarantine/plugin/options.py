@@ -26,7 +26,7 @@ def declare(parser: pytest.Parser) -> None:
         if not setting.flag:
             continue
         if setting.type is settings.SWITCH:
-            text = f"Turn off: {text}" if setting.default else text
+            text = f"Do not {text[0].lower()}{text[1:]}" if setting.default else text
             how: dict[str, Any] = {"action": "store_const", "const": not setting.default}
         else:
             action = "append" if setting.type.many else "store"

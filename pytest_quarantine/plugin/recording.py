@@ -11,12 +11,13 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.history import provenance, records
+from pytest_quarantine.history.provenance import Provenance
 from pytest_quarantine.plugin import compat
 from pytest_quarantine.plugin.facts import Facts
 from pytest_quarantine.plugin.invocation import Invocation
 from pytest_quarantine.plugin.output import Output
 from pytest_quarantine.plugin.snapshot import Snapshot
-from pytest_quarantine.sources.paths import relative
+from pytest_quarantine.sources.paths import relative, top_of
 
 
 class Recorder:
@@ -32,13 +33,17 @@ class Recorder:
         self.workers: dict[str, dict[str, Any]] = {}
 
     @functools.cached_property
+    def provenance(self) -> Provenance:
+        return provenance.find(self._facts.environ, self._config.rootpath)
+
+    @functools.cached_property
     def first_line(self) -> str:
         config, settings = self._config, self._snapshot.settings
         return records.run_line(
             {
                 "id": self.id,
                 "started": records.timestamp(self._facts.started),
-                **provenance.find(self._facts.environ, config.rootpath)._asdict(),
+                **self.provenance._asdict(),
                 **self._facts.for_record(with_packages=True),
                 "list_digest": self._snapshot.digest,
                 "reruns": settings.reruns if settings.enabled else 0,
@@ -74,6 +79,11 @@ class Record:
         self._introduced: set[str] = set()
         self._output = Output(Path(folder, f"run-{recorder.id}.jsonl"), warnings)
         self._output.write(recorder.first_line)
+        if not recorder.provenance.commit and (top_of(config.rootpath) / ".git").exists():
+            warnings.append(
+                "the record names no commit, so the history can make little of it; "
+                "`git rev-parse HEAD` says why"
+            )
         if getattr(config.option, "xmlpath", None):
             compat.add_suite_property(config, records.JUNIT_PROPERTY, recorder.id)
 

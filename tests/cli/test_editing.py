@@ -1,3 +1,4 @@
+import importlib.metadata
 import random
 import subprocess
 import sys
@@ -204,3 +205,18 @@ def test_a_kill_at_any_moment_leaves_a_whole_file(project):
             (f"test_{n}", 5000) for n in range(len(found))
         ]
     assert len(found) >= 10
+
+
+def test_a_folder_of_records_gives_every_shard_s_failures(project):
+    project.tests("def test_a(): raise KeyError('a')\ndef test_b(): raise KeyError('b')")
+    for name in "ab":
+        project.run("-k", f"test_{name}", f"--quarantine-record=records/{name}", bare=True)
+    assert project.command("add", "--record=records", "--action=mute").returncode == 0
+    assert project.run().verdicts == {"test_a": "muted", "test_b": "muted"}
+    (project.path / "empty").mkdir()
+    assert "empty: it holds no run record" in project.command("add", "--record=empty").stderr
+
+
+def test_version(project):
+    expected = f"pytest-quarantine {importlib.metadata.version('pytest-quarantine')}\n"
+    assert project.command("--version").stdout == expected

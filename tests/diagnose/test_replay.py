@@ -154,3 +154,16 @@ def test_from_a_folder_below_the_rootdir(project):
     project.run()
     repro = project.command("diagnose", "--json", cwd="sub dir").json["repro"]
     assert "It failed" in project.shell(repro, cwd="sub dir").stdout
+
+
+def test_of_a_folder_of_records_it_takes_the_one_in_which_the_test_failed(project):
+    project.tests("""
+        state = []
+        def test_spoils(): state.append(1)
+        def test_victim(): assert not state
+        def test_other(): assert False
+    """)
+    for chosen in ("spoils or victim", "victim or other"):
+        project.run("-k", chosen, "--quarantine-record=records", bare=True)
+    done = project.command("replay", "test_victim", "--record=records")
+    assert (done.returncode, "test_victim after 1 test." in done.stdout) == (1, True)

@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from pytest_quarantine.core import platforms
 from pytest_quarantine.history import provenance
 
 from support import program
@@ -53,3 +54,7 @@ def test_git_fills_in_without_the_remote_s_credentials(tmp_path):
     git("remote", "add", "origin", "https://me:s3cret@forge.test/o/r.git")
     head = git("rev-parse", "HEAD").strip()
     assert provenance.find({}, tmp_path)[:3] == ("https://forge.test/o/r.git", head, "trunk")
+
+
+def test_every_system_that_a_record_knows_gives_the_tag_ci():
+    assert all(platforms.in_known_ci({each.detect: "1"}) for each in provenance._SYSTEMS)

@@ -77,3 +77,10 @@ def test_an_error_that_is_not_valid_text_is_still_reported(project):
     project.rules({"test": "test_it", "action": "mute", "error": "bad * name"})
     run = project.run()
     assert (run.verdicts, run.tags_of("test_it")) == ({"test_it": "muted"}, ["skipped"])
+
+
+def test_a_record_without_a_commit_draws_a_warning_only_in_a_repository(project):
+    project.tests("def test_it(): pass")
+    assert "warning:" not in project.run().output
+    project.write(".git/HEAD", "damaged")
+    project.run().shows("warning: the record names no commit*")

@@ -21,6 +21,10 @@ def date(seconds: float) -> str:
     return utc(seconds).date().isoformat()
 
 
+def days(first: float, last: float) -> str:
+    return " to ".join(dict.fromkeys(map(date, (first, last))))
+
+
 def on(*platforms: str) -> str:
     return f" on {', '.join(platforms)}" if platforms and all(platforms) else ""
 
