@@ -84,8 +84,14 @@ class Bench:
             sys.exit(f"{plugin} {options} failed:\n{text[-3000:]}")
         return text, usage
 
-    def instructions(self, folder, plugin, options):
+    def instructions(self, folder, plugin, options, cold=False):
+        """The run before it writes the bytecode and, unless `cold`, leaves the lists read."""
         self.run(folder, plugin, options)
+        for kept in folder.glob(".pytest_cache/d/quarantine/read-*") if cold else ():
+            kept.unlink()
+        return self.count(folder, plugin, options)
+
+    def count(self, folder, plugin, options):
         counting = [
             "valgrind",
             "--tool=cachegrind",
@@ -103,6 +109,11 @@ class Bench:
     def usual(self):
         record = f"--quarantine-record={self.work / 'records'}"
         return ["--quarantine-reruns=2", f"--quarantine={self.list_of(549)}", record]
+
+    def in_play(self):
+        """The same, with a rule that applies, so that the whole plugin is loaded."""
+        (path := self.work / "one.toml").write_text('[[rule]]\ntest = "test_0"\naction = "mute"\n')
+        return [*self.usual(), f"--quarantine={path}"]
 
 
 def instructions(bench):
@@ -138,6 +149,19 @@ def instructions(bench):
         )
 
 
+def dearer(bench):
+    """What the same suite costs where the short ways do not apply."""
+    folder = bench.suite("passing")
+    bare = bench.instructions(folder, None, [])
+    for name, options, cold in (
+        ("Retries, 549 rules and a record; one more rule applies", bench.in_play(), False),
+        ("Retries, 549 rules and a record; the list is new", bench.usual(), True),
+        ("A list of 32,000 that is new", [f"--quarantine={bench.list_of(32_068)}"], True),
+    ):
+        count = bench.instructions(folder, OURS, options, cold)
+        yield f"{name}; instructions against bare pytest", f"{count / bare:.3f}", ""
+
+
 def failures(bench):
     once, failing = bench.suite("once"), bench.suite("failing")
     ours = bench.best(once, OURS, ["--quarantine-reruns=1"])[0]
@@ -159,18 +183,20 @@ def failures(bench):
 def scale(bench):
     for count in (10_000, 100_000):
         folder = bench.suite("passing", count)
-        bench.run(folder, None, ["--collect-only"])
-        bare, ours = (
-            bench.best(folder, *each, tries=2) for each in ((None, []), (OURS, bench.usual()))
-        )
-        time, memory = ((mine - base) / count * 1e6 for mine, base in zip(ours, bare, strict=True))
-        whole = (
-            f"bare pytest takes {bare[0] / count * 1e6:,.0f} µs, {bare[1] / count * 1e6:,.0f} bytes"
-        )
+        bench.run(folder, OURS, ["--collect-only", *bench.in_play()])
+
+        def measure(plugin, options, folder=folder):
+            size = bench.run(folder, plugin, options)[1].ru_maxrss * 1024
+            return bench.count(folder, plugin, options), size
+
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            bare, ours = pool.map(measure, (None, OURS), ([], bench.in_play()))
+        added = (mine - base for mine, base in zip(ours, bare, strict=True))
+        words = "{:,.0f} instructions, {:,.0f} bytes"
         yield (
-            f"{count:,} tests, with retries, rules and a record; added to each",
-            f"{time:,.0f} µs, {memory:,.0f} bytes",
-            whole,
+            f"{count:,} tests, with retries, rules that apply and a record; added to each",
+            words.format(*(each / count for each in added)),
+            "bare pytest takes " + words.format(*(each / count for each in bare)),
         )
 
 
@@ -180,14 +206,14 @@ def real(bench):
         bench.pip("download", "--no-deps", "--no-binary=packaging", "-d", home, "packaging==25.0")
         shutil.unpack_archive(next(home.iterdir()), home)
     folder = home / "packaging-25.0"
-    bare = bench.best(folder, None, ["tests"], 2)[0]
-    for name, options in (("idle", []), ("with retries, rules and a record", bench.usual())):
-        ours = bench.best(folder, OURS, ["tests", *options], 2)[0]
+    bare = bench.best(folder, None, ["tests"])[0]
+    for name, options in (("idle", []), ("with retries, rules and a record", bench.in_play())):
+        ours = bench.best(folder, OURS, ["tests", *options])[0]
         yield f"packaging 25.0, {name}; CPU", f"{ours:.1f} s", f"bare pytest {bare:.1f} s"
 
 
 def main():
-    parts = {each.__name__: each for each in (instructions, failures, scale, real)}
+    parts = {each.__name__: each for each in (instructions, dearer, failures, real, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--lists", type=Path, help=f"a folder with {' and '.join(LISTS.values())}")

@@ -54,29 +54,27 @@ def run(given: argparse.Namespace) -> int:
     )
     findings = [Finding("source", message) for message in here.failures]
     findings += [Finding("bad", message) for message in here.bad_entries]
-    findings += _about_rules(here, required, known, knows_hooks=collect)
+    listed = [*here.rules, *(rule for test in here.tests for rule in test.marked)]
+    findings += _about_rules(here, listed, required, known, knows_hooks=collect)
     unseen = []
     for rule, is_gone in staleness.unmatched(here) if collect else ():
         if is_gone:
             findings.append(_finding("stale", rule, f"no collected test matches {rule.test}"))
         else:
             unseen.append(rule)
-    if given.max_rules is not None and len(here.rules) > given.max_rules:
-        message = (
-            f"there are {plural(len(here.rules), 'rule')}, and --max-rules is {given.max_rules}"
-        )
-        findings.append(Finding("too-many", message))
-
+    if given.max_rules is not None and len(listed) > given.max_rules:
+        message = f"{plural(len(listed), 'rule')}, and --max-rules is {given.max_rules}"
+        findings.append(Finding("too-many", f"the list has {message}"))
     if given.json:
-        listed = [finding._asdict() for finding in findings]
+        found = [finding._asdict() for finding in findings]
         unchecked = list(map(rules.to_shown, unseen))
-        console.say_json({"rules": len(here.rules), "findings": listed, "unchecked": unchecked})
+        console.say_json({"rules": len(listed), "findings": found, "unchecked": unchecked})
     else:
         for finding in findings:
             console.say(finding.message)
         if unseen:
             console.say(f"Not checked: {plural(len(unseen), 'rule')} for tests not collected here.")
-        console.say(f"{plural(len(here.rules), 'rule')}, {plural(len(findings), 'finding')}")
+        console.say(f"{plural(len(listed), 'rule')}, {plural(len(findings), 'finding')}")
     return int(bool(findings))
 
 
@@ -85,12 +83,12 @@ def _finding(kind: str, rule: Rule, what: str) -> Finding:
 
 
 def _about_rules(
-    here: Project, required: list[str], known: set[str], knows_hooks: bool
+    here: Project, listed: list[Rule], required: list[str], known: set[str], knows_hooks: bool
 ) -> Iterator[Finding]:
     bound = (binding.partition("=")[0] for binding in here.settings.platform_env)
     known = known.union(platforms.BUILT_IN, here.conditions.tags, here.possible_tags, bound)
     first: dict[object, Rule] = {}
-    for rule in here.rules:
+    for rule in listed:
         twin = first.setdefault((rules.scope(rule), rule.action, rules.origin(rule).base), rule)
         if twin is not rule:
             yield _finding("duplicate", rule, f"{rule.test} is a duplicate of {rules.origin(twin)}")

@@ -181,8 +181,7 @@ def _word_of(rule: Rule) -> str | None:
     is_whole_path = path and "::" not in path and (not name or rules.origin(rule).base)
     if is_whole_path or "*" in path or "*" in name:
         return None
-    word = last_word(name or path)
-    return word if not path or last_word(path) == word else None
+    return last_word(name or path)
 
 
 def names_exactly(rule: Rule, path: str) -> bool:

@@ -104,7 +104,7 @@ def _unittest(text: str) -> Selector | None:
 def _named(dotted: str, text: str, any_name: bool = False) -> Selector:
     name, params = split_params(dotted)
     name = _DOT.sub(".", name.strip())
-    if "[" in name and not any_name:
+    if "[" in name:
         raise _no_test(text, 'it does not end with the "]" of its parameters')
     is_prose = not any_name and re.search(r"[\s/]|:$", _PARENTHESES.sub("", name))
     if is_prose or not re.match(r"[\w*]", name) or not all(name.split(".")):

@@ -100,8 +100,8 @@ class Plan:
         return Judgement(Verdict(attempt.outcome.value))
 
     def _judge_failure(self, attempt: Attempt) -> Judgement:
-        if not attempt.has(Kind.FINAL):
-            if self.mode is Mode.PROBE and self.rules:
+        if self.rules and not attempt.has(Kind.FINAL):
+            if self.mode is Mode.PROBE:
                 return Judgement(Verdict.MUTED, self.rules[0])
             for rule in self.with_action(Action.MUTE):
                 if _covers(rule, attempt):
@@ -132,8 +132,9 @@ class Plan:
         if self.repeats:
             more = len(attempts) < self.repeats and attempts[0].outcome is not Outcome.SKIPPED
             return Step.HERE if more else Step.DONE
-        verdict, _, shown = self.conclude(attempts)
-        passes_missing = self.min_passes - self._passes(attempts)
+        judged = self._judged(attempts)
+        verdict, _, shown = self._conclude(judged, attempts)
+        passes_missing = self.min_passes - _passes(judged)
         if not verdict.fails_run:
             return Step.HERE if verdict is Verdict.PASSED and passes_missing > 0 else Step.DONE
         fresh = sum(attempt.fresh for attempt in attempts)
@@ -142,23 +143,23 @@ class Plan:
             return Step.HERE
         return Step.FRESH if fresh < self.fresh_reruns else Step.DONE
 
-    def _passes(self, attempts: Sequence[Attempt]) -> int:
-        return sum(self.judge(attempt).verdict in _EXPECTED for attempt in attempts)
+    def _judged(self, attempts: Sequence[Attempt]) -> list[Judgement]:
+        return [Judgement(*self.judge(each)[:2], shown) for shown, each in enumerate(attempts)]
 
     def conclude(self, attempts: Sequence[Attempt]) -> Judgement:
         """Return the verdict on a test that made these attempts."""
-        judged = [self.judge(attempt)._replace(shown=n) for n, attempt in enumerate(attempts)]
+        return self._conclude(self._judged(attempts), attempts)
+
+    def _conclude(self, judged: list[Judgement], attempts: Sequence[Attempt]) -> Judgement:
         bad = [judgement for judgement in judged if judgement.verdict.fails_run]
         if not bad:
             # Of repeated runs, the one that says most.
             return max(reversed(judged), key=lambda judgement: _WEIGHT[judgement.verdict])
-        may_clear = not self.repeats and self._passes(attempts) >= self.min_passes
+        may_clear = not self.repeats and _passes(judged) >= self.min_passes
         if may_clear and _clears(judged[-1], attempts):
             retried = [r for r in self.with_action(Action.RERUN) if _covers(r, attempts[0])]
-            expected = judged[-1].rule
-            return judged[-1]._replace(
-                verdict=Verdict.FLAKY, rule=expected or next(iter(retried), None)
-            )
+            _, expected, shown = judged[-1]
+            return Judgement(Verdict.FLAKY, expected or next(iter(retried), None), shown)
         # A real failure says more than an unexpected success.
         real = [judgement for judgement in bad if judgement.verdict is Verdict.FAILED]
         return (real or bad)[-1]
@@ -166,6 +167,10 @@ class Plan:
 
 _EXPECTED = (Verdict.PASSED, Verdict.XFAILED)
 _WEIGHT = {Verdict.SKIPPED: 0, Verdict.PASSED: 1, Verdict.XFAILED: 2, Verdict.MUTED: 3}
+
+
+def _passes(judged: list[Judgement]) -> int:
+    return sum(each.verdict in _EXPECTED for each in judged)
 
 
 def _covers(rule: Rule, attempt: Attempt) -> bool:

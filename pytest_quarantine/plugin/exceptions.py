@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import linecache
 import re
 import sys
@@ -33,12 +34,11 @@ def describe(error: BaseException, phase: str) -> Failure:
     text = _text(first).text
     if len(leaves) > 1:
         text += f"\n(and {len(leaves) - 1} more)"
-    statement = _statement(first)
     return Failure(
         phase,
         clip(text, _LONGEST_ERROR),
         kind=_kind(error, leaves),
-        statement=statement,
+        statement=_statement(first),
         leaves=tuple(tuple(_texts(leaf)) for leaf in leaves),
     )
 
@@ -71,7 +71,7 @@ def _kind(error: BaseException, leaves: list[BaseException]) -> Kind:
     if any(isinstance(leaf, _NEVER_SHIELDED) for leaf in leaves):
         return Kind.FINAL
     # When a wider fixture's parameter changes, its teardown runs in the next test's setup.
-    for each in (error, *leaves):
+    for each in leaves if error is leaves[0] else (error, *leaves):
         frames = traceback.walk_tb(each.__traceback__)
         if any(compat.finishes_wider_fixture(frame) for frame, _ in frames):
             return Kind.FINAL
@@ -158,13 +158,19 @@ def _statement(error: BaseException) -> str:
     for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
         if "__unittest" in frame.f_globals or frame.f_locals.get("__tracebackhide__"):
             continue
-        # Counting brackets is enough here, and parsing the file would cost milliseconds.
-        source = ""
-        for line in linecache.getlines(frame.f_code.co_filename)[(number or 1) - 1 :][:20]:
-            code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", line)
-            source = f"{source} {code.strip()}".strip()
-            bare = _STRING_OR_COMMENT.sub("", source)
-            if sum(map(bare.count, "([{")) <= sum(map(bare.count, ")]}")):
-                break
-        return encodable(source)
+        start = (number or 1) - 1
+        return _first_statement(*linecache.getlines(frame.f_code.co_filename)[start : start + 20])
     return ""
+
+
+@functools.lru_cache(16)
+def _first_statement(*lines: str) -> str:
+    # Counting brackets is enough here, and parsing the file would cost milliseconds.
+    source = ""
+    for line in lines:
+        code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", line)
+        source = f"{source} {code.strip()}".strip()
+        bare = _STRING_OR_COMMENT.sub("", source)
+        if sum(map(bare.count, "([{")) <= sum(map(bare.count, ")]}")):
+            break
+    return encodable(source)

@@ -49,8 +49,7 @@ class Plans:
 
     def is_routine(self, item: pytest.Item) -> bool:
         """Say whether a pass at the first attempt is all there would be to say of this test."""
-        is_asked = _PLAN in item.stash or self._default.repeats or self.wishes.peers
-        return not (is_asked or "flaky" in item.keywords)
+        return not (_PLAN in item.stash or self._default.repeats or self.wishes.peers)
 
     def for_trial(self, item: pytest.Item) -> tuple[Plan, Wish]:
         """Return the plan of a test that we run, with the retries asked of other plugins."""
@@ -86,6 +85,17 @@ class Plans:
 
     def assign(self, items: list[pytest.Item]) -> None:
         self._rulebook.refresh(collected=True)
+        self._plan_each(items)
+        if self._settings.probing:
+            others = [item for item in items if not self.of(item).rules]
+            items[:] = [item for item in items if self.of(item).rules]
+            self._config.hook.pytest_deselected(items=others)
+
+    def review(self, items: list[pytest.Item]) -> None:
+        """Take in the markers that other hooks have added since `assign`."""
+        self._plan_each([i for i in items if "quarantine" in i.keywords or "flaky" in i.keywords])
+
+    def _plan_each(self, items: list[pytest.Item]) -> None:
         has_aliases = bool(self._config.hook.pytest_quarantine_aliases.get_hookimpls())
         for item in items:
             plan = self._default
@@ -100,12 +110,8 @@ class Plans:
                 plan, wish = self._with_wish(item, plan)
                 if wish is not self.wishes.default and self._retries:
                     item.stash[_RULED] = True
-            if plan is not self._default:
+            if plan is not self._default and plan != item.stash.get(_PLAN, None):
                 self._adopt(item, plan)
-        if self._settings.probing:
-            others = [item for item in items if not self.of(item).rules]
-            items[:] = [item for item in items if self.of(item).rules]
-            self._config.hook.pytest_deselected(items=others)
 
     def _select(self, item: pytest.Item, has_aliases: bool) -> list[Rule]:
         index = self._rulebook.index

@@ -42,7 +42,9 @@ class Run:
         link = self._link = session.link or Link()
         self.rulebook = Rulebook(config, snapshot, session.facts, session.asked)
         self.plans = Plans(config, self.rulebook, link.alone)
-        self._repro = Repro(config, snapshot.settings, session.recorder.invocation)
+        self._repro = Repro(
+            config, snapshot.settings, session.recorder.invocation, session.originals
+        )
         self.observer = Observer(self.rulebook, self.plans, self._repro)
         self.collection = Collection(self.rulebook, self._repro, self.plans, link)
         self._spawner: Spawner | None = None
@@ -127,6 +129,8 @@ class Run:
     def start_testing(self) -> None:
         """Register what watches and runs tests. Coming last, its wrappers are the outermost."""
         link = self._link
+        if not self._session.is_testing:
+            self.plans.review(self._session.pytests.items)
         self._session.register(self.observer)
         if self.plans.any_intervenes or link.drives_all or link.earlier.tests:
             if self._session.link is not None and self._session.runs_tests:

@@ -10,8 +10,8 @@ import pytest
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.plugin import snapshot, standby
 from pytest_quarantine.plugin.facts import Facts
-from pytest_quarantine.plugin.imports import Imports
 from pytest_quarantine.plugin.keys import CHILD, SESSION
+from pytest_quarantine.plugin.patches import Originals
 
 if TYPE_CHECKING:
     from pytest_quarantine.plugin.driver import Driver
@@ -24,7 +24,7 @@ class Session:
     def __init__(self, session: pytest.Session) -> None:
         self.pytests = session
         config = self.config = session.config
-        self._imports = Imports()
+        self.originals = Originals()
         # None in the process that answers for the run.
         self.link = _link_of(config)
         if self.link is None:
@@ -88,7 +88,7 @@ class Session:
             return waiting
         self.config.pluginmanager.unregister(waiting)
         try:
-            with self._imports.as_at_the_start():
+            with self.originals.for_importing():
                 run = self._start_run()
                 if self.is_testing:
                     run.start_testing()
@@ -128,6 +128,7 @@ class Lifecycle:
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
+    @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if current := session.config.stash.get(SESSION, None):
             current.keeper.start_testing()

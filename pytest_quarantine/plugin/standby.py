@@ -7,12 +7,14 @@ here: in any doubt it wakes the `Run`, and hands over all that it has seen.
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Generator, Iterable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_quarantine.plugin import legacy
+from pytest_quarantine.plugin import compat, legacy
 from pytest_quarantine.plugin.keys import SURVEY
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ _SETTINGS = frozenset(
     }
 )
 _HOOKS = ("platforms", "rules", "aliases", "result")
-_MARKERS = ("quarantine", "flaky")
+_MARKERS = frozenset({"quarantine", "flaky", "timeout"})
 _PHASES = 3
 
 
@@ -46,7 +48,16 @@ def suffices(session: Session) -> bool:
         or any(getattr(each, "loose", True) for each in snapshot.rules)
         or _has_hooks(config)
         or legacy.is_used(config)
+        or _has_time_limit(session)
     )
+
+
+def _has_time_limit(session: Session) -> bool:
+    """The time that waking takes would count against the test."""
+    config = session.config
+    keys = [key for key in ("timeout", "faulthandler_timeout") if compat.has_ini(config, key)]
+    given = (config.getoption("timeout", None), session.facts.environ.get("PYTEST_TIMEOUT"))
+    return any(value not in (None, "", 0, "0") for value in (*given, *map(config.getini, keys)))
 
 
 def _has_hooks(config: pytest.Config) -> bool:
@@ -111,11 +122,7 @@ class Standby:
         )
         # Another plugin's protocol may make its reports in another process.
         is_shared = legacy.other_protocols(self._config)
-        if (
-            is_shared
-            or _has_hooks(self._config)
-            or (retries and _any_is_marked(session.pytests.items))
-        ):
+        if is_shared or _has_hooks(self._config) or _any_is_marked(session.pytests.items):
             session.wake().start_testing()
             return
         if record := session.record:
@@ -173,9 +180,10 @@ class Standby:
 
 
 def _any_is_marked(items: list[pytest.Item]) -> bool:
-    parents = {item.parent for item in items}
+    parents = set(map(attrgetter("parent"), items))
     nodes = [*items, *{node for parent in parents if parent for node in parent.listchain()}]
-    return any(mark.name in _MARKERS for node in nodes for mark in node.own_markers)
+    marks = itertools.chain.from_iterable(map(attrgetter("own_markers"), nodes))
+    return not _MARKERS.isdisjoint(map(attrgetter("name"), marks))
 
 
 def _call_behind(report: pytest.TestReport) -> pytest.CallInfo[None] | None:

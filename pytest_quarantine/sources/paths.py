@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -14,10 +15,14 @@ def absolute(path: str, folder: Path) -> str:
 
 def relative(path: Path, start: Path) -> str:
     """Return a path as seen from `start`, with forward slashes, where there is a way."""
-    try:
-        return Path(os.path.relpath(path, start)).as_posix()
-    except ValueError:  # Another drive.
-        return path.as_posix()
+    # By text alone where that will do: a running test may have patched pathlib or os.path.
+    text, top = str(path), f"{start}{os.sep}"
+    if text.startswith(top) and ".." not in text:
+        text = text[len(top) :]
+    else:
+        with contextlib.suppress(ValueError):  # Another drive.
+            text = os.path.relpath(text, start)
+    return text.replace(os.sep, "/")
 
 
 def find_default(rootdir: Path) -> Path | None:

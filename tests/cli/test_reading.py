@@ -108,7 +108,7 @@ def test_check_finds_what_has_rotted(project):
     for part in (
         'did you mean "linux"?',
         "known/test_bad: unknown field",
-        "8 rules, and --max",
+        "9 rules, and --max",
         "no owner and no issue",
     ):
         assert part in text
@@ -221,3 +221,9 @@ def test_each_command_has_help_with_an_example_and_is_documented(project, name):
     )
     assert f"## {name}" in page
     assert [flag for flag in flags - {"--output"} if flag not in page] == []
+
+
+def test_check_holds_markers_to_the_same_limits(project):
+    project.tests("@pytest.mark.quarantine('mute')\ndef test_it(): pass")
+    found = project.command("check", "--json", "--max-rules=0", "--require=owner").json
+    assert [each["kind"] for each in found["findings"]] == ["missing", "too-many"]

@@ -38,6 +38,7 @@ def test_a_target_gives_its_id_back(test):
         ("test_d (any.mod.Other)", "test_d (__main__.Outer.Other)", False),
         ("*/Other", "Other.test_d", False),
         ("*::test_d[1]", "test_d", False),
+        ("*/b", "test_a/b (__main__.Other)", False),
     ],
 )
 def test_an_alias_answers_like_a_name_of_its_own(selector, alias, expected):

@@ -163,6 +163,7 @@ def test_a_pass_clears_nothing_unless_it_is_the_last_word(rules, script, verdict
         ("rerun:B rerun:A", "AP", 1, 1),
         ("rerun:B", "AP", None, 1),
         ("rerun xfail", "PPA", 1, 2),
+        ("xfail:A", "BPA", 0, 2),
         ("mute:B mute:A", "A", 1, 0),
         ("xfail:A xfail:B", "P", 0, 0),
         ("", "ABS", None, 1),

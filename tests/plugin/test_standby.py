@@ -81,6 +81,9 @@ MEDDLING = {
     "no module": "monkeypatch.setitem(sys.modules, 'json', None)",
     "no import": "real = builtins.__import__; monkeypatch.setattr(builtins, '__import__', "
     "lambda name, *rest, **more: 1 / 0 if name == 'json' else real(name, *rest, **more))",
+    "no regexes": "monkeypatch.setattr('re.compile', None); monkeypatch.setattr('re.sub', None)",
+    "no quoting": "monkeypatch.setattr('shlex.quote', None)",
+    "no dataclasses": "monkeypatch.setattr('dataclasses.dataclass', None)",
     "another system": "monkeypatch.setattr(platform, 'system', lambda: None)",
     "our variables": "monkeypatch.setenv('PYTEST_QUARANTINE_ACTION', 'mutte')",
     "another folder": "monkeypatch.chdir(request.getfixturevalue('tmp_path'))",
@@ -112,6 +115,32 @@ def test_what_the_first_failing_test_has_done_to_its_process_does_not_matter(pro
         {"test_flakes": "flaky", "test_is_not_retried": "failed"},
     )
     assert "test_flakes" in last_run(project)
+    assert run.results["test_flakes"]["repro"].endswith(" test_it.py::test_flakes")
+
+
+@pytest.mark.parametrize("patch", ["'os.name', 'nt'", "'pathlib.Path', None"])
+@pytest.mark.parametrize("ending", ["pass", "pytest.skip()"])
+@pytest.mark.parametrize("conftest", ["", EAGER])
+def test_a_first_test_may_pretend_to_be_on_another_system(project, patch, ending, conftest):
+    project.write("conftest.py", conftest)
+    project.tests(f"""
+        @pytest.fixture
+        def elsewhere(monkeypatch): monkeypatch.setattr({patch})
+        def test_it(elsewhere): {ending}
+        def test_fails(): assert False
+    """)
+    run = project.run("--quarantine-reruns=1")
+    assert (run.exit, run.counts["failed"], run.record[1]["files"]) == (1, 1, ["test_it.py"])
+
+
+@pytest.mark.parametrize(
+    ("marker", "args"),
+    [("@pytest.mark.timeout(9)", []), ("", ["--timeout=9"]), ("", ["-ofaulthandler_timeout=9"])],
+)
+def test_no_test_s_time_limit_pays_for_loading_the_plugin(project, marker, args):
+    project.write("conftest.py", LOADED)
+    project.tests(f"{marker}\ndef test_it(): pass")
+    project.run(*args).shows("loaded: True")
 
 
 def test_a_run_inside_a_test_does_not_leave_the_outer_one_with_two_copies_of_the_plugin(project):
@@ -129,18 +158,34 @@ def test_a_run_inside_a_test_does_not_leave_the_outer_one_with_two_copies_of_the
     assert (run.exit, run.verdicts["test_is_not_retried"], project.count()) == (1, "failed", 1)
 
 
-def test_a_marker_that_comes_after_ours_are_read_still_asks_for_its_passes(project):
-    project.tests("def test_it(): assert count() == 1")
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "@pytest.hookimpl(trylast=True)\ndef pytest_collection_modifyitems(session):",
+        "def pytest_collection_finish(session):",
+    ],
+)
+@pytest.mark.parametrize(
+    ("marker", "test", "verdict"),
+    [
+        ("flaky(max_runs=2, min_passes=2)", "assert count() == 1", "failed"),
+        ("flaky(reruns=1)", "assert count() > 1", "flaky"),
+        ("quarantine('xfail')", "pass", "unexpected-success"),
+    ],
+)
+def test_a_marker_that_is_added_late_counts(project, hook, marker, test, verdict):
+    project.tests(f"def test_it(): {test}")
+    adding = f"session.items[0].add_marker(pytest.mark.{marker})"
+    project.write("conftest.py", f"import pytest\n{hook}\n    {adding}")
+    assert project.run().verdicts == {"test_it": verdict}
+
+
+def test_a_conftest_may_turn_retries_on(project):
+    project.tests("def test_it(): assert count() > 1")
     project.write(
-        "conftest.py",
-        """
-        import pytest
-        @pytest.hookimpl(trylast=True)
-        def pytest_collection_modifyitems(items):
-            items[0].add_marker(pytest.mark.flaky(max_runs=2, min_passes=2))
-        """,
+        "conftest.py", "def pytest_configure(config): config.option.quarantine_reruns = 1"
     )
-    assert project.run("--quarantine-reruns=1").exit == 1
+    assert project.run().verdicts == {"test_it": "flaky"}
 
 
 @pytest.mark.parametrize("plugin", ["debugging", "setuponly", "cacheprovider", "capture"])
