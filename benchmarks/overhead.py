@@ -101,10 +101,15 @@ class Bench:
         text, _ = self.run(folder, plugin, options, counting)
         return int(re.findall(r"I\s+refs:\s+([\d,]+)", text)[-1].replace(",", ""))
 
-    def best(self, folder, plugin, options, tries=3):
-        """Return the least CPU seconds and megabytes. The first run also writes the bytecode."""
-        usages = [self.run(folder, plugin, options)[1] for _ in range(tries)]
-        return min(u.ru_utime + u.ru_stime for u in usages), min(u.ru_maxrss for u in usages) / 1e3
+    def compare(self, runs, tries):
+        """Return the least CPU seconds of each, taking turns, and then its instructions."""
+        for each in runs:
+            self.run(*each)
+        rounds = [[self.run(*each)[1] for each in runs] for _ in range(tries)]
+        seconds = [min(u.ru_utime + u.ru_stime for u in some) for some in zip(*rounds, strict=True)]
+        with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+            counts = pool.map(lambda each: self.count(*each), runs)
+        return list(zip(seconds, counts, strict=True))
 
     def usual(self):
         record = f"--quarantine-record={self.work / 'records'}"
@@ -162,22 +167,26 @@ def dearer(bench):
         yield f"{name}; instructions against bare pytest", f"{count / bare:.3f}", ""
 
 
+def beside(name, ours, peer, theirs):
+    time, count = (mine / other for mine, other in zip(ours, theirs, strict=True))
+    mine = f"{ours[0]:.1f} s: {time:.2f} of its CPU, {count:.3f} of its instructions"
+    return name, mine, f"{peer} {theirs[0]:.1f} s"
+
+
 def failures(bench):
     once, failing = bench.suite("once"), bench.suite("failing")
-    ours = bench.best(once, OURS, ["--quarantine-reruns=1"])[0]
-    theirs = bench.best(once, "pytest-rerunfailures", ["--reruns=1"])[0]
-    yield "1,000 tests that fail once; CPU", f"{ours:.1f} s", f"pytest-rerunfailures {theirs:.1f} s"
-    theirs = bench.best(bench.suite("failing", marker="@pytest.mark.xfail\n"), None, [])[0]
     (path := bench.work / "all.txt").write_text("".join(f"test_{n}\n" for n in range(1000)))
-    for action in ("xfail", "mute"):
-        ours = bench.best(failing, OURS, [f"--quarantine={path}", f"--quarantine-action={action}"])[
-            0
-        ]
-        yield (
-            f"1,000 failures under `{action}`; CPU",
-            f"{ours:.1f} s",
-            f"pytest's xfail {theirs:.1f} s",
-        )
+    runs = [
+        (once, "pytest-rerunfailures", ["--reruns=1"]),
+        (bench.suite("failing", marker="@pytest.mark.xfail\n"), None, []),
+        (once, OURS, ["--quarantine-reruns=1"]),
+        (failing, OURS, [f"--quarantine={path}", "--quarantine-action=xfail"]),
+        (failing, OURS, [f"--quarantine={path}", "--quarantine-action=mute"]),
+    ]
+    rerunfailures, marker, retried, expected, muted = bench.compare(runs, 5)
+    yield beside("1,000 tests that fail once", retried, "pytest-rerunfailures", rerunfailures)
+    yield beside("1,000 failures under `xfail`", expected, "pytest's xfail", marker)
+    yield beside("1,000 failures under `mute`", muted, "pytest's xfail", marker)
 
 
 def scale(bench):
@@ -206,10 +215,9 @@ def real(bench):
         bench.pip("download", "--no-deps", "--no-binary=packaging", "-d", home, "packaging==25.0")
         shutil.unpack_archive(next(home.iterdir()), home)
     folder = home / "packaging-25.0"
-    bare = bench.best(folder, None, ["tests"])[0]
-    for name, options in (("idle", []), ("with retries, rules and a record", bench.in_play())):
-        ours = bench.best(folder, OURS, ["tests", *options])[0]
-        yield f"packaging 25.0, {name}; CPU", f"{ours:.1f} s", f"bare pytest {bare:.1f} s"
+    runs = [(folder, None, ["tests"]), (folder, OURS, ["tests", *bench.in_play()])]
+    bare, ours = bench.compare(runs, 2)
+    yield beside("packaging 25.0, with retries, rules and a record", ours, "bare pytest", bare)
 
 
 def main():

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import FrameType, SimpleNamespace
+from types import SimpleNamespace, TracebackType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -174,11 +175,14 @@ def swap_failed_subtests(item: pytest.Item, count: int) -> int:
 
 
 @contextlib.contextmanager
-def plain_traceback(item: pytest.Item, text: str, made: list[Any]) -> Iterator[None]:
-    """Have a report get this text in place of pytest's traceback. `made` receives it."""
+def plain_traceback(item: pytest.Item, text: str, start: Any, made: list[Any]) -> Iterator[None]:
+    """Have a report get this text in place of pytest's traceback from `start`. `made` gets it."""
 
     def plain(excinfo: pytest.ExceptionInfo[BaseException], style: object = None) -> Any:
-        made.append(ReprExceptionInfo(ReprTracebackNative([text]), excinfo._getreprcrash()))
+        own = copy.copy(excinfo)
+        own._excinfo, own._traceback = (excinfo.type, excinfo.value, start), None
+        crash = own._getreprcrash() or excinfo._getreprcrash()
+        made.append(ReprExceptionInfo(ReprTracebackNative([text]), crash))
         return made[-1]
 
     vars(item)["_repr_failure_py"] = plain
@@ -241,10 +245,11 @@ def cached_error(fixturedef: FixtureDef[Any]) -> BaseException | None:
     return found
 
 
-def finishes_wider_fixture(frame: FrameType) -> bool:
-    """Say whether a frame tears down a fixture whose scope is wider than a test."""
-    is_finish = frame.f_code is FixtureDef.finish.__code__
-    return is_finish and frame.f_locals["self"].scope != "function"
+def finishes_wider_fixture(entries: Sequence[TracebackType]) -> bool:
+    """Say whether a traceback goes through the teardown of a fixture wider than a test."""
+    finish = FixtureDef.finish.__code__
+    frames = [entry.tb_frame for entry in entries if entry.tb_frame.f_code is finish]
+    return any(frame.f_locals["self"].scope != "function" for frame in frames)
 
 
 # Child processes.

@@ -9,6 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
+from types import TracebackType
 from typing import Any
 
 import pytest
@@ -21,7 +22,7 @@ _LONGEST_MESSAGE = 100_000
 _LONGEST_ERROR = 2_000
 _NOT_RAISED = re.compile(r"Failed: DID NOT RAISE|AssertionError: \S+ not raised")
 _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
-_RUNNER = re.compile(r"(_pytest|pluggy|pytest_quarantine|unittest)\.")
+_RUNNER = ("_pytest.", "pluggy.", "pytest_quarantine.", "unittest.")
 # Python shortens a recursion.
 _DEEP = 50
 _NEVER_SHIELDED = (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError)
@@ -43,11 +44,29 @@ def describe(error: BaseException, phase: str) -> Failure:
     )
 
 
-def plain_traceback(error: BaseException) -> str:
-    """Return Python's own traceback, less the frames that lead to the test."""
+def _entries(error: BaseException) -> list[TracebackType]:
+    """Unlike `traceback.walk_tb`, this works out no line numbers, which is slow."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def own_traceback(error: BaseException) -> TracebackType | None:
+    """Return its traceback, less the frames that lead to the test."""
     start = error.__traceback__
-    while start and start.tb_next and _RUNNER.match(str(start.tb_frame.f_globals.get("__name__"))):
+    while (
+        start
+        and start.tb_next
+        and str(start.tb_frame.f_globals.get("__name__")).startswith(_RUNNER)
+    ):
         start = start.tb_next
+    return start
+
+
+def plain_traceback(error: BaseException, start: TracebackType | None) -> str:
+    """Return it as Python would print it."""
     frames = list(traceback.walk_tb(start))
     if error.__cause__ or error.__context__ or hasattr(error, "exceptions") or len(frames) > _DEEP:
         return "".join(traceback.format_exception(type(error), error, start))
@@ -72,8 +91,7 @@ def _kind(error: BaseException, leaves: list[BaseException]) -> Kind:
         return Kind.FINAL
     # When a wider fixture's parameter changes, its teardown runs in the next test's setup.
     for each in leaves if error is leaves[0] else (error, *leaves):
-        frames = traceback.walk_tb(each.__traceback__)
-        if any(compat.finishes_wider_fixture(frame) for frame, _ in frames):
+        if compat.finishes_wider_fixture(_entries(each)):
             return Kind.FINAL
     if isinstance(error, pytest.fail.Exception) and str(error).startswith("Unexpected success"):
         return Kind.PASSED_UNEXPECTEDLY
@@ -155,10 +173,11 @@ def _statement(error: BaseException) -> str:
     """Return the source of a failed assertion, as written outside any assertion helper."""
     if not isinstance(error, AssertionError):
         return ""
-    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+    for entry in reversed(_entries(error)):
+        frame = entry.tb_frame
         if "__unittest" in frame.f_globals or frame.f_locals.get("__tracebackhide__"):
             continue
-        start = (number or 1) - 1
+        start = (entry.tb_lineno or 1) - 1
         return _first_statement(*linecache.getlines(frame.f_code.co_filename)[start : start + 20])
     return ""
 

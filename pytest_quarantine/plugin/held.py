@@ -46,9 +46,10 @@ class Held:
         if not self._may_abridge(call.excinfo.value, call.when):
             return self._report(call)
         made: list[object] = []
-        text = exceptions.plain_traceback(call.excinfo.value)
+        start = exceptions.own_traceback(call.excinfo.value)
+        text = exceptions.plain_traceback(call.excinfo.value, start)
         text = text.replace(f'File "{self._item.config.rootpath}{os.sep}', 'File "')
-        with compat.plain_traceback(self._item, text, made):
+        with compat.plain_traceback(self._item, text, start, made):
             report = self._report(call)
         self._abridged += ((report, each, call) for each in made)
         return report
@@ -60,7 +61,10 @@ class Held:
         is_plain = isinstance(error, Exception) and not isinstance(error, pytest.FixtureLookupError)
         if wants_full or not is_plain:
             return False
-        failures = (*reports.attempt_of(self.reports).failures, self._observer.foresee(error, when))
+        failures = (
+            *reports.attempt_of(self.reports, with_tracebacks=False).failures,
+            self._observer.foresee(error, when),
+        )
         attempt = Attempt(Outcome.FAILED, failures=failures)
         return isinstance(self._item, pytest.Function) and self._is_tolerated(attempt)
 

@@ -56,7 +56,8 @@ class Referee:
 
     def delay(self, attempts: Sequence[Attempt]) -> float:
         wish = self._wish
-        return wish.delay * wish.backoff ** (len(attempts) - 1) if self._is_retry(attempts) else 0
+        is_due = wish.delay and self._is_retry(attempts)
+        return wish.delay * wish.backoff ** (len(attempts) - 1) if is_due else 0
 
     def _is_retry(self, attempts: Sequence[Attempt]) -> bool:
         return not self.plan.repeats and self.plan.conclude(attempts).verdict.fails_run

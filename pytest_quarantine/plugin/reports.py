@@ -84,9 +84,11 @@ def traceback_of(report: Report) -> str:
     return encodable(clip(report.longreprtext, _LONGEST_TRACEBACK))
 
 
-def failures_of(report: Report) -> list[Failure]:
-    text = traceback_of(report)
+def failures_of(report: Report, with_tracebacks: bool = True) -> list[Failure]:
     found = [Failure.from_data(data) for data in noted(report, FAILURES) or ()]
+    if found and not (with_tracebacks or _is_subtest(report)):
+        return found
+    text = traceback_of(report)
     if not found:
         # Another plugin failed the report, or made it.
         crash = getattr(report.longrepr, "reprcrash", None)
@@ -111,7 +113,7 @@ def duration_of(reports: Sequence[pytest.TestReport]) -> float:
     return sum(report.duration for report in reports if not _is_subtest(report))
 
 
-def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:
+def attempt_of(reports: Sequence[pytest.TestReport], with_tracebacks: bool = True) -> Attempt:
     """Read an attempt from all its reports: setup, subtests, call and teardown."""
     outcome = Outcome.PASSED
     failures: list[Failure] = []
@@ -122,7 +124,7 @@ def attempt_of(reports: Sequence[pytest.TestReport]) -> Attempt:
         subtest = subtest_of(report)
         if is_failure(report):
             if not (failures and _only_counts_subtests(report)):
-                failures += failures_of(report)
+                failures += failures_of(report, with_tracebacks)
             continue
         expected = hasattr(report, "wasxfail")
         if not expected or noted(report, GAVE_UP):

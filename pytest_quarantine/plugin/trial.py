@@ -83,7 +83,7 @@ class Trial:
 
     def will_stay(self) -> bool:
         """Say, before its teardown, whether this attempt is to be followed by another here."""
-        so_far = [*self._attempts, reports.attempt_of(self.current.reports)]
+        so_far = [*self._attempts, reports.attempt_of(self.current.reports, with_tracebacks=False)]
         return self._referee.next_step(so_far, self.current.reports) is Step.HERE
 
     def end_attempt(self) -> None:
