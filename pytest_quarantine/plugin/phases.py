@@ -61,7 +61,12 @@ class Phases:
                 if getattr(item.config.option, "setupshow", False):
                     compat.show_item(item)
                 self._phase("call")
-            self._teardown(nextitem, self.trial is not None and self.trial.will_stay())
+            if self.trial is not None:
+                self._teardown(nextitem, self.trial.will_stay())
+            else:
+                # An error at the session's own teardown would get no report.
+                is_last = item.session.shouldfail or item.session.shouldstop
+                self._teardown(None if is_last else nextitem, will_retry=False)
         finally:
             compat.close_request(item)
 

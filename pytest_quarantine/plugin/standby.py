@@ -188,12 +188,9 @@ def _any_is_marked(items: list[pytest.Item]) -> bool:
 
 def _call_behind(report: pytest.TestReport) -> pytest.CallInfo[None] | None:
     """Whoever logs a report still holds what it was made from. A hook to note that costs more."""
-    frame = inspect.currentframe()
+    frame, wanted = inspect.currentframe(), (report.when, report.start)
     while frame := frame and frame.f_back:
-        for value in frame.f_locals.values():
-            if type(value) is pytest.CallInfo and (value.when, value.start) == (
-                report.when,
-                report.start,
-            ):
+        for value in list(frame.f_locals.values()):
+            if type(value) is pytest.CallInfo and (value.when, value.start) == wanted:
                 return value
     return None

@@ -180,6 +180,19 @@ def test_a_marker_that_is_added_late_counts(project, hook, marker, test, verdict
     assert project.run().verdicts == {"test_it": verdict}
 
 
+def test_a_passing_test_that_stops_the_run_reports_the_last_teardown(project):
+    project.tests("""
+        @pytest.fixture(scope="session")
+        def wider():
+            yield
+            assert False
+        def test_it(request, wider): request.session.shouldstop = "enough"
+        def test_never(): pass
+    """)
+    run = project.run("--quarantine-reruns=1")
+    assert (run.exit, run.verdicts) == (2, {"test_it": "failed"})
+
+
 def test_a_conftest_may_turn_retries_on(project):
     project.tests("def test_it(): assert count() > 1")
     project.write(
