@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import functools
+import itertools
+import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,11 +65,11 @@ class Rule:
             raise InputError(f"test must be text, not {self.test!r}")
         object.__setattr__(self, "test", self.test.strip())
         object.__setattr__(self, "_selector", selectors.parse(self.test))
-        for name, default in _DEFAULTS.items():
-            if (value := getattr(self, name)) is not default:
-                is_left_out = value is None or value == ()
-                value = default if is_left_out else _CONVERTERS[name](name, value)
-                object.__setattr__(self, name, value)
+        for name, value in _given(self):
+            is_left_out = value is None or value == ()
+            converted = _DEFAULTS[name] if is_left_out else _CONVERTERS[name](name, value)
+            if converted is not value:
+                object.__setattr__(self, name, converted)
 
 
 def origin(rule: Rule) -> Origin:
@@ -166,6 +168,14 @@ _DEFAULTS: dict[str, object] = {
     "managed": False,
 }
 FIELDS = ("test", *_CONVERTERS)
+_VALUES = operator.attrgetter(*_DEFAULTS)
+
+
+def _given(rule: Rule) -> Iterator[tuple[str, Any]]:
+    """Return the fields that are not at their defaults, with no loop: lists can be long."""
+    values = _VALUES(rule)
+    differs = map(operator.is_not, values, _DEFAULTS.values())
+    return itertools.compress(zip(_DEFAULTS, values, strict=True), differs)
 
 
 def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
@@ -186,11 +196,10 @@ def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
 def to_fields(rule: Rule) -> dict[str, Any]:
     """Return the fields that are set, as JSON can hold them."""
     fields: dict[str, Any] = {"test": rule.test}
-    for name, default in _DEFAULTS.items():
-        value = getattr(rule, name)
-        if value is not default and value != default:
-            if isinstance(value, (Action, datetime.date)):
-                value = str(value)
+    for name, value in _given(rule):
+        if isinstance(value, (Action, datetime.date)):
+            fields[name] = str(value)
+        else:
             fields[name] = list(value) if isinstance(value, tuple) else value
     return fields
 

@@ -62,7 +62,7 @@ class Shelf:
                 codes.add(code := _code(word))
                 boxes[code % len(boxes)].setdefault(word, []).append(row)
         summary = json.dumps([len(rows), loose, digest_of(row[1] for _, row in rows)]).encode()
-        packed = (zlib.compress(json.dumps(box).encode(), 1) for box in boxes)
+        packed = (zlib.compress(json.dumps(box, check_circular=False).encode(), 1) for box in boxes)
         return cls([summary, struct.pack(f">{len(codes)}I", *sorted(codes)), *packed])
 
     def may_name(self, parts: Iterable[str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import functools
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -70,12 +70,13 @@ class Snapshot:
 
         if len(self.rules) == 1 and isinstance(self.rules[0], Shelf):
             return self.rules[0].digest
-        if not self.rules:
-            return digest_of([])
-        from pytest_quarantine.core.matching import Index
-        from pytest_quarantine.core.rules import to_fields
+        return digest_of(fields for each in self.rules for fields in _fields_of(each))
 
-        return digest_of(map(to_fields, Index(self.rules)))
+
+def _fields_of(each: Rule | Shelf) -> list[dict[str, Any]]:
+    from pytest_quarantine.core.rules import Rule, to_fields
+
+    return [to_fields(each)] if isinstance(each, Rule) else [row[1] for row in each.rows()]
 
 
 def take(config: pytest.Config) -> Snapshot:

@@ -44,7 +44,7 @@ class Listing:
         self.platform = platform
         self.base = base
         self.rules: list[Rule] = []
-        # In place of `rules`, if an earlier run has read this very list.
+        # In place of `rules`, for a long list in a run that has a cache.
         self.shelf: Shelf | None = None
         # One message for each entry that was dropped.
         self.problems: list[str] = []

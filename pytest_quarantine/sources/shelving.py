@@ -7,12 +7,13 @@ list is read again.
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import itertools
 import json
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_quarantine.core.shelves import Shelf
@@ -39,13 +40,29 @@ def read(
     path = folder / f"read-{hashlib.sha256(_defaults(listing)).hexdigest()[:32]}"
     if _restore(path, key, listing):
         return
-    parse()
-    if listing.count >= _FEWEST_RULES:
+    with _no_collections():
+        parse()
+        if listing.count < _FEWEST_RULES:
+            return
+        from pytest_quarantine.core.matching import shelve
         from pytest_quarantine.sources.files import replace_file
 
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            replace_file(path, _packed(key, listing))
+        listing.shelf, listing.rules = shelve(listing.rules), []
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        replace_file(path, _packed(key, listing, listing.shelf.parts))
+
+
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """They would walk the growing list again and again, and find nothing to free."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _defaults(listing: Listing) -> bytes:
@@ -65,11 +82,8 @@ def _key(data: bytes, listing: Listing) -> str | None:
     return key.hexdigest()
 
 
-def _packed(key: str, listing: Listing) -> bytes:
+def _packed(key: str, listing: Listing, parts: Sequence[bytes]) -> bytes:
     """Return a checksum, a line of JSON, and the shelf's parts."""
-    from pytest_quarantine.core.matching import shelve
-
-    parts = shelve(listing.rules).parts
     head = [key, listing.problems, listing.notes, listing.native, [len(part) for part in parts]]
     rest = b"".join([json.dumps(head).encode(), b"\n", *parts])
     return _checksum(rest) + b"\n" + rest

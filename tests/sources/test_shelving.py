@@ -45,6 +45,20 @@ def test_the_second_run_has_the_rules_of_the_first(project, selector, skipped):
     assert kept(project)[0].stat().st_mtime_ns == written
 
 
+def test_two_lists_have_the_digest_of_one_that_holds_both(project):
+    project.tests("def test_it(): pass")
+    project.write("long.txt", FILLER)
+    project.write("short.txt", "test_more\n")
+    project.write("both.txt", f"test_more\n{FILLER}")
+    runs = (
+        run(project, "--quarantine=short.txt"),
+        project.run("--quarantine=both.txt"),
+        run(project),
+    )
+    two, one, other = (each.record[0]["list_digest"] for each in runs)
+    assert two == one != other
+
+
 def test_a_bad_entry_is_reported_by_every_run(project):
     project.tests("def test_it(): pass")
     project.write("long.txt", f"{FILLER}not a test\n")
