@@ -45,6 +45,12 @@ def test_the_second_run_has_the_rules_of_the_first(project, selector, skipped):
     assert kept(project)[0].stat().st_mtime_ns == written
 
 
+def test_a_shard_may_be_given_one_test_of_a_folder_that_a_kept_rule_skips(project):
+    project.tests(SUITE, "sub.dir/test_it.py")
+    project.write("long.txt", f"{FILLER}sub.dir\n")
+    assert run(project, "sub.dir/test_it.py::TestA").exit == 0
+
+
 def test_two_lists_have_the_digest_of_one_that_holds_both(project):
     project.tests("def test_it(): pass")
     project.write("long.txt", FILLER)
