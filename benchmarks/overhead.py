@@ -101,12 +101,14 @@ class Bench:
         text, _ = self.run(folder, plugin, options, counting)
         return int(re.findall(r"I\s+refs:\s+([\d,]+)", text)[-1].replace(",", ""))
 
-    def compare(self, runs, tries):
-        """Return the least CPU seconds of each, taking turns, and then its instructions."""
-        for each in runs:
-            self.run(*each)
+    def seconds(self, runs, tries):
+        """Return the least CPU time of each, taking turns."""
         rounds = [[self.run(*each)[1] for each in runs] for _ in range(tries)]
-        seconds = [min(u.ru_utime + u.ru_stime for u in some) for some in zip(*rounds, strict=True)]
+        return [min(u.ru_utime + u.ru_stime for u in some) for some in zip(*rounds, strict=True)]
+
+    def compare(self, runs, tries):
+        """Return the CPU time and the instructions of each."""
+        seconds = self.seconds(runs, tries)
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
             counts = pool.map(lambda each: self.count(*each), runs)
         return list(zip(seconds, counts, strict=True))
@@ -215,9 +217,11 @@ def real(bench):
         bench.pip("download", "--no-deps", "--no-binary=packaging", "-d", home, "packaging==25.0")
         shutil.unpack_archive(next(home.iterdir()), home)
     folder = home / "packaging-25.0"
-    runs = [(folder, None, ["tests"]), (folder, OURS, ["tests", *bench.in_play()])]
-    bare, ours = bench.compare(runs, 2)
-    yield beside("packaging 25.0, with retries, rules and a record", ours, "bare pytest", bare)
+    ways = {"idle": [], "with retries, rules and a record": bench.in_play()}
+    runs = [(folder, OURS, ["tests", *options]) for options in ways.values()]
+    bare, *ours = bench.seconds([(folder, None, ["tests"]), *runs], 3)
+    for name, seconds in zip(ways, ours, strict=True):
+        yield f"packaging 25.0, {name}; CPU", f"{seconds:.1f} s", f"bare pytest {bare:.1f} s"
 
 
 def main():
