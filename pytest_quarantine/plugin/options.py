@@ -116,10 +116,11 @@ def mistakes(config: pytest.Config) -> Iterator[str]:
             guess = nearest(name, known, cutoff=0.85)
             hint = f"; did you mean {guess.upper()}?" if guess else ""
             yield f"{name} is not a setting{hint}"
-    path_flags = {s.flag for s in table if s.flag and s.type in (settings.SOURCES, settings.PATH)}
+    kinds = {setting.flag: setting.type for setting in table if setting.flag}
     words = [str(word) for word in config.invocation_params.args]
     for flag, value in zip(words, words[1:], strict=False):  # noqa: RUF007
-        if flag in path_flags and _is_path(value):
+        kind = kinds.get(flag)
+        if kind is settings.PATH or (kind is settings.SOURCES and _is_path(value)):
             yield (
                 f"write {flag}={value}; after a space, "
                 "pytest takes the path into its choice of rootdir, and test ids may change"

@@ -143,3 +143,10 @@ def test_pytest_does_not_rewrite_the_plugin_s_modules(project):
                 assert "Rewriting" not in repr(sys.modules[f"pytest_quarantine.{name}"].__loader__)
     """)
     assert project.run().counts == {"passed": 1}
+
+
+def test_a_path_after_a_space_is_not_read_as_a_source(project):
+    project.tests("def test_it(): pass")
+    run = project.run("--quarantine-repro-file", "c++=all.sh")
+    assert run.exit == 0
+    run.shows("warning: write --quarantine-repro-file=c++=all.sh; *")
