@@ -48,10 +48,11 @@ def look_around(given: argparse.Namespace) -> Project:
 
 
 def chosen_record(given: argparse.Namespace, here: Project) -> Record:
-    """Of several, return the latest in which the test, or else any test, failed."""
+    """Of several, return the latest in which the test (any, if none is named) failed or flaked."""
     records = here.records(given.record)
-    asked = here.from_rootdir(given.test) if given.test and len(records) > 1 else None
-    finder = Index([Rule(asked)]) if asked and project.selector_of(asked) else None
+    if len(records) == 1:
+        return records[0]
+    finder = _finder(here.from_rootdir(given.test)) if given.test else None
 
     def rank(record: Record) -> tuple[bool, bool, float]:
         own = (e for e in failures(record) if not finder or finder.select(Target.from_id(e.test)))
@@ -106,14 +107,18 @@ def settings(given: argparse.Namespace, here: Project, record: Record | None) ->
     return found
 
 
+def _finder(asked: str) -> Index:
+    project.selector_of(asked)
+    return Index([Rule(asked)])
+
+
 def _resolved(given: argparse.Namespace, here: Project, record: Record | None) -> str:
     asked = here.from_rootdir(given.test)
     path = Target.from_id(asked).path
     is_id = "::" in asked and os.path.isfile(here.rootdir / path)  # noqa: PTH113 (never raises)
     if is_id and (record is None or any(entry.test == asked for entry in record.entries)):
         return asked
-    project.selector_of(asked)
-    finder = Index([Rule(asked)])
+    finder = _finder(asked)
     failed = [entry.test for entry in failures(record)] if record else []
     tests = [test for test in failed if finder.select(Target.from_id(test))]
     if not tests and is_id:

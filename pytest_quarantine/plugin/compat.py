@@ -1,4 +1,4 @@
-"""Every use of pytest's private parts, each with what it stands in for."""
+"""Every use of the private parts of pytest and pluggy, each with what it stands in for."""
 
 from __future__ import annotations
 
