@@ -136,6 +136,12 @@ def survey(
     orders = {"settings": overrides, "only_these": sources is not None, "collect": collect}
     if collect:
         console.working("collecting tests")
+    return Project(ask_child_pytest(orders, pytest_args, imports))
+
+
+def ask_child_pytest(
+    orders: dict[str, Any], pytest_args: Sequence[str], imports: bool
+) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "orders")
         path.write_text(json.dumps(orders), "ascii")
@@ -173,4 +179,5 @@ def survey(
                     ]
                 )
             )
-        return Project(json.loads(path.with_suffix(".answer").read_bytes()))
+        answer: dict[str, Any] = json.loads(path.with_suffix(".answer").read_bytes())
+        return answer

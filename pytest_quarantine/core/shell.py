@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
+from shlex import quote
 
 from pytest_quarantine.core.text import defused
 from pytest_quarantine.core.words import Word, is_variable
@@ -46,7 +46,7 @@ def _pieces(word: str) -> list[str]:
 
 def _sh(word: str) -> str:
     if not _CONTROL.search(word):
-        return "".join(map(shlex.quote, _pieces(word)))
+        return "".join(map(quote, _pieces(word)))
     # sh has no one-line spelling of a line break but printf's.
     escaped = re.sub(r"[%\\]", r"\g<0>\g<0>", word)
     escaped = _CONTROL.sub(lambda c: "".join(f"\\{byte:03o}" for byte in c[0].encode()), escaped)

@@ -18,7 +18,6 @@ from pytest_quarantine.core.words import Action
 from pytest_quarantine.plugin.invocation import Invocation
 from pytest_quarantine.plugin.keys import VARIABLES
 from pytest_quarantine.plugin.nodes import plain_id
-from pytest_quarantine.plugin.patches import Originals
 from pytest_quarantine.sources.locations import Location
 from pytest_quarantine.sources.paths import relative
 
@@ -36,13 +35,11 @@ class Repro:
         config: pytest.Config,
         settings: Settings,
         invocation: Invocation,
-        originals: Originals,
     ) -> None:
         self._config = config
         self._settings = settings
         self._start = config.invocation_params.dir
         self._invocation = invocation
-        self._originals = originals
         self._options: dict[Path, list[str]] = {}
         self._shown = functools.cache(lambda path: relative(path, self._start))
 
@@ -100,13 +97,12 @@ class Repro:
     def _command(self, path: Path, names: str, flags: list[str], own: Mapping[str, object]) -> str:
         if not self._settings.repro:
             return ""
-        with self._originals.for_computing():
-            words = [*self._options_for(path), *flags, *self._target(path, names)]
-            variables = {
-                **self._invocation.variables,
-                **{str(k): masked(str(k), str(v)) for k, v in own.items()},
-            }
-            return encodable(shell.command(["python", "-m", "pytest", *words], variables, SHELL))
+        words = [*self._options_for(path), *flags, *self._target(path, names)]
+        variables = {
+            **self._invocation.variables,
+            **{str(k): masked(str(k), str(v)) for k, v in own.items()},
+        }
+        return encodable(shell.command(["python", "-m", "pytest", *words], variables, SHELL))
 
     def _options_for(self, path: Path) -> list[str]:
         if path not in self._options:

@@ -42,9 +42,7 @@ class Run:
         link = self._link = session.link or Link()
         self.rulebook = Rulebook(config, snapshot, session.facts, session.asked)
         self.plans = Plans(config, self.rulebook, link.alone)
-        self._repro = Repro(
-            config, snapshot.settings, session.recorder.invocation, session.originals
-        )
+        self._repro = Repro(config, snapshot.settings, session.recorder.invocation)
         self.observer = Observer(self.rulebook, self.plans, self._repro)
         self.collection = Collection(self.rulebook, self._repro, self.plans, link)
         self._spawner: Spawner | None = None

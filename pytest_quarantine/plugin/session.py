@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.plugin import snapshot, standby
+from pytest_quarantine.plugin import snapshot
 from pytest_quarantine.plugin.facts import Facts
 from pytest_quarantine.plugin.keys import CHILD, SESSION
-from pytest_quarantine.plugin.patches import Originals
 
 if TYPE_CHECKING:
     from pytest_quarantine.plugin.driver import Driver
@@ -24,7 +23,6 @@ class Session:
     def __init__(self, session: pytest.Session) -> None:
         self.pytests = session
         config = self.config = session.config
-        self.originals = Originals()
         # None in the process that answers for the run.
         self.link = _link_of(config)
         if self.link is None:
@@ -40,16 +38,9 @@ class Session:
         self.is_testing = False
         self.driver: Driver | None = None
         self.record: Record | None = None
-        # A `Standby` until there is something to decide.
-        self.keeper: standby.Standby | Run
-        if standby.suffices(self):
-            self.keeper = standby.Standby(self)
-            self.register(self.keeper)
-            self._start_reporting()
-        else:
-            run = self._start_run()
-            self._start_reporting()
-            run.start_recording()
+        run = self._start_run()
+        self._start_reporting()
+        run.start_recording()
 
     @functools.cached_property
     def recorder(self) -> Recorder:
@@ -79,22 +70,6 @@ class Session:
         if self.link is None and not self.is_testing:
             self.snapshot.find_claims(self.config)
         run = self.keeper = Run(self)
-        return run
-
-    def wake(self) -> Run:
-        """Return the run. If need be it is started, and told what has happened so far."""
-        waiting = self.keeper
-        if not isinstance(waiting, standby.Standby):
-            return waiting
-        self.config.pluginmanager.unregister(waiting)
-        try:
-            with self.originals.for_importing():
-                run = self._start_run()
-                if self.is_testing:
-                    run.start_testing()
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
-        waiting.hand_over(run)
         return run
 
     def start_driving(self) -> None:

@@ -63,7 +63,7 @@ class Survey:
 
     def _answer(self, session: pytest.Session) -> None:
         config = session.config
-        rulebook = config.stash[SESSION].wake().rulebook
+        rulebook = config.stash[SESSION].keeper.rulebook
         taken = rulebook.snapshot
         loaded = taken.loaded
         cache = getattr(config, "cache", None)

@@ -1,78 +1,10 @@
-"""A run that loads most of the plugin only at its first failure acts as one that had it all."""
-
-import json
-import re
+"""Whatever a test does to its own process, the plugin must not break the run."""
 
 import pytest
 
-# Any of our hooks has the whole plugin loaded from the start.
-EAGER = "def pytest_quarantine_platforms(): return []"
-LOADED = """
-    import sys
-    def pytest_unconfigure():
-        print("loaded:", "pytest_quarantine.core.verdicts" in sys.modules)
-"""
-TROUBLES = {
-    "failure": "def test_it():\n    assert count() > 1",
-    "setup": "@pytest.fixture\ndef f():\n    assert count() > 1\ndef test_it(f): pass",
-    "teardown": "@pytest.fixture\ndef f():\n    yield\n    assert count() > 1\n"
-    "def test_it(f): pass",
-    "wider": "@pytest.fixture(scope='class')\ndef f():\n    yield\n    assert count() > 1\n"
-    "class TestIt:\n    def test_it(self, f): pass",
-    "unittest": "class TestIt(unittest.TestCase):\n    def test_it(self):\n"
-    "        self.assertEqual(count(), 2)",
-    "subtest": "def test_it(subtests):\n    with subtests.test(n=1):\n        assert count() > 1",
-    "passing subtest": "def test_it(subtests):\n    with subtests.test(n=1):\n        pass",
-    "strict xfail": "@pytest.mark.xfail(strict=True)\ndef test_it():\n    assert count() == 1",
-    "variables": "def test_it(quarantine_repro_env):\n    quarantine_repro_env['N'] = 9\n"
-    "    assert count() > 1",
-    "skip, then failure": "def test_skips(): pytest.skip()\ndef test_it():\n    assert count() > 1",
-    "exit": "@pytest.fixture\ndef f():\n    yield\n    pytest.exit('', returncode=0)\n"
-    "def test_it(f):\n    assert count() > 1",
-    "collection": "raise ImportError('gone')",
-}
-
-
-def comparable(lines):
-    text = json.dumps([line for line in lines if line["kind"] in ("worker", "test")])
-    return re.sub(r'"duration": [\d.e-]+|0x[0-9a-f]+', "", text)
-
 
 def last_run(project):
-    path = project.path / ".pytest_cache/d/quarantine/last-run.jsonl"
-    lines = path.read_text().splitlines() if path.exists() else []
-    path.unlink(missing_ok=True)
-    return comparable(map(json.loads, lines))
-
-
-@pytest.mark.parametrize("how", ["idle", "record", "reruns"])
-@pytest.mark.parametrize("trouble", TROUBLES)
-def test_the_first_trouble_is_reported_as_any_later_one(project, trouble, how):
-    project.tests(f"def test_before(): pass\n{TROUBLES[trouble]}\ndef test_after(): pass")
-    args = ["--quarantine-reruns=1"] * (how == "reruns")
-    seen = []
-    for conftest in ("", EAGER):
-        project.write("conftest.py", conftest)
-        project.forget()
-        run = project.run(*args, "-pno:hypothesispytest", bare=how == "idle")
-        commands = re.findall(r".*python -m pytest .*", run.output)
-        record = how == "idle" or comparable(run.record)
-        seen.append((run.exit, run.counts, project.count(), commands, record, last_run(project)))
-    assert seen[0] == seen[1]
-    assert bool(seen[0][3]) == (trouble != "passing subtest")
-
-
-@pytest.mark.parametrize("args", [[], ["--quarantine-reruns=2", "--quarantine=long.txt"]])
-def test_a_run_in_which_all_goes_well_loads_nothing_that_decides(project, args):
-    project.write("conftest.py", LOADED)
-    project.write("long.txt", "".join(f"tests/test_other.py::test_{n}\n" for n in range(200)))
-    project.tests("def test_it(): pass")
-    project.run(*args)
-    run = project.run(*args)
-    assert (run.verdicts, run.counts) == ({"test_it": "passed"}, {"passed": 1})
-    run.shows("loaded: False")
-    project.tests("def test_it(): assert False")
-    project.run(*args).shows("loaded: True")
+    return (project.path / ".pytest_cache/d/quarantine/last-run.jsonl").read_text()
 
 
 MEDDLING = {
@@ -120,9 +52,7 @@ def test_what_the_first_failing_test_has_done_to_its_process_does_not_matter(pro
 
 @pytest.mark.parametrize("patch", ["'os.name', 'nt'", "'pathlib.Path', None"])
 @pytest.mark.parametrize("ending", ["pass", "pytest.skip()"])
-@pytest.mark.parametrize("conftest", ["", EAGER])
-def test_a_first_test_may_pretend_to_be_on_another_system(project, patch, ending, conftest):
-    project.write("conftest.py", conftest)
+def test_a_first_test_may_pretend_to_be_on_another_system(project, patch, ending):
     project.tests(f"""
         @pytest.fixture
         def elsewhere(monkeypatch): monkeypatch.setattr({patch})
@@ -131,16 +61,6 @@ def test_a_first_test_may_pretend_to_be_on_another_system(project, patch, ending
     """)
     run = project.run("--quarantine-reruns=1")
     assert (run.exit, run.counts["failed"], run.record[1]["files"]) == (1, 1, ["test_it.py"])
-
-
-@pytest.mark.parametrize(
-    ("marker", "args"),
-    [("@pytest.mark.timeout(9)", []), ("", ["--timeout=9"]), ("", ["-ofaulthandler_timeout=9"])],
-)
-def test_no_test_s_time_limit_pays_for_loading_the_plugin(project, marker, args):
-    project.write("conftest.py", LOADED)
-    project.tests(f"{marker}\ndef test_it(): pass")
-    project.run(*args).shows("loaded: True")
 
 
 def test_a_run_inside_a_test_does_not_leave_the_outer_one_with_two_copies_of_the_plugin(project):
