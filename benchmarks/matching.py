@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core import rules
-from pytest_quarantine.core.matching import Index, Target
-from pytest_quarantine.sources import formats
-from pytest_quarantine.sources.listing import Listing
+from pytest_quarantine.core.matching import RuleIndex, Target
+from pytest_quarantine.formats import reading
+from pytest_quarantine.formats.base import ParsedList
 
 TESTS = 5000
 
@@ -22,8 +22,8 @@ def made_up(size):
 
 
 def read(path):
-    listing = Listing(path)
-    formats.read(Path(path).read_bytes(), listing)
+    listing = ParsedList(path)
+    reading.read(Path(path).read_bytes(), listing)
     return listing.rules
 
 
@@ -44,7 +44,7 @@ def main():
     lists = [read(path) for path in sys.argv[1:]] or [made_up(549), made_up(32_068)]
     print("| Rules | A listed test | Another test |\n|---|---|---|")
     for listed in lists:
-        index = Index(listed)
+        index = RuleIndex(listed)
         sample = random.Random(0).choices(listed, k=TESTS)
         hit, miss = (microseconds(index, [target(r, end) for r in sample]) for end in ("", "_x"))
         print(f"| {len(listed):,} | {hit:.1f} µs | {miss:.1f} µs |")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.results import Result
     from pytest_quarantine.core.rules import Rule
+    from pytest_quarantine.core.verdicts import Result
 
 
 @pytest.hookspec

@@ -6,9 +6,9 @@ import pytest
 
 from pytest_quarantine import hookspecs
 from pytest_quarantine.core import rules, settings
-from pytest_quarantine.core.policy.numbers import Policy
-from pytest_quarantine.sources import formats, issue_text
-from pytest_quarantine.sources.listing import Listing
+from pytest_quarantine.formats import issue_body, reading
+from pytest_quarantine.formats.base import ParsedList
+from pytest_quarantine.policy.settings import Policy
 
 from support import ROOT
 
@@ -46,8 +46,8 @@ def test_links_lead_somewhere_and_lists_load(path):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (path.parent / target).exists(), target
     for sample in re.findall(r"```toml\n(version = .*?)```", text, re.DOTALL):
-        listing = Listing(path.name)
-        formats.read(sample.encode(), listing)
+        listing = ParsedList(path.name)
+        reading.read(sample.encode(), listing)
         assert (bool(listing.rules), listing.problems) == (True, [])
 
 
@@ -88,9 +88,9 @@ def test_the_incident_walk_through(project):
 
 def test_the_issue_template_disables_nothing_until_it_is_filled_in():
     _, front, body = page("examples/issue_template/disable-test.md").split("---\n")
-    listing = Listing("tracker")
+    listing = ParsedList("tracker")
     for title in (re.search(r'title: "(.*)"', front)[1], "DISABLED test_a"):
-        issue_text.add_issue(listing, "issue", title, body, None)
+        issue_body.add_issue(listing, "issue", title, body, None)
     assert [rules.to_fields(rule) for rule in listing.rules] == [
         {"test": "test_a", "action": "mute", "managed": True}
     ]

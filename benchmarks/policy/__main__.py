@@ -9,7 +9,7 @@ from contenders import Nothing, Ours, PyTorch, Retries
 from trial import Trial
 from world import DAYS, World
 
-from pytest_quarantine.core.policy import numbers
+from pytest_quarantine.policy import settings
 
 # By runs a day. The quiet project needs more worlds to have enough releases to count.
 WORLDS = {5: 20, 200: 4}
@@ -51,7 +51,7 @@ def main():
     parser.add_argument("--days", type=int, default=DAYS)
     parser.add_argument("--policy", default="{}", help='[policy] as JSON: {"min_flakes": 2}')
     given = parser.parse_args()
-    policy = numbers.parse(json.loads(given.policy))
+    policy = settings.parse_policy(json.loads(given.policy))
     with concurrent.futures.ProcessPoolExecutor() as pool:
         for runs in given.runs_a_day or WORLDS:
             worlds = given.worlds or WORLDS.get(runs, 4)

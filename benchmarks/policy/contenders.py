@@ -5,12 +5,12 @@ from collections import defaultdict
 from world import DAY, HOUR, TESTS
 
 from pytest_quarantine import Rule
-from pytest_quarantine.core.policy.decide import decide
-from pytest_quarantine.core.policy.numbers import Policy
-from pytest_quarantine.core.policy.past import History, Observation, Run
-from pytest_quarantine.core.policy.steps import Change, Entry
 from pytest_quarantine.core.verdicts import Verdict
-from pytest_quarantine.history import packing
+from pytest_quarantine.history import encoding
+from pytest_quarantine.policy.decide import decide
+from pytest_quarantine.policy.runs import History, Observation, Run
+from pytest_quarantine.policy.settings import Policy
+from pytest_quarantine.policy.steps import Change, RuleGroup
 
 NAMES = [f"tests/test_{number // 20}.py::test_{number}" for number in range(TESTS)]
 NUMBERS = {name: number for number, name in enumerate(NAMES)}
@@ -77,14 +77,14 @@ class PyTorch(Nothing):
         return []
 
 
-class Causes(packing.Causes):
+class Causes(encoding.StoredCauses):
     def __init__(self):
         self._bodies = {}
         super().__init__(self._bodies)
 
     def key(self, failures):
         if hash(failures) not in self._bodies:
-            self._bodies[hash(failures)] = packing.pack_cause(failures)
+            self._bodies[hash(failures)] = encoding.pack_cause(failures)
         return hash(failures)
 
 
@@ -151,7 +151,7 @@ class Ours(Nothing):
         for step in decision.steps:
             key = step.entry.key if step.entry else len(self._entries)
             closed = at if step.change is Change.RELEASE else None
-            self._entries[key] = Entry(key, step.rules, closed=closed)
+            self._entries[key] = RuleGroup(key, step.rules, closed=closed)
         self.rules = {}
         for entry in self._entries.values():
             for rule in entry.rules if entry.closed is None else ():

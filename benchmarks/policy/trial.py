@@ -6,8 +6,8 @@ from collections import Counter
 
 from world import DAY, HOUR, START
 
-from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
-from pytest_quarantine.core.verdicts import Plan, Step
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
+from pytest_quarantine.core.verdicts import NextAttempt, Plan
 
 PROBES = 50
 HOURS_TO_REVERT = 2
@@ -15,13 +15,13 @@ HOURS_TO_REVERT = 2
 DAYS_TO_FIND = 7
 
 
-def failure(error, kind=Kind.ORDINARY):
+def failure(error, kind=FailureKind.ORDINARY):
     return (Failure("call", error, kind=kind),)
 
 
 def flake_failure(test, flake):
     if flake.kind == "crash":
-        return failure("Crash: SIGSEGV", Kind.CRASH)
+        return failure("Crash: SIGSEGV", FailureKind.CRASH)
     return failure(f"TimeoutError: no reply from service_{test}")
 
 
@@ -113,8 +113,8 @@ class Trial:
         failures = steady or flake_failure(test, flake)
         # For each attempt: whether it failed, and whether it was made alone.
         made = ((True, False),)
-        while (judged := judge(plan, failures, made))[0] is not Step.DONE:
-            alone = judged[0] is Step.FRESH
+        while (judged := judge(plan, failures, made))[0] is not NextAttempt.DONE:
+            alone = judged[0] is NextAttempt.FRESH
             made += ((bool(steady or flake.retry_fails(dice, alone)), alone),)
         return judged[1:]
 

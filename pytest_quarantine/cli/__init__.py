@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from pytest_quarantine.cli.console import UsageError, complain
-from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.cli.console import complain
+from pytest_quarantine.core.errors import InputError, UsageError
 
 _COMMANDS = (
     *("add", "remove", "list", "explain", "check", "export", "expect"),
@@ -20,14 +20,14 @@ _COMMANDS = (
 
 
 def _module(command: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{'listing' if command == 'list' else command}")
+    return importlib.import_module(f"{__name__}.commands.{command}")
 
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from pytest_quarantine.history.installed import version_of
+        from pytest_quarantine.system.environment import installed_version
 
-        print(parser.prog, version_of("pytest-quarantine"))
+        print(parser.prog, installed_version("pytest-quarantine"))
         parser.exit()
 
 

@@ -4,34 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_quarantine.cli import console
 from pytest_quarantine.core import shell
 from pytest_quarantine.core.messages import headline
-from pytest_quarantine.core.policy import suspects, wording
-from pytest_quarantine.core.policy.past import History, Run, platform_of
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.policy import breakages, steps
+from pytest_quarantine.policy.runs import History, Run, platform_of
 
 _MOST_NAMED = 5
 
 
 def _about_run(run: Run) -> str:
-    when = f"{wording.utc(run.started):%Y-%m-%d %H:%M}"
+    when = f"{steps.format_utc(run.started):%Y-%m-%d %H:%M}"
     return "  ".join(filter(None, (when, run.commit[:10], run.url)))
 
 
-def _error_of(history: History, breakage: suspects.Breakage) -> str:
-    seen = suspects.latest_failure(history, breakage.streaks[0])
+def _error_of(history: History, breakage: breakages.Breakage) -> str:
+    seen = breakages.latest_failure(history, breakage.streaks[0])
     return headline(history.causes.error(seen.cause))
 
 
-def commands_for(history: History, breakage: suspects.Breakage) -> list[str]:
+def commands_for(history: History, breakage: breakages.Breakage) -> list[str]:
     return [
-        shell.command(["pytest-quarantine", "add", *words], {}, console.SHELL)
-        for words in suspects.commands(history, breakage)
+        shell.command_line(["pytest-quarantine", "add", *words], {}, shell.LOCAL_SHELL)
+        for words in breakages.commands(history, breakage)
     ]
 
 
-def about_breakage(history: History, breakage: suspects.Breakage) -> Iterator[tuple[int, str]]:
+def about_breakage(history: History, breakage: breakages.Breakage) -> Iterator[tuple[int, str]]:
     """Yield lines, each with its indent."""
     streaks, bad = breakage.streaks, breakage.first_bad
     label = breakage.streaks[0].state.upper().replace("REG", "LIKELY REG")
@@ -41,7 +40,7 @@ def about_breakage(history: History, breakage: suspects.Breakage) -> Iterator[tu
     last = f"its last {runs} runs" if runs > 1 else "its last run"
     hidden = ", and its rule hides that" * streaks[0].is_regression
     yield 0, f"{label}  {tests}"
-    yield 7, f"failed every attempt of {last}{wording.on(where.strip())}{hidden}"
+    yield 7, f"failed every attempt of {last}{steps.on_platforms(where.strip())}{hidden}"
     if len(streaks) > 1:
         yield from ((7, each.test) for each in streaks[:_MOST_NAMED])
         if len(streaks) > _MOST_NAMED:
@@ -57,9 +56,9 @@ def about_breakage(history: History, breakage: suspects.Breakage) -> Iterator[tu
     yield from ((7, command) for command in commands_for(history, breakage)[:_MOST_NAMED])
 
 
-def breakage_json(history: History, breakage: suspects.Breakage) -> dict[str, object]:
+def breakage_json(history: History, breakage: breakages.Breakage) -> dict[str, object]:
     def run(each: Run) -> dict[str, object]:
-        when = wording.utc(each.started).isoformat()
+        when = steps.format_utc(each.started).isoformat()
         return {"started": when, "commit": each.commit or None, "url": each.url or None}
 
     return {

@@ -5,26 +5,20 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_quarantine.core import rules, shell
+from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.core.text import defused, one_line
-from pytest_quarantine.sources.files import replace_file
+from pytest_quarantine.core.text import defuse_ci_commands, one_line
+from pytest_quarantine.system.files import replace_file
 
 T = TypeVar("T")
 
-SHELL = shell.Shell.of(os.name)
 _LONGEST = 5000
-
-
-class UsageError(Exception):
-    """The command's own arguments are wrong."""
 
 
 def say(line: str = "", indent: int = 0, whole: bool = False) -> None:
@@ -84,7 +78,7 @@ def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     # Indenting takes five times as long, and nobody reads that much.
     is_long = any(isinstance(each, list) and len(each) > 1000 for each in value.values())
     text = json.dumps(value, indent=None if is_long or on_one_line else 2)
-    print(defused(text, r"\u005b"))
+    print(defuse_ci_commands(text, r"\u005b"))
 
 
 def judged_json(rule: Rule, why_not: str | None) -> dict[str, Any]:

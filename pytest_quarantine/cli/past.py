@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.policy import wording
-from pytest_quarantine.core.policy.numbers import DAY, Policy
-from pytest_quarantine.core.text import age, plural
-from pytest_quarantine.history import database, provenance
-from pytest_quarantine.history.loading import Loaded
-from pytest_quarantine.sources import loading, paths
+from pytest_quarantine.core.text import format_age, plural
+from pytest_quarantine.history import database
+from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.policy import steps
+from pytest_quarantine.policy.settings import DAY, Policy
+from pytest_quarantine.sources import loading
+from pytest_quarantine.system import environment, files
 
 DEFAULT = ".quarantine/history.db"
 VARIABLE = "PYTEST_QUARANTINE_HISTORY"
@@ -37,13 +38,15 @@ def location(given: argparse.Namespace) -> str:
 
 
 def policy_of(rootdir: Path, own: Policy | None = None) -> Policy:
-    policy = own or loading.policy_in(paths.find_default(rootdir)) or Policy()
-    here = policy.repository or provenance.repository(os.environ, rootdir) or ""
+    policy = own or loading.policy_in(files.find_default_list(rootdir)) or Policy()
+    here = policy.repository or environment.repository_url(os.environ, rootdir) or ""
     return policy._replace(repository=here)
 
 
 @contextlib.contextmanager
-def opened(where: str, policy: Policy, now: float, may_be_new: bool = False) -> Iterator[Loaded]:
+def opened(
+    where: str, policy: Policy, now: float, may_be_new: bool = False
+) -> Iterator[StoredHistory]:
     with contextlib.ExitStack() as stack:
         try:
             connection = stack.enter_context(database.connect(where))
@@ -51,10 +54,10 @@ def opened(where: str, policy: Policy, now: float, may_be_new: bool = False) -> 
             if not may_be_new:
                 raise InputError(f"{error}; load run records with `ingest` first") from None
             connection = stack.enter_context(database.connect(database.IN_MEMORY, creates=True))
-        yield Loaded(connection, policy, now)
+        yield StoredHistory(connection, policy, now)
 
 
-def warnings(loaded: Loaded, now: float) -> Iterator[str]:
+def warnings(loaded: StoredHistory, now: float) -> Iterator[str]:
     history = loaded.history
     if not history.runs:
         policy = history.policy
@@ -63,7 +66,7 @@ def warnings(loaded: Loaded, now: float) -> Iterator[str]:
         yield f"the history has no run of trunk ({' or '.join(policy.branches)}){others}{hint}"
         return
     if now - history.latest > history.policy.window_days * DAY:
-        old = age(now - history.latest)
+        old = format_age(now - history.latest)
         yield f"the newest run of trunk is {old} old; are records still being loaded?"
     if not any(run.had_retries for run in history.runs):
         yield (
@@ -72,11 +75,11 @@ def warnings(loaded: Loaded, now: float) -> Iterator[str]:
         )
 
 
-def about_runs(loaded: Loaded) -> str:
+def about_runs(loaded: StoredHistory) -> str:
     history = loaded.history
     line = f"{plural(len(history.runs), 'run')} of trunk"
     if history.runs:
-        line += f", {wording.days(history.runs[0].started, history.latest)}"
+        line += f", {steps.format_days(history.runs[0].started, history.latest)}"
     outages = history.outages.bit_count()
     parts = [f"{plural(n, 'run')} {why}" for why, n in loaded.left_out.items()]
     parts += [plural(outages, "outage")] * bool(outages)

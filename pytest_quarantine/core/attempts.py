@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core import wildcards
-from pytest_quarantine.core.words import Word
+from pytest_quarantine.core import selectors
+from pytest_quarantine.core.values import StrEnum
 
 
-class Outcome(Word):
+class Outcome(StrEnum):
     """How an attempt ended, before any rule is applied."""
 
     PASSED = "passed"
@@ -19,7 +19,7 @@ class Outcome(Word):
     XFAILED = "xfailed"
 
 
-class Kind(Word):
+class FailureKind(StrEnum):
     """What sort of failure this is, which decides what may shield it."""
 
     ORDINARY = "ordinary"
@@ -30,7 +30,7 @@ class Kind(Word):
     FINAL = "final"
 
 
-class Text(NamedTuple):
+class ErrorText(NamedTuple):
     """One text that a rule's `error` is held against."""
 
     text: str
@@ -42,14 +42,14 @@ class Text(NamedTuple):
     def fits(self, error: str) -> bool:
         if self.not_raised and "raise" not in error.lower():
             return False
-        return wildcards.matches(f"*{error}*", self.text) or (
+        return selectors.wildcard_matches(f"*{error}*", self.text) or (
             bool(self.module)
             and error.startswith(f"{self.module}.")
-            and wildcards.matches(f"{error}*", f"{self.module}.{self.text}")
+            and selectors.wildcard_matches(f"{error}*", f"{self.module}.{self.text}")
         )
 
 
-def whole(statement: str) -> str:
+def mark_statement_end(statement: str) -> str:
     """Return a statement with its end marked, so that `x == 10;` is not found in `x == 100;`."""
     return f"{statement};"
 
@@ -62,17 +62,17 @@ class Failure:
     # `Type: message`.
     error: str
     traceback: str = ""
-    kind: Kind = Kind.ORDINARY
+    kind: FailureKind = FailureKind.ORDINARY
     # For a failed assertion, its source.
     statement: str = ""
     subtest: str = ""
     repro: str = ""
     # For each leaf of an exception group, or for the one exception: its text, its explicit
     # causes' and its failing statement. Empty if `error` is all there is.
-    leaves: tuple[tuple[Text, ...], ...] = ()
+    leaves: tuple[tuple[ErrorText, ...], ...] = ()
 
     def matches(self, error: str) -> bool:
-        leaves = self.leaves or ((Text(self.error),),)
+        leaves = self.leaves or ((ErrorText(self.error),),)
         return all(any(text.fits(error) for text in leaf) for leaf in leaves)
 
     def to_data(self) -> dict[str, Any]:
@@ -82,8 +82,8 @@ class Failure:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Failure:
-        leaves = tuple(tuple(Text(*text) for text in leaf) for leaf in data["leaves"])
-        return cls(**{**data, "kind": Kind(data["kind"]), "leaves": leaves})
+        leaves = tuple(tuple(ErrorText(*text) for text in leaf) for leaf in data["leaves"])
+        return cls(**{**data, "kind": FailureKind(data["kind"]), "leaves": leaves})
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +106,7 @@ class Attempt:
     def traceback(self) -> str:
         return "\n\n".join(failure.traceback for failure in self.failures)
 
-    def has(self, kind: Kind) -> bool:
+    def has(self, kind: FailureKind) -> bool:
         return any(failure.kind is kind for failure in self.failures)
 
     def to_data(self) -> list[Any]:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import datetime
 import fnmatch
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pytest_quarantine.core import ids, platforms, rules, selectors, versions, wildcards
+from pytest_quarantine.core import conditions, rules, selectors
+from pytest_quarantine.core.rule_lists import Row, Shelf, last_word
 from pytest_quarantine.core.rules import Origin, Rule
-from pytest_quarantine.core.shelves import Row, Shelf, last_word
+
+if TYPE_CHECKING:
+    from pytest_quarantine.core.claims import ClaimedFixes
 
 
 class Target(NamedTuple):
@@ -28,7 +31,7 @@ class Target(NamedTuple):
 
     @classmethod
     def from_id(cls, test_id: str) -> Target:
-        return cls(*ids.split(test_id))
+        return cls(*selectors.split_id(test_id))
 
     @property
     def id(self) -> str:
@@ -37,7 +40,7 @@ class Target(NamedTuple):
 
     def aliased(self, alias: str) -> Target:
         """Return this test under another name, which is written like a selector."""
-        parsed = selectors.parse(alias)
+        parsed = selectors.parse_selector(alias)
         if parsed.name:
             path, names = "", tuple(parsed.name.split("."))
         else:
@@ -46,7 +49,7 @@ class Target(NamedTuple):
         return Target(path, names, params, self.modules, parsed.any_module, self.indivisible)
 
 
-class Index:
+class RuleIndex:
     """Rules, filed by what their selectors name. Conditions are not its business."""
 
     def __init__(self, initial: Iterable[Rule | Shelf] = ()) -> None:
@@ -61,7 +64,7 @@ class Index:
         self._by_path: dict[tuple[str, str, str | None], list[int]] = {}
         # Last part of the name -> (last two parts, literal params) -> rules.
         self._by_name: dict[str, dict[tuple[str, str | None], list[int]]] = {}
-        self._wild: wildcards.Sieve[int] = wildcards.Sieve()
+        self._wild: selectors.WildcardIndex[int] = selectors.WildcardIndex()
         self.extend(initial)
 
     def __len__(self) -> int:
@@ -191,7 +194,7 @@ def names_exactly(rule: Rule, path: str) -> bool:
 
 def spells_out(rule: Rule, test: str) -> bool:
     """Say whether a rule that covers a test has its own name, and not only what holds it."""
-    selector, names = rules.selector(rule), ids.split(test)[1]
+    selector, names = rules.selector(rule), selectors.split_id(test)[1]
     if not names:
         return selector.path == test
     own = (selector.name or selector.path).replace("::", ".").rpartition(".")[2]
@@ -278,7 +281,7 @@ def _wild_fits(
 ) -> bool:
     if params is not None:
         forms = (each for each in forms if each[1] and params == target.params)
-    return any(wildcards.matches(pattern, form) for form, _ in forms)
+    return any(selectors.wildcard_matches(pattern, form) for form, _ in forms)
 
 
 def params_fit(rule: Rule, params: str | None) -> bool:
@@ -290,30 +293,63 @@ def params_fit(rule: Rule, params: str | None) -> bool:
     )
 
 
-class Conditions:
-    """What a run is like, and so which of the rules that select a test apply to it."""
+class RunConditions:
+    """The facts about a run that decide whether a rule applies to it.
+
+    A run asks `split` which rules apply, and `explain` asks `why_not` for the reason. Both rest
+    on the same checks, so they cannot disagree.
+    """
 
     def __init__(
-        self, tags: frozenset[str], today: datetime.date, installed: versions.Installed
+        self,
+        tags: frozenset[str],
+        today: datetime.date,
+        installed: conditions.VersionLookup,
+        claims: ClaimedFixes | None = None,
     ) -> None:
         self.tags = tags
         self._today = today
         self._installed = installed
-        self._known: dict[tuple[Sequence[str], Sequence[str]], bool] = {}
+        self._claims = claims
+        self._unmet_versions: dict[Sequence[str], str | None] = {}
 
     def split(self, selected: Iterable[Rule]) -> tuple[tuple[Rule, ...], tuple[Rule, ...]]:
-        """Return the rules that apply, and those that would if they had not expired."""
+        """Return the rules that apply, and those that would apply if they had not expired."""
         active: list[Rule] = []
         expired: list[Rule] = []
         for rule in selected:
-            if self._hold(rule):
+            if not self._unmet_condition(rule):
                 (expired if rules.has_expired(rule, self._today) else active).append(rule)
         return tuple(active), tuple(expired)
 
-    def _hold(self, rule: Rule) -> bool:
-        key = (rule.platforms, rule.versions)
-        if key not in self._known:
-            self._known[key] = platforms.hold(tuple(rule.platforms), self.tags) and versions.hold(
-                tuple(rule.versions), self._installed
-            )
-        return self._known[key]
+    def why_not(self, rule: Rule) -> str | None:
+        """Return the reason that a rule does not apply to this run, or None if it applies."""
+        if unmet := self._unmet_condition(rule):
+            return unmet
+        return f"it expired on {rule.expires}" if rules.has_expired(rule, self._today) else None
+
+    def is_reenabled(self, rule: Rule) -> bool:
+        """Say whether a rule is for this platform, and its issue is claimed to be fixed.
+
+        The rule's versions and expiry date do not matter here, because the fix may be an upgrade.
+        """
+        is_claimed = self._claims is not None and self._claims.cover(rule.issue)
+        return is_claimed and conditions.platforms_hold(tuple(rule.platforms), self.tags)
+
+    def _unmet_condition(self, rule: Rule) -> str | None:
+        if not conditions.platforms_hold(tuple(rule.platforms), self.tags):
+            return f"it is for {' or '.join(rule.platforms)}"
+        if self.is_reenabled(rule):
+            return f"its issue {rule.issue} is re-enabled"
+        if rule.versions not in self._unmet_versions:
+            self._unmet_versions[rule.versions] = self._unmet_version(rule.versions)
+        return self._unmet_versions[rule.versions]
+
+    def _unmet_version(self, requirements: Sequence[str]) -> str | None:
+        for requirement in requirements:
+            if not conditions.versions_hold((requirement,), self._installed):
+                name = conditions.package_of(requirement)
+                version = self._installed(name)
+                found = f"{name} {version} is installed" if version else f"{name} is not installed"
+                return f"it needs {requirement}, and {found}"
+        return None

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from pytest_quarantine.core.attempts import Kind, Outcome, distinct_failures
-from pytest_quarantine.core.results import Result
+from pytest_quarantine.core.attempts import FailureKind, Outcome, distinct_failures
 from pytest_quarantine.core.rules import Rule, origin
 from pytest_quarantine.core.statistics import rate_ruled_out
 from pytest_quarantine.core.text import one_line, plural
-from pytest_quarantine.core.verdicts import Mode, Verdict
-from pytest_quarantine.core.words import Action
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 
 
 def about(rule: Rule) -> str:
@@ -103,7 +102,7 @@ def why_not_shielded(result: Result) -> Iterator[str]:
     """Explain a failure to someone who knows that the test is quarantined."""
     yield from map(expiry, result.expired)
     attempt = result.attempts[result.shown]
-    if result.rules and attempt.has(Kind.FINAL):
+    if result.rules and attempt.has(FailureKind.FINAL):
         yield "No rule or retry covers a wider fixture's teardown, or an attempt to stop the run."
         return
     for rule in result.rules:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core import platforms, selectors, versions
-from pytest_quarantine.core.errors import InputError, unknown
-from pytest_quarantine.core.words import Action, parse_action, parse_bool, parse_count
+from pytest_quarantine.core import conditions, selectors
+from pytest_quarantine.core.errors import InputError, unknown_word_error
+from pytest_quarantine.core.values import Action, parse_action, parse_bool, parse_count
 
 DEFAULT_RERUNS = 2
 _SEVERAL = (list, tuple, set, frozenset)
@@ -64,7 +64,7 @@ class Rule:
         if not isinstance(self.test, str):
             raise InputError(f"test must be text, not {self.test!r}")
         object.__setattr__(self, "test", self.test.strip())
-        object.__setattr__(self, "_selector", selectors.parse(self.test))
+        object.__setattr__(self, "_selector", selectors.parse_selector(self.test))
         for name, value in _given(self):
             is_left_out = value is None or value == ()
             converted = _DEFAULTS[name] if is_left_out else _CONVERTERS[name](name, value)
@@ -128,13 +128,13 @@ def _parts(name: str, texts: tuple[str, ...], separator: str) -> list[str]:
 # A long list repeats a few values of these two.
 @functools.lru_cache
 def _platforms(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(platforms.platform, _parts("platforms", texts, ","))))
+    return tuple(dict.fromkeys(map(conditions.parse_platform, _parts("platforms", texts, ","))))
 
 
 @functools.lru_cache
 def _versions(texts: tuple[str, ...]) -> tuple[str, ...]:
     # A comma before a letter starts another package; one before an operator goes on with a range.
-    return tuple(map(versions.requirement, _parts("versions", texts, r",\s*(?=[A-Za-z])")))
+    return tuple(map(conditions.parse_requirement, _parts("versions", texts, r",\s*(?=[A-Za-z])")))
 
 
 def _date(name: str, value: object) -> datetime.date:
@@ -184,7 +184,7 @@ def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
     for key, value in written.items():
         name = key if key in FIELDS else key.strip().lower()
         if name not in FIELDS:
-            raise unknown("key", key, FIELDS)
+            raise unknown_word_error("key", key, FIELDS)
         if name in fields:
             raise InputError(f'"{name}" is given twice')
         fields[name] = value

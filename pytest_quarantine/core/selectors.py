@@ -1,13 +1,109 @@
-"""Selectors: the ways in which a rule names tests."""
+"""The parts of a test id."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.ids import split_params
+
+
+def file_of(test_id: str) -> str:
+    return test_id.partition("::")[0]
+
+
+def split_params(text: str) -> tuple[str, str | None]:
+    """Split `test_c[1-x]` into `test_c` and `1-x`."""
+    start = text.find("[")
+    if start < 0 or not text.endswith("]"):
+        return text, None
+    return text[:start], text[start + 1 : -1]
+
+
+def split_id(test_id: str) -> tuple[str, tuple[str, ...], str | None]:
+    """Return the path, the names below it, and the text between the brackets."""
+    path, _, rest = test_id.partition("::")
+    names, params = split_params(rest)
+    return path, tuple(names.split("::")) if names else (), params
+
+
+def all_names(test_ids: Iterable[str]) -> set[str]:
+    """Return the names in many ids at once."""
+    below = (test_id.partition("::")[2] for test_id in test_ids)
+    bare = {split_params(rest)[0] if "[" in rest else rest for rest in below}
+    return {name for names in bare for name in names.split("::")}
+
+
+# FORMER MODULE: Patterns in which `*` stands for any run of characters, and nothing else is special.
+
+
+T = TypeVar("T")
+
+_GRAM = 4
+_WORD = re.compile(r"[^*.:/]+")
+
+
+def wildcard_matches(pattern: str, text: str) -> bool:
+    """Say whether all of `text` fits. Unlike a regex, this never backtracks."""
+    first, *others = pattern.split("*")
+    if not others:
+        return text == first
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    last = others.pop()
+    for piece in others:
+        found = text.find(piece, position)
+        if found < 0:
+            return False
+        position = found + len(piece)
+    return len(text) - len(last) >= position and text.endswith(last)
+
+
+class WildcardIndex(Generic[T]):
+    """Narrows many patterns down to the few that a text could fit.
+
+    Each pattern is filed under a short piece of its literal text: the piece with the
+    fewest patterns so far. A text can only fit patterns filed under a piece that it holds.
+    """
+
+    def __init__(self) -> None:
+        self._by_piece: dict[str, list[T]] = {}
+        self._lengths: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._by_piece)
+
+    def add(self, pattern: str, value: T) -> None:
+        pieces = [
+            word[start : start + _GRAM]
+            for word in _WORD.findall(pattern)
+            for start in range(max(len(word) - _GRAM, 0) + 1)
+        ]
+        # The end of a pattern tells tests apart better than its start, so it wins ties.
+        piece = min(
+            reversed(pieces), key=lambda p: (len(self._by_piece.get(p, ())), -len(p)), default=""
+        )
+        self._by_piece.setdefault(piece, []).append(value)
+        self._lengths.add(len(piece))
+
+    def candidates(self, text: str) -> Iterator[T]:
+        if len(self._by_piece) < len(text):
+            found = {piece for piece in self._by_piece if piece in text}
+        else:
+            found = self._by_piece.keys() & {
+                text[start : start + length]
+                for length in self._lengths
+                for start in range(len(text))
+            }
+        for piece in found:
+            yield from self._by_piece[piece]
+
+
+# FORMER MODULE: Selectors: the ways in which a rule names tests.
+
 
 MAX_LENGTH = 100_000
 
@@ -38,7 +134,7 @@ class Selector(NamedTuple):
     any_module: bool = False
 
 
-def parse(text: str) -> Selector:
+def parse_selector(text: str) -> Selector:
     """Parse any form of selector, or say why the text names no test."""
     if common := _COMMON.fullmatch(text):
         return Selector("", f"{common[2]}.{common[1]}", None, None, True)
@@ -52,7 +148,7 @@ def parse(text: str) -> Selector:
     if text.startswith("!"):
         raise _no_test(text, "a list cannot make exceptions; name the tests that it is for")
     if regexp := _REGEXP.fullmatch(text):
-        return parse(regexp[1])._replace(regex=_compile(regexp[2]))
+        return parse_selector(regexp[1])._replace(regex=_compile(regexp[2]))
     first, second = (_unittest, _with_path) if _IN_MAIN.search(text) else (_with_path, _unittest)
     selector = first(text) or second(text) or _named(text, text)
     if selector.params is None and not re.search(r"[^*.:/\s]", selector.path + selector.name):

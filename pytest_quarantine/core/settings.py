@@ -6,9 +6,15 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pytest_quarantine.core import platforms as tags
+from pytest_quarantine.core import conditions
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.words import Action, is_variable, parse_action, parse_bool, parse_count
+from pytest_quarantine.core.values import (
+    Action,
+    is_variable_name,
+    parse_action,
+    parse_bool,
+    parse_count,
+)
 
 # No setting, so that it is never printed or recorded.
 TOKEN_VARIABLE = "PYTEST_QUARANTINE_TOKEN"
@@ -17,7 +23,7 @@ DEFAULT_STRESS = 20
 
 
 # Every start of pytest pays for this module, and a dataclass of this size takes 3 ms to define.
-class Type:
+class SettingType:
     """How a setting's text is read. `parse` takes the setting's name and one value."""
 
     def __init__(self, name: str, parse: Callable[[str, Any], Any], many: bool = False) -> None:
@@ -39,9 +45,9 @@ def _seconds(name: str, value: object) -> float:
 
 def _binding(name: str, value: str) -> str:
     tag, _, variable = value.partition("=")
-    if not is_variable(variable.strip()):
+    if not is_variable_name(variable.strip()):
         raise InputError(f'{name} takes TAG=VARIABLE, such as gpu=HAS_GPU, not "{value}"')
-    return f"{tags.tag(tag)}={variable.strip()}"
+    return f"{conditions.parse_tag(tag)}={variable.strip()}"
 
 
 def _text(name: str, value: str) -> str:
@@ -50,20 +56,20 @@ def _text(name: str, value: str) -> str:
     return value.strip()
 
 
-SWITCH = Type("switch", parse_bool)
-COUNT = Type("count", parse_count)
-SECONDS = Type("seconds", _seconds)
-PATH = Type("path", _text)
-SOURCES = Type("sources", _text, many=True)
-_TEXT = Type("text", _text)
-_ACTION = Type("action", lambda _, value: parse_action(value))
-_TAGS = Type("tags", lambda _, value: tags.tag(value), many=True)
-_BINDINGS = Type("bindings", _binding, many=True)
-_WORDS = Type("words", _text, many=True)
+SWITCH = SettingType("switch", parse_bool)
+COUNT = SettingType("count", parse_count)
+SECONDS = SettingType("seconds", _seconds)
+PATH = SettingType("path", _text)
+SOURCES = SettingType("sources", _text, many=True)
+_TEXT = SettingType("text", _text)
+_ACTION = SettingType("action", lambda _, value: parse_action(value))
+_TAGS = SettingType("tags", lambda _, value: conditions.parse_tag(value), many=True)
+_BINDINGS = SettingType("bindings", _binding, many=True)
+_WORDS = SettingType("words", _text, many=True)
 
 
 class Setting:
-    def __init__(self, kind: Type, default: Any, usage: str, text: str) -> None:
+    def __init__(self, kind: SettingType, default: Any, usage: str, text: str) -> None:
         self.type = kind
         self.default = default
         # `--flag=METAVAR`, or `--flag` for a switch, which then turns the default over.
@@ -77,7 +83,7 @@ class Setting:
         self.variable = f"PYTEST_QUARANTINE_{name.upper()}"
 
 
-_setting: Callable[[Type, Any, str, str], Any] = Setting
+_setting: Callable[[SettingType, Any, str, str], Any] = Setting
 
 
 class Settings:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pytest_quarantine.core import matching
-from pytest_quarantine.core.attempts import Attempt, Kind, Outcome
+from pytest_quarantine.core import matching, rules
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
 from pytest_quarantine.core.rules import DEFAULT_RERUNS, Rule
-from pytest_quarantine.core.words import Action, Word
+from pytest_quarantine.core.values import Action, StrEnum
 
 
-class Verdict(Word):
+class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -31,7 +31,7 @@ class Verdict(Word):
         return self.fails_run or self in (Verdict.MUTED, Verdict.FLAKY)
 
 
-class Mode(Word):
+class Mode(StrEnum):
     """Why a test is run more than once."""
 
     RETRY = "retry"
@@ -43,7 +43,7 @@ class Mode(Word):
     PROVE = "prove"
 
 
-class Step(Word):
+class NextAttempt(StrEnum):
     DONE = "done"
     # Another attempt in this process, or alone in a new one.
     HERE = "here"
@@ -100,14 +100,14 @@ class Plan:
         return Judgement(Verdict(attempt.outcome.value))
 
     def _judge_failure(self, attempt: Attempt) -> Judgement:
-        if self.rules and not attempt.has(Kind.FINAL):
+        if self.rules and not attempt.has(FailureKind.FINAL):
             if self.mode is Mode.PROBE:
                 return Judgement(Verdict.MUTED, self.rules[0])
             for rule in self.with_action(Action.MUTE):
                 if _covers(rule, attempt):
                     return Judgement(Verdict.MUTED, rule)
             for rule in self.with_action(Action.XFAIL):
-                if _covers(rule, attempt) and not attempt.has(Kind.PASSED_UNEXPECTEDLY):
+                if _covers(rule, attempt) and not attempt.has(FailureKind.PASSED_UNEXPECTEDLY):
                     return Judgement(Verdict.XFAILED, rule)
         return Judgement(Verdict.FAILED)
 
@@ -125,23 +125,27 @@ class Plan:
         retries = self.retries_for(attempts[0]) + self.fresh_reruns
         return self.repeats or max(1 + retries, len(attempts))
 
-    def next_step(self, attempts: Sequence[Attempt]) -> Step:
+    def next_step(self, attempts: Sequence[Attempt]) -> NextAttempt:
         last = attempts[-1]
-        if last.has(Kind.FINAL):
-            return Step.DONE
+        if last.has(FailureKind.FINAL):
+            return NextAttempt.DONE
         if self.repeats:
             more = len(attempts) < self.repeats and attempts[0].outcome is not Outcome.SKIPPED
-            return Step.HERE if more else Step.DONE
+            return NextAttempt.HERE if more else NextAttempt.DONE
         judged = self._judged(attempts)
         verdict, _, shown = self._conclude(judged, attempts)
         passes_missing = self.min_passes - _passes(judged)
         if not verdict.fails_run:
-            return Step.HERE if verdict is Verdict.PASSED and passes_missing > 0 else Step.DONE
+            return (
+                NextAttempt.HERE
+                if verdict is Verdict.PASSED and passes_missing > 0
+                else NextAttempt.DONE
+            )
         fresh = sum(attempt.fresh for attempt in attempts)
         left = 1 + self.retries_for(attempts[shown]) - len(attempts)
         if not fresh and left >= max(passes_missing, 1):
-            return Step.HERE
-        return Step.FRESH if fresh < self.fresh_reruns else Step.DONE
+            return NextAttempt.HERE
+        return NextAttempt.FRESH if fresh < self.fresh_reruns else NextAttempt.DONE
 
     def _judged(self, attempts: Sequence[Attempt]) -> list[Judgement]:
         return [Judgement(*self.judge(each)[:2], shown) for shown, each in enumerate(attempts)]
@@ -183,7 +187,7 @@ def _clears(last: Judgement, attempts: Sequence[Attempt]) -> bool:
     """Say whether the last attempt had the test's expected outcome, in all that failed before."""
     if last.verdict not in _EXPECTED:
         return False
-    if any(attempt.has(Kind.FINAL) for attempt in attempts):
+    if any(attempt.has(FailureKind.FINAL) for attempt in attempts):
         return False
     gave_up = attempts[-1].gave_up
     for attempt in attempts:
@@ -202,3 +206,63 @@ def judge_collection(plan: Plan, path: str, attempt: Attempt) -> Judgement:
     """
     direct = [rule for rule in plan.rules if rule.error or matching.names_exactly(rule, path)]
     return (plan if plan.mode is Mode.PROBE else Plan(tuple(direct))).judge(attempt)
+
+
+# FORMER MODULE: The one value that says what became of a test.
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A test's verdict with all its attempts. Every reporter reads this one value."""
+
+    test: str
+    verdict: Verdict
+    attempts: tuple[Attempt, ...]
+    # The rules that applied to the test, and the one among them that decided its verdict.
+    rules: tuple[Rule, ...] = ()
+    rule: Rule | None = None
+    expired: tuple[Rule, ...] = ()
+    # Which attempt pytest's reports show, and how many attempts the test was allowed.
+    shown: int = 0
+    allowed: int = 1
+    repro: str = ""
+    mode: Mode = Mode.RETRY
+    worker: str = "main"
+
+    @property
+    def failure(self) -> Failure | None:
+        """Return the failure to tell people about: the shown attempt's, or else the first."""
+        for attempt in (self.attempts[self.shown], *self.attempts):
+            if attempt.failures:
+                return attempt.failures[0]
+        return None
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "test": self.test,
+            "verdict": self.verdict.value,
+            "attempts": [attempt.to_data() for attempt in self.attempts],
+            "rules": [rules.to_data(rule) for rule in self.rules],
+            "rule": self.rule and rules.to_data(self.rule),
+            "expired": [rules.to_data(rule) for rule in self.expired],
+            "shown": self.shown,
+            "allowed": self.allowed,
+            "repro": self.repro,
+            "mode": self.mode.value,
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], worker: str) -> Result:
+        applied = tuple(map(rules.from_data, data["rules"]))
+        is_applied = data["rule"] in data["rules"]
+        parsed = {
+            "verdict": Verdict(data["verdict"]),
+            "mode": Mode(data["mode"]),
+            "attempts": tuple(map(Attempt.from_data, data["attempts"])),
+            "rules": applied,
+            "rule": applied[data["rules"].index(data["rule"])]
+            if is_applied
+            else data["rule"] and rules.from_data(data["rule"]),
+            "expired": tuple(map(rules.from_data, data["expired"])),
+        }
+        return cls(**{**data, **parsed, "worker": worker})

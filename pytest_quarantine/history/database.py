@@ -1,4 +1,4 @@
-"""A connection to the history: SQLite by path, or PostgreSQL by URL."""
+"""The history's tables, the same on SQLite and PostgreSQL. docs/history.md describes them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,62 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.masking import MASK, without_credentials
-from pytest_quarantine.history import schema
+from pytest_quarantine.core.text import MASK, without_credentials
+
+# Each takes a database from the version that is its place here to the next. Once released, one
+# is never edited. BYTEA is PostgreSQL's word; SQLite keeps bytes as they are under any type.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        "CREATE TABLE quarantine_tests (id INTEGER PRIMARY KEY, name TEXT NOT NULL)",
+        "CREATE TABLE quarantine_blobs (digest BIGINT PRIMARY KEY, body BYTEA NOT NULL)",
+        """CREATE TABLE quarantine_runs (
+            id INTEGER PRIMARY KEY,
+            record BIGINT NOT NULL,
+            weight BIGINT NOT NULL,
+            started BIGINT NOT NULL,
+            repository TEXT NOT NULL,
+            commit_id TEXT NOT NULL,
+            branch TEXT NOT NULL,
+            event TEXT NOT NULL,
+            ci_url TEXT NOT NULL,
+            job TEXT NOT NULL,
+            pipeline TEXT NOT NULL,
+            list_digest TEXT NOT NULL,
+            tags TEXT NOT NULL,
+            had_retries INTEGER NOT NULL,
+            tests INTEGER NOT NULL,
+            failed INTEGER NOT NULL,
+            packages BIGINT NOT NULL,
+            ran BIGINT NOT NULL,
+            ruled BIGINT NOT NULL
+        )""",
+        "CREATE INDEX quarantine_runs_record ON quarantine_runs (record)",
+        "CREATE INDEX quarantine_runs_started ON quarantine_runs (started)",
+        """CREATE TABLE quarantine_results (
+            run INTEGER NOT NULL,
+            test INTEGER NOT NULL,
+            repeated INTEGER NOT NULL,
+            failed INTEGER NOT NULL,
+            passed INTEGER NOT NULL,
+            cause BIGINT NOT NULL,
+            red INTEGER NOT NULL,
+            muted INTEGER NOT NULL,
+            fresh INTEGER NOT NULL,
+            seconds DOUBLE PRECISION NOT NULL,
+            is_own INTEGER NOT NULL,
+            managed INTEGER NOT NULL,
+            PRIMARY KEY (run, test)
+        )""",
+        "CREATE TABLE quarantine_details (run INTEGER PRIMARY KEY, body BYTEA NOT NULL)",
+        """CREATE TABLE quarantine_reached (
+            digest BIGINT PRIMARY KEY, selector TEXT NOT NULL, test INTEGER NOT NULL
+        )""",
+    ),
+)
+
+
+# FORMER MODULE: A connection to the history: SQLite by path, or PostgreSQL by URL.
+
 
 IN_MEMORY = ":memory:"
 _POSTGRES = re.compile(r"postgres(ql)?://", re.IGNORECASE)
@@ -64,7 +118,7 @@ class Database(abc.ABC):
         return int(self.run("SELECT max(version) FROM quarantine_schema").fetchone()[0] or 0)
 
     def migrate(self, name: str, creates: bool) -> None:
-        newest = len(schema.MIGRATIONS)
+        newest = len(MIGRATIONS)
         version = self.version()
         if not (version or creates):
             raise MissingError(f"{name}: it holds no history yet")
@@ -73,7 +127,7 @@ class Database(abc.ABC):
                 self.run("CREATE TABLE IF NOT EXISTS quarantine_schema (version INTEGER NOT NULL)")
                 # Another process may have been quicker.
                 version = self.version()
-                for number, statements in enumerate(schema.MIGRATIONS[version:], version + 1):
+                for number, statements in enumerate(MIGRATIONS[version:], version + 1):
                     for statement in statements:
                         self.run(statement)
                     self.run("INSERT INTO quarantine_schema VALUES (?)", number)

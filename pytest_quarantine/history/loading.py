@@ -9,13 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core.ids import file_of
-from pytest_quarantine.core.policy import trunk
-from pytest_quarantine.core.policy.numbers import DAY, Policy
-from pytest_quarantine.core.policy.past import History, Observation, Run
-from pytest_quarantine.history import packing
+from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.history import encoding
 from pytest_quarantine.history.database import Database
-from pytest_quarantine.history.packing import Detail
+from pytest_quarantine.history.encoding import Detail
+from pytest_quarantine.policy import settings
+from pytest_quarantine.policy.runs import History, Observation, Run
+from pytest_quarantine.policy.settings import DAY, Policy
 
 # How far back from the newest run is read.
 DAYS_READ = 180
@@ -49,7 +49,7 @@ class _Sets:
 
     def __init__(self, digests: Sequence[int], blobs: Mapping[int, bytes]) -> None:
         places = {digest: place for place, digest in enumerate(dict.fromkeys(digests))}
-        rows = [packing.unpack_set(blobs[digest]) for digest in places]
+        rows = [encoding.unpack_set(blobs[digest]) for digest in places]
         self._width = max(map(len, rows), default=0)
         self._table = b"".join(row.ljust(self._width, b"\0") for row in rows)
         newest_first = [places[digest] for digest in reversed(digests)]
@@ -67,7 +67,7 @@ class _Sets:
         return self._known[column]
 
 
-class Loaded:
+class StoredHistory:
     """The runs that count. With `everything`, so do those that are not of trunk."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Loaded:
                 [test for test in self._ids if "::" in test],
                 self._runs_with,
                 lambda test: ruled.runs_with(self._ids[test]),
-                packing.Causes(causes),
+                encoding.StoredCauses(causes),
             )
             self.history.extend(_runs(rows, blobs))
             causes |= self._blobs(self._observe({row.id: n for n, row in enumerate(rows)}))
@@ -102,9 +102,11 @@ class Loaded:
         found = run(f"{query} ORDER BY started, id", (latest[0] or 0) - DAYS_READ * DAY)
         rows = list(map(_Row._make, found))
         if not policy.repository:
-            seen = Counter(trunk.repository_name(row.repository) for row in rows if row.repository)
+            seen = Counter(
+                settings.repository_name(row.repository) for row in rows if row.repository
+            )
             policy = policy._replace(repository=max(seen, key=seen.__getitem__, default=""))
-        why_not = functools.cache(functools.partial(trunk.why_not, policy))
+        why_not = functools.cache(functools.partial(settings.why_not_trunk, policy))
         counted = []
         for row in rows:
             why = None if everything else why_not(row.repository, row.branch, row.event)
@@ -161,7 +163,7 @@ class Loaded:
 
     def count_ruled(self, runs: Iterable[int]) -> int:
         """Return how many tests had a rule in any of these runs."""
-        sets = (packing.unpack_set(body) for body in {self._ruled[number] for number in runs})
+        sets = (encoding.unpack_set(body) for body in {self._ruled[number] for number in runs})
         members = (int.from_bytes(each, "little") for each in sets)
         return functools.reduce(operator.or_, members, 0).bit_count()
 
@@ -175,11 +177,11 @@ class Loaded:
         row = self._database.run(
             "SELECT body FROM quarantine_details WHERE run = ?", run
         ).fetchone()
-        return packing.unpack_json(row[0]) if row else {}
+        return encoding.unpack_json(row[0]) if row else {}
 
 
 def _runs(rows: Iterable[_Row], blobs: Mapping[int, bytes]) -> Iterable[Run]:
-    packages = functools.cache(lambda digest: packing.unpack_json(blobs[digest]))
+    packages = functools.cache(lambda digest: encoding.unpack_json(blobs[digest]))
     tags = functools.cache(lambda text: frozenset(text.split()) - {"ci"})
     for row in rows:
         yield Run(

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import itertools
 import os
+import time
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome, tracebacks_of
-from pytest_quarantine.core.policy.numbers import DAY
-from pytest_quarantine.core.policy.past import Observation
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome, tracebacks_of
 from pytest_quarantine.core.text import clip
 from pytest_quarantine.core.verdicts import Mode, Verdict
-from pytest_quarantine.history import packing
+from pytest_quarantine.history import encoding
 from pytest_quarantine.history.database import Database
-from pytest_quarantine.history.packing import Detail, storable
-from pytest_quarantine.history.reading import Entry, Record, Tags
+from pytest_quarantine.history.encoding import Detail, storable
+from pytest_quarantine.policy.runs import Observation
+from pytest_quarantine.policy.settings import DAY
+from pytest_quarantine.records.reading import Record, RecordedTest, Tags
 
 DETAIL_DAYS = 90
 _LONGEST_TRACEBACK = 8000
-_NOT_OWN = (Kind.FINAL, Kind.PASSED_UNEXPECTEDLY)
+_NOT_OWN = (FailureKind.FINAL, FailureKind.PASSED_UNEXPECTEDLY)
 _SUCCESS = "Unexpected success: it passed, but is expected to fail"
 _UNEXPECTED = Attempt(
-    Outcome.FAILED, 0, (Failure("call", _SUCCESS, kind=Kind.PASSED_UNEXPECTEDLY),)
+    Outcome.FAILED, 0, (Failure("call", _SUCCESS, kind=FailureKind.PASSED_UNEXPECTEDLY),)
 )
 
 
@@ -46,7 +48,7 @@ class _Part:
     failed: int = 0
     had_retries: bool = False
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: RecordedTest) -> None:
         self.worker = entry.worker
         test, verdict = entry.test, entry.verdict
         actions = {rule.action for rule in entry.rules}
@@ -66,7 +68,7 @@ class _Part:
         if failed or (passed and repeated):
             self._observe(entry, failed, passed, repeated)
 
-    def _observe(self, entry: Entry, failed: int, passed: int, repeated: bool) -> None:
+    def _observe(self, entry: RecordedTest, failed: int, passed: int, repeated: bool) -> None:
         attempts = entry.attempts
         failures = [failure for attempt in attempts for failure in attempt.failures]
         if (earlier := self.results.get(entry.test)) and earlier.seen.failed >= failed:
@@ -82,7 +84,7 @@ class _Part:
             is_own=not any(failure.kind in _NOT_OWN for failure in failures),
             managed=any(rule.managed for rule in entry.rules),
         )
-        self.results[entry.test] = _Result(repeated, seen, packing.pack_cause(failures))
+        self.results[entry.test] = _Result(repeated, seen, encoding.pack_cause(failures))
         if failures:
             traceback = tracebacks_of(attempts)
             self.details[entry.test] = Detail(
@@ -133,7 +135,7 @@ class Store:
     def add(self, record: Record) -> bool:
         """Return False if the history had it already."""
         database = self._database
-        key, weight = packing.digest(os.fsencode(storable(record.id))), _weight(record)
+        key, weight = encoding.digest(os.fsencode(storable(record.id))), _weight(record)
         parts = _parts(record)
         with database.transaction(writes=True):
             query = "SELECT id, weight FROM quarantine_runs WHERE record = ?"
@@ -153,11 +155,11 @@ class Store:
     def _add_run(self, keys: tuple[int, int, int], record: Record, tags: Tags, part: _Part) -> None:
         ran = self._numbers(part.ran)
         blobs = [
-            packing.pack_json(record.worker(part.worker).packages),
-            packing.pack_set(ran),
-            packing.pack_set(self._numbers(part.ruled)),
+            encoding.pack_json(record.worker(part.worker).packages),
+            encoding.pack_set(ran),
+            encoding.pack_set(self._numbers(part.ruled)),
         ]
-        digests = list(map(packing.digest, blobs))
+        digests = list(map(encoding.digest, blobs))
         self._database.insert("blobs", zip(digests, blobs, strict=True))
         texts = (*record.provenance, record.list_digest, " ".join(sorted(tags)))
         counts = (int(part.had_retries or record.reruns > 0), len(ran), part.failed)
@@ -166,7 +168,7 @@ class Store:
 
     def _add_results(self, run: int, record: Record, part: _Part) -> None:
         database = self._database
-        causes = {result.cause: packing.digest(result.cause) for result in part.results.values()}
+        causes = {result.cause: encoding.digest(result.cause) for result in part.results.values()}
         database.insert("blobs", ((digest, body) for body, digest in causes.items()))
         numbered = zip(self._numbers(list(part.results)), part.results.values(), strict=True)
         rows = (
@@ -177,12 +179,12 @@ class Store:
         database.insert("results", ([+value for value in row] for row in rows))
         if part.details and record.started >= self._oldest_detail:
             details = {self._ids[test]: detail for test, detail in part.details.items()}
-            database.insert("details", [(run, packing.pack_json(details))])
+            database.insert("details", [(run, encoding.pack_json(details))])
         reached = [pair for pair in part.reached if pair not in self._reached]
         self._reached.update(reached)
         tests = self._numbers([test for _, test in reached])
         pairs = [(storable(pair[0]), test) for pair, test in zip(reached, tests, strict=True)]
-        database.insert("reached", ((packing.digest(ascii(p).encode()), *p) for p in pairs))
+        database.insert("reached", ((encoding.digest(ascii(p).encode()), *p) for p in pairs))
 
     def _numbers(self, tests: list[str]) -> list[int]:
         ids = self._ids
@@ -207,3 +209,46 @@ class Store:
                 "(SELECT id FROM quarantine_runs WHERE started < ?)",
                 self._oldest_detail,
             )
+
+
+# FORMER MODULE: Notice when the shards of one run did not have the same rules.
+
+
+# Outside a known CI, runs this close together may be shards of one.
+_CLOSE_SECONDS = 3600
+
+
+def disagreements(database: Database, since: float) -> Iterator[str]:
+    """Yield a warning for each such run that started at `since` or later."""
+    groups = defaultdict(list)
+    for pipeline, url, commit, job, tags, *shard in database.run(
+        "SELECT pipeline, ci_url, commit_id, job, tags, started, list_digest, ran "
+        "FROM quarantine_runs WHERE started >= ? AND list_digest <> '' ORDER BY started",
+        int(since) - _CLOSE_SECONDS,
+    ).fetchall():
+        # Other platforms and jobs may rightly have other sources.
+        groups[pipeline or url, commit, tags].append((*shard, job, url))
+    for (build, commit, _), shards in groups.items():
+        lists = {digest for _, digest, *_ in shards}
+        if len(lists) > 1 and shards[-1][0] >= since and (build or _split(database, shards)):
+            when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(shards[0][0]))
+            about = ", ".join(filter(None, (when, commit[:10], shards[0][-1])))
+            yield (
+                f"the shards of one run ({about}) used {len(lists)} different lists; "
+                "let one job run `export`, and hand its file to every shard"
+            )
+
+
+def _split(database: Database, runs: Sequence[tuple[int, str, int, str, str]]) -> bool:
+    """Say whether two runs with different lists look like shards: close, and of other tests."""
+
+    def tests(digest: int) -> int:
+        row = database.run("SELECT body FROM quarantine_blobs WHERE digest = ?", digest).fetchone()
+        return int.from_bytes(encoding.unpack_set(row[0]), "little")
+
+    for one, other in itertools.pairwise(runs):
+        if one[1] != other[1] and other[0] - one[0] < _CLOSE_SECONDS:
+            first, second = tests(one[2]), tests(other[2])
+            if first and second and not first & second:
+                return True
+    return False

@@ -14,7 +14,13 @@ for _finder in sys.meta_path:
     getattr(_finder, "_must_rewrite", set()).discard("pytest_quarantine")
 
 from pytest_quarantine import hookspecs
-from pytest_quarantine.plugin import keys, legacy, options, session
+from pytest_quarantine.plugin import (
+    options,
+    repro,
+    retry_plugins,
+    run_config,
+    wiring,
+)
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -31,35 +37,35 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, object, object]:
     _remember_startup(early_config)
     if "PYTEST_XDIST_WORKER" in os.environ:
-        from pytest_quarantine.plugin import neighbours
+        from pytest_quarantine.plugin.compat import xdist_and_coverage
 
-        neighbours.keep_earlier_coverage(early_config)
-    legacy.keep_values_from_paths(early_config, args)
+        xdist_and_coverage.keep_earlier_coverage(early_config)
+    retry_plugins.keep_values_from_paths(early_config, args)
     result = yield
-    legacy.offer(early_config, parser, args)
+    retry_plugins.declare_free_flags(early_config, parser, args)
     return result
 
 
 def _remember_startup(config: pytest.Config) -> None:
-    if keys.STARTUP not in config.stash:
-        config.stash[keys.STARTUP] = (dict(os.environ), [str(entry) for entry in sys.path])
+    if run_config.STARTUP not in config.stash:
+        config.stash[run_config.STARTUP] = (dict(os.environ), [str(entry) for entry in sys.path])
 
 
 def pytest_configure(config: pytest.Config) -> None:
     _remember_startup(config)
-    if not legacy.peers(config):
+    if not retry_plugins.active_retry_plugins(config):
         config.addinivalue_line("markers", "flaky(reruns=1): retry this test if it fails.")
     config.addinivalue_line(
         "markers",
         "quarantine(action, **fields): a rule for this test; action is skip, mute, rerun or xfail.",
     )
     config.addinivalue_line("markers", "quarantined: set on each test that a rule applies to.")
-    config.pluginmanager.register(session.Lifecycle(), "quarantine-lifecycle")
+    config.pluginmanager.register(wiring.Lifecycle(), "quarantine-lifecycle")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     # From this module, it runs after conftests have added their markers and before `-m` acts.
-    if current := config.stash.get(keys.SESSION, None):
+    if current := config.stash.get(wiring.SESSION, None):
         current.keeper.assign(items)
 
 
@@ -67,5 +73,5 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def quarantine_repro_env(request: pytest.FixtureRequest) -> dict[str, object]:
     """Variables for the repro command, should this test fail."""
     variables: dict[str, object] = {}
-    request.node.stash[keys.VARIABLES] = variables
+    request.node.stash[repro.REPRO_VARIABLES] = variables
     return variables

@@ -14,9 +14,9 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.core.attempts import Failure, Kind, Text, whole
+from pytest_quarantine.core.attempts import ErrorText, Failure, FailureKind, mark_statement_end
 from pytest_quarantine.core.text import clip, encodable
-from pytest_quarantine.plugin import compat
+from pytest_quarantine.plugin.compat import pytest_internals
 
 _LONGEST_MESSAGE = 100_000
 _LONGEST_ERROR = 2_000
@@ -86,21 +86,23 @@ def text_of(error: BaseException) -> str:
     return _text(error).text
 
 
-def _kind(error: BaseException, leaves: list[BaseException]) -> Kind:
+def _kind(error: BaseException, leaves: list[BaseException]) -> FailureKind:
     if any(isinstance(leaf, _NEVER_SHIELDED) for leaf in leaves):
-        return Kind.FINAL
+        return FailureKind.FINAL
     # When a wider fixture's parameter changes, its teardown runs in the next test's setup.
     for each in leaves if error is leaves[0] else (error, *leaves):
-        if compat.finishes_wider_fixture(_entries(each)):
-            return Kind.FINAL
+        if pytest_internals.finishes_wider_fixture(_entries(each)):
+            return FailureKind.FINAL
     if isinstance(error, pytest.fail.Exception) and str(error).startswith("Unexpected success"):
-        return Kind.PASSED_UNEXPECTEDLY
-    return Kind.ORDINARY
+        return FailureKind.PASSED_UNEXPECTEDLY
+    return FailureKind.ORDINARY
 
 
 def _unwrapped(error: BaseException) -> BaseException:
     """Look through pytest's wrappers for import errors, whose text quotes paths and source."""
-    is_wrapper = isinstance(error, pytest.Collector.CollectError) or compat.broken_conftest(error)
+    is_wrapper = isinstance(
+        error, pytest.Collector.CollectError
+    ) or pytest_internals.broken_conftest(error)
     return error.__cause__ if is_wrapper and error.__cause__ else error
 
 
@@ -139,21 +141,23 @@ def _displaced(leaf: BaseException) -> Iterator[BaseException]:
             yield each
 
 
-def _texts(leaf: BaseException) -> Iterator[Text]:
+def _texts(leaf: BaseException) -> Iterator[ErrorText]:
     for error in chain(leaf):
         text = _text(error)
         not_raised = _NOT_RAISED.match(text.text) is not None
         yield text._replace(not_raised=not_raised)
         if not_raised:
-            yield Text(type(error).__name__)
+            yield ErrorText(type(error).__name__)
         if statement := _statement(error):
-            yield Text(whole(statement), not_raised=not_raised)
+            yield ErrorText(mark_statement_end(statement), not_raised=not_raised)
 
 
-def _text(error: BaseException) -> Text:
+def _text(error: BaseException) -> ErrorText:
     kind = type(error)
     message = encodable(clip(_message(error), _LONGEST_MESSAGE))
-    return Text(f"{kind.__name__}: {message}" if message else kind.__name__, str(kind.__module__))
+    return ErrorText(
+        f"{kind.__name__}: {message}" if message else kind.__name__, str(kind.__module__)
+    )
 
 
 def _message(error: Any) -> str:

@@ -11,9 +11,9 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core import settings
-from pytest_quarantine.core.errors import InputError, nearest
+from pytest_quarantine.core.errors import InputError, closest_match
 from pytest_quarantine.core.settings import TOKEN_VARIABLE, Setting, Settings
-from pytest_quarantine.sources.paths import absolute
+from pytest_quarantine.system.files import absolute
 
 _PREFIX = "PYTEST_QUARANTINE_"
 
@@ -113,7 +113,7 @@ def mistakes(config: pytest.Config) -> Iterator[str]:
     known = [TOKEN_VARIABLE.lower(), *(setting.variable.lower() for setting in table)]
     for name in os.environ:
         if name.startswith(_PREFIX) and name.lower() not in known:
-            guess = nearest(name, known, cutoff=0.85)
+            guess = closest_match(name, known, cutoff=0.85)
             hint = f"; did you mean {guess.upper()}?" if guess else ""
             yield f"{name} is not a setting{hint}"
     kinds = {setting.flag: setting.type for setting in table if setting.flag}

@@ -1,7 +1,4 @@
-"""What we note on pytest's reports, and how an attempt is read back from them.
-
-Notes are plain data in report attributes, so that they cross to an xdist controller.
-"""
+"""The ids and paths of pytest's nodes, as rules and records spell them."""
 
 from __future__ import annotations
 
@@ -12,8 +9,30 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
 from pytest_quarantine.core.text import clip, encodable
+from pytest_quarantine.system.files import relative
+
+
+def plain_id(nodeid: str, config: pytest.Config) -> str:
+    """Return a node id without the `@group` that xdist's loadgroup may have added."""
+    option = config.option
+    if getattr(option, "loadgroup", False) or getattr(option, "dist", "") == "loadgroup":
+        at = nodeid.find("@", max(nodeid.rfind("]"), nodeid.rfind("::"), 0))
+        if at > 0:
+            return nodeid[:at]
+    return nodeid
+
+
+def path_of(node: pytest.Item | pytest.Collector) -> str:
+    """Return a node's path from the rootdir. Outside it, pytest's node ids leave the path out."""
+    return relative(node.path, node.config.rootpath)
+
+
+# FORMER MODULE: What we note on pytest's reports, and how an attempt is read back from them.
+#
+# Notes are plain data in report attributes, so that they cross to an xdist controller.
+
 
 Report = pytest.TestReport | pytest.CollectReport
 
@@ -96,9 +115,13 @@ def failures_of(report: Report, with_tracebacks: bool = True) -> list[Failure]:
         if report.when == "???":
             first = text.partition("\n")[0]
             error = first if first.startswith("Crash: ") else f"Crash: {error}"
-            found = [Failure("call", error, kind=Kind.CRASH)]
+            found = [Failure("call", error, kind=FailureKind.CRASH)]
         else:
-            kind = Kind.PASSED_UNEXPECTEDLY if text.startswith("[XPASS(") else Kind.ORDINARY
+            kind = (
+                FailureKind.PASSED_UNEXPECTEDLY
+                if text.startswith("[XPASS(")
+                else FailureKind.ORDINARY
+            )
             found = [Failure(str(report.when), error or "failed", kind=kind)]
     found[0] = dataclasses.replace(
         found[0],

@@ -1,27 +1,125 @@
-"""Build the command that runs one failed test again, the way this run ran it."""
+"""How this run was started: the options and variables that could change what a test does."""
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import os
-from collections.abc import Mapping
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_quarantine.core import shell
-from pytest_quarantine.core.masking import masked
 from pytest_quarantine.core.settings import Settings
-from pytest_quarantine.core.text import encodable
-from pytest_quarantine.core.words import Action
-from pytest_quarantine.plugin.invocation import Invocation
-from pytest_quarantine.plugin.keys import VARIABLES
-from pytest_quarantine.plugin.nodes import plain_id
+from pytest_quarantine.core.shell import Argument
+from pytest_quarantine.core.text import encodable, mask_secrets
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.sources.locations import Location
-from pytest_quarantine.sources.paths import relative
+from pytest_quarantine.system.files import relative
 
-SHELL = shell.Shell.of(os.name)
+_ALWAYS = (
+    "PYTHONHASHSEED",
+    "PYTEST_PLUGINS",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
+    "PYTEST_QUARANTINE_PLATFORMS",
+    "PYTEST_QUARANTINE_PLATFORM_ENV",
+)
+
+
+class Invocation:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, environ: Mapping[str, str]
+    ) -> None:
+        self._config = config
+        self._settings = settings
+        self._start = config.invocation_params.dir
+        self._environ = environ
+
+    @functools.cached_property
+    def _parsed(self) -> tuple[list[Argument], list[Argument], list[Argument]]:
+        """Return the arguments from the ini file's addopts, the variable and the command line."""
+        known = pytest_internals.known_options(self._config)
+        in_ini, in_variable, typed = (
+            shell.parse_arguments(list(self._expanded(words)), known)
+            for words in (
+                self._config.getini("addopts"),
+                shlex.split(self._environ.get("PYTEST_ADDOPTS", "")),
+                self._config.invocation_params.args,
+            )
+        )
+        return in_ini, in_variable, typed
+
+    def _expanded(self, words: Sequence[object], depth: int = 0) -> Iterator[str]:
+        for word in map(str, words):
+            if word.startswith("@") and depth < 10 and os.path.isfile(self._start / word[1:]):  # noqa: PTH113
+                lines = (self._start / word[1:]).read_text("utf-8", "replace").splitlines()
+                yield from self._expanded(lines, depth + 1)
+            else:
+                yield word
+
+    @functools.cached_property
+    def given(self) -> list[Argument]:
+        """Return the options that could change what a single test does."""
+        in_ini, in_variable, typed = self._parsed
+        kept: list[Argument] = []
+        if any(map(shell.selects_tests, in_ini)):
+            # These would add tests to the one that is wanted, or deselect it.
+            kept += [Argument("-o", ("addopts=",)), *filter(_matters, in_ini)]
+        return [*kept, *filter(_matters, [*in_variable, *typed])]
+
+    @functools.cached_property
+    def kept(self) -> list[Argument]:
+        """The same, with the seeds that plugins have chosen."""
+        seeds = list(self._seeds())
+        replaced = {seed.flag for seed in seeds}
+        return [argument for argument in self.given if argument.flag not in replaced] + seeds
+
+    def _seeds(self) -> Iterator[Argument]:
+        """Yield the seeds that plugins chose, which also drive the tests' random numbers."""
+        seed = getattr(self._config.option, "randomly_seed", None)
+        if isinstance(seed, int):
+            yield Argument("--randomly-seed", (str(seed),))
+        if getattr(self._config.option, "random_order_enabled", False):
+            seed = str(self._config.option.random_order_seed).removeprefix("default:")
+            yield Argument("--random-order-seed", (seed,))
+
+    @functools.cached_property
+    def variables(self) -> dict[str, str]:
+        """Return those of the run's variables that are on the allow-list."""
+        bound = [binding.partition("=")[2] for binding in self._settings.platform_env]
+        names, globs = {*_ALWAYS, *bound}, self._settings.repro_env
+        chosen = {
+            name: mask_secrets(name, value)
+            for name, value in sorted(self._environ.items())
+            if name in names or any(fnmatch.fnmatchcase(name, glob) for glob in globs)
+        }
+        # Also those of `python -W`.
+        if sys.warnoptions:
+            chosen["PYTHONWARNINGS"] = ",".join(sys.warnoptions)
+        if any(map(shell.selects_tests, self._parsed[1])):
+            chosen["PYTEST_ADDOPTS"] = ""
+        return chosen
+
+
+def _matters(argument: Argument) -> bool:
+    if argument.flag == "--quarantine-platform":
+        return True
+    if argument.option and argument.option.dest == "override_ini":
+        key = argument.values[0].partition("=")[0]
+        return key.startswith("quarantine_platform") or not key.startswith(
+            ("quarantine_", "junit_")
+        )
+    return shell.affects_a_test(argument)
+
+
+# FORMER MODULE: Build the command that runs one failed test again, the way this run ran it.
+
 
 _CONFIG_FILES = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
@@ -29,7 +127,7 @@ _CONFIG_FILES = (
 )
 
 
-class Repro:
+class ReproBuilder:
     def __init__(
         self,
         config: pytest.Config,
@@ -70,11 +168,15 @@ class Repro:
     def for_replay(self, path: Path, names: str) -> str:
         """Return the command for a test that fails only after the others."""
         test = f"{self._shown(path)}::{names}"
-        return encodable(shell.command(["pytest-quarantine", "replay", test], {}, SHELL))
+        return encodable(
+            shell.command_line(["pytest-quarantine", "replay", test], {}, shell.LOCAL_SHELL)
+        )
 
     def _source(self, text: str) -> str:
         location = Location.parse(text)
-        where = masked("", location.where) if location.is_remote else location.shown(self._start)
+        where = (
+            mask_secrets("", location.where) if location.is_remote else location.shown(self._start)
+        )
         if "=" in where and not location.is_remote and not location.platform:
             where = f"./{where}"
         return str(location._replace(where=where))
@@ -90,7 +192,7 @@ class Repro:
         variables: dict[str, object] = {}
         for answer in reversed(item.ihook.pytest_quarantine_repro_env(item=item, excinfo=excinfo)):
             variables.update(answer)
-        variables.update(item.stash.get(VARIABLES, {}))
+        variables.update(item.stash.get(REPRO_VARIABLES, {}))
         names = plain_id(item.nodeid, self._config).partition("::")[2]
         return self._command(item.path, names, flags, variables)
 
@@ -100,9 +202,11 @@ class Repro:
         words = [*self._options_for(path), *flags, *self._target(path, names)]
         variables = {
             **self._invocation.variables,
-            **{str(k): masked(str(k), str(v)) for k, v in own.items()},
+            **{str(k): mask_secrets(str(k), str(v)) for k, v in own.items()},
         }
-        return encodable(shell.command(["python", "-m", "pytest", *words], variables, SHELL))
+        return encodable(
+            shell.command_line(["python", "-m", "pytest", *words], variables, shell.LOCAL_SHELL)
+        )
 
     def _options_for(self, path: Path) -> list[str]:
         if path not in self._options:
@@ -165,3 +269,9 @@ class _FlagRecorder:
 
     def addini(self, *_: Any, **__: Any) -> None:
         return None
+
+
+# On an item.
+
+# The dict behind the fixture `quarantine_repro_env`.
+REPRO_VARIABLES: pytest.StashKey[dict[str, object]] = pytest.StashKey()

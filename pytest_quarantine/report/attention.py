@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.messages import headline
-from pytest_quarantine.core.policy import bits, findings, suspects, wording
-from pytest_quarantine.core.policy.findings import Streak
-from pytest_quarantine.core.policy.numbers import DAY
-from pytest_quarantine.core.policy.overview import Overview
-from pytest_quarantine.core.policy.past import History, Observation
-from pytest_quarantine.core.policy.steps import Review
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.core.words import Action
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.policy import breakages, findings, runs, steps
+from pytest_quarantine.policy.findings import Streak
+from pytest_quarantine.policy.overview import Overview
+from pytest_quarantine.policy.runs import History, Observation
+from pytest_quarantine.policy.settings import DAY
+from pytest_quarantine.policy.steps import Review
 from pytest_quarantine.report.rows import failed_repeat
 
 
@@ -41,7 +41,7 @@ def groups(
     history: History,
     found: Overview,
     reviews: Sequence[tuple[Rule, Review]],
-    commands_for: Callable[[suspects.Breakage], list[str]],
+    commands_for: Callable[[breakages.Breakage], list[str]],
     gaps: Sequence[str],
     now: float,
 ) -> list[Group]:
@@ -57,7 +57,7 @@ def groups(
                 Item(test, test, about, headline(history.causes.error(last.cause)))
             )
 
-    today = wording.utc(now).date()
+    today = steps.format_utc(now).date()
     expired = [pair for pair in reviews if rules.has_expired(pair[0], today)]
     in_force = [pair for pair in reviews if not rules.has_expired(pair[0], today)]
     ruled: dict[str, list[Rule]] = defaultdict(list)
@@ -66,7 +66,10 @@ def groups(
             ruled[test].append(rule)
     flakes = [
         Item(
-            test, test, wording.flakes(seen), headline(history.causes.error(seen.flakes[-1].cause))
+            test,
+            test,
+            steps.describe_flakes(seen),
+            headline(history.causes.error(seen.flakes[-1].cause)),
         )
         for test, seen, *_ in found.flaky
         if not (seen.flakes[-1].muted or _is_covered(history, seen.flakes[-1], ruled[test]))
@@ -78,7 +81,7 @@ def groups(
 
     lapsed = [of_rule(*pair, f"expired on {pair[0].expires}") for pair in expired]
     ready = [
-        of_rule(rule, review, wording.progress(review.standing.platforms[0]))
+        of_rule(rule, review, steps.describe_progress(review.standing.platforms[0]))
         for rule, review in in_force
         if review.standing.is_ready
     ]
@@ -116,28 +119,28 @@ def _is_covered(history: History, seen: Observation, listed: Sequence[Rule]) -> 
 
 def _outages(history: History) -> Iterator[Item]:
     start = history.after(history.latest - history.policy.window_days * DAY)
-    for number in bits.descending(bits.since(history.outages, start)):
+    for number in runs.newest_first(runs.runs_since(history.outages, start)):
         run = history.runs[number]
         about = f"{run.failed:,} of {plural(run.tests, 'test')} failed an attempt"
-        yield Item(f"An outage at {wording.utc(run.started):%Y-%m-%d %H:%M}", "", about)
+        yield Item(f"An outage at {steps.format_utc(run.started):%Y-%m-%d %H:%M}", "", about)
 
 
 def _stopped(
     history: History,
-    breakage: suspects.Breakage,
-    commands_for: Callable[[suspects.Breakage], list[str]],
+    breakage: breakages.Breakage,
+    commands_for: Callable[[breakages.Breakage], list[str]],
 ) -> Iterator[tuple[str, Item]]:
     """Yield an item for each error of the tests that stopped passing together."""
     by_error: dict[str | None, list[Streak]] = defaultdict(list)
     for streak in breakage.streaks:
-        seen = suspects.latest_failure(history, streak)
+        seen = breakages.latest_failure(history, streak)
         if streak.is_regression or not seen.muted:
             by_error[history.causes.signature(seen.cause)].append(streak)
     bad = breakage.first_bad
-    parts = [f"since {wording.date(bad.started)}" + f" ({bad.commit[:10]})" * bool(bad.commit)]
+    parts = [f"since {steps.format_date(bad.started)}" + f" ({bad.commit[:10]})" * bool(bad.commit)]
     parts += ["with " + ", ".join(map(str, breakage.changed[:5]))] * bool(breakage.changed)
     for first, *others in by_error.values():
-        error = headline(history.causes.error(suspects.latest_failure(history, first).cause))
+        error = headline(history.causes.error(breakages.latest_failure(history, first).cause))
         command = next(iter(commands_for(breakage._replace(streaks=(first, *others)))), "")
         about = ", ".join([f"and {plural(len(others), 'more test')}"] * bool(others) + parts)
         yield first.state, Item(first.test, first.test, about, error, command, 1 + len(others))

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 import jinja2
 
-from pytest_quarantine.core.policy import decide, suspects, wording
-from pytest_quarantine.core.policy.overview import overview
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.policy import breakages, decide, steps
+from pytest_quarantine.policy.overview import overview
 from pytest_quarantine.report import attention, trends
 from pytest_quarantine.report.rows import Rows
 
@@ -27,7 +27,7 @@ def _digest(text: str) -> str:
 
 
 def render(
-    loaded: Loaded,
+    loaded: StoredHistory,
     listed: Sequence[Rule],
     *,
     name: str,
@@ -35,7 +35,7 @@ def render(
     notes: Sequence[str],
     gaps: Sequence[str],
     owner_of: Callable[[str], str | None],
-    commands_for: Callable[[suspects.Breakage], list[str]],
+    commands_for: Callable[[breakages.Breakage], list[str]],
     now: float,
 ) -> str:
     history = loaded.history
@@ -50,7 +50,7 @@ def render(
     return environment.from_string(_asset("page.html")).render(
         name=name,
         about=about,
-        made=f"{wording.utc(now):%Y-%m-%d %H:%M}",
+        made=f"{steps.format_utc(now):%Y-%m-%d %H:%M}",
         notes=notes,
         has_runs=bool(history.runs),
         groups=attention.groups(history, found, reviews, commands_for, gaps, now),

@@ -8,17 +8,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_quarantine.core import rules, statistics
-from pytest_quarantine.core.ids import file_of
-from pytest_quarantine.core.matching import Index, Target
-from pytest_quarantine.core.policy import bits, wording
-from pytest_quarantine.core.policy.findings import Flakiness
-from pytest_quarantine.core.policy.overview import Overview
-from pytest_quarantine.core.policy.past import History, Observation, among
-from pytest_quarantine.core.policy.steps import Review
-from pytest_quarantine.core.policy.suspects import latest_failure
+from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import clip, is_web_address
-from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.policy import steps
+from pytest_quarantine.policy.breakages import latest_failure
+from pytest_quarantine.policy.findings import Flakiness
+from pytest_quarantine.policy.overview import Overview
+from pytest_quarantine.policy.runs import (
+    History,
+    Observation,
+    among,
+    newest_first,
+    newest_runs,
+    run_set,
+)
+from pytest_quarantine.policy.steps import Review
 
 _STRIP = 40
 _MOST_KINDS = 4
@@ -49,7 +56,7 @@ class _Table:
 class Rows:
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: StoredHistory,
         found: Overview,
         reviews: Sequence[tuple[Rule, Review]],
         owner_of: Callable[[str], str | None],
@@ -74,7 +81,7 @@ class Rows:
             for test in review.tests:
                 self._rules[test].append(place)
         places = {id(rule): place for place, (rule, _) in enumerate(reviews)}
-        index = Index(rule for rule, _ in reviews)
+        index = RuleIndex(rule for rule, _ in reviews)
         for path in filter(self._history.ruled, loaded.paths):
             self._rules[path] += (places[id(rule)] for rule in index.select(Target(path)))
         self._runs, self._spans, self._counts = _Table(), _Table(), _Table()
@@ -101,7 +108,7 @@ class Rows:
             "counts": self._counts.values(),
             "spans": self._spans.values(),
             "runs": [
-                [f"{wording.utc(r.started):%Y-%m-%d %H:%M}", r.commit[:10], _link(r.url)]
+                [f"{steps.format_utc(r.started):%Y-%m-%d %H:%M}", r.commit[:10], _link(r.url)]
                 for r in runs
             ],
             "rules": {
@@ -128,11 +135,17 @@ class Rows:
             "rules": places,
             "strips": self._strips(test),
             "errors": self._kinds(test),
-            "last": wording.date(self._history.runs[failures[-1].run].started) if failures else "",
+            "last": steps.format_date(self._history.runs[failures[-1].run].started)
+            if failures
+            else "",
         }
         if flaky:
             rate = statistics.percent(seen.rate)
-            row |= {"rate": round(seen.rate, 5), "shown": rate, "flakes": wording.flakes(seen)}
+            row |= {
+                "rate": round(seen.rate, 5),
+                "shown": rate,
+                "flakes": steps.describe_flakes(seen),
+            }
             row |= {"red": flaky.red, "seconds": round(flaky.seconds, 1)}
         return row
 
@@ -155,12 +168,12 @@ class Rows:
         """For each platform: which runs, and a letter for each."""
         history = self._history
         ran, repeats = history.ran(test), history.repeats.get(test, [])
-        present = ran | history.ruled(test) | bits.of([each.run for each in repeats])
+        present = ran | history.ruled(test) | run_set([each.run for each in repeats])
         strips = []
         for platform, there in history.platforms.items():
-            if not (runs := bits.newest(present & there, _STRIP)):
+            if not (runs := newest_runs(present & there, _STRIP)):
                 continue
-            letters = {n: "p" if ran >> n & 1 else "s" for n in list(bits.descending(runs))[::-1]}
+            letters = {n: "p" if ran >> n & 1 else "s" for n in list(newest_first(runs))[::-1]}
             for each in among(repeats, runs):
                 letters[each.run] = "x" if each.failed else "o"
             for each in among(history.failures.get(test, ()), runs):
@@ -195,7 +208,7 @@ class Rows:
 
     def _rule(self, rule: Rule, review: Review) -> Mapping[str, Any]:
         fields = rules.to_shown(rule)
-        is_expired = rules.has_expired(rule, wording.utc(self._now).date())
+        is_expired = rules.has_expired(rule, steps.format_utc(self._now).date())
         return {
             "action": rule.action,
             "fields": [
@@ -203,9 +216,9 @@ class Rows:
             ],
             "link": _link(rule.issue or ""),
             "flag": "expired" if is_expired else "ready" if review.standing.is_ready else "",
-            "outlook": wording.outlook(rule, review, self._now),
+            "outlook": steps.describe_outlook(rule, review, self._now),
             "progress": [
-                (wording.progress(each), min(each.passes, each.needed), each.needed)
+                (steps.describe_progress(each), min(each.passes, each.needed), each.needed)
                 for each in review.standing.platforms
             ],
         }

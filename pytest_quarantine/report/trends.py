@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pytest_quarantine.core.policy import wording
-from pytest_quarantine.core.policy.numbers import DAY
-from pytest_quarantine.core.text import duration, plural
-from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.core.text import format_duration, plural
+from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.policy import steps
+from pytest_quarantine.policy.settings import DAY
 
 _MOST_BARS = 90
 
@@ -28,7 +28,7 @@ class Chart(NamedTuple):
     bars: list[Bar]
 
 
-def charts(loaded: Loaded) -> list[Chart]:
+def charts(loaded: StoredHistory) -> list[Chart]:
     history = loaded.history
     runs = history.runs
     if len(runs) < 2:
@@ -56,22 +56,24 @@ def charts(loaded: Loaded) -> list[Chart]:
         counted = [n for n in numbers if not history.outages >> n & 1]
         return 1000 * sum(flakes[n] for n in counted) / max(sum(runs[n].tests for n in counted), 1)
 
-    lost = chart("Time lost to retries", lambda numbers: sum(seconds[n] for n in numbers), duration)
+    lost = chart(
+        "Time lost to retries", lambda numbers: sum(seconds[n] for n in numbers), format_duration
+    )
     total = sum(seconds[n] for _, numbers in buckets for n in numbers)
     return [
         chart("Flaky or muted results", rate, lambda value: f"{float(f'{value:.3g}'):,g} in 1,000"),
         chart("Tests in quarantine", loaded.count_ruled, lambda value: plural(int(value), "test")),
-        lost._replace(headline=f"{duration(total)} in all"),
+        lost._replace(headline=f"{format_duration(total)} in all"),
     ]
 
 
 def _buckets(times: Sequence[float]) -> list[tuple[str, list[int]]]:
     first, last = int(times[0] // DAY), int(times[-1] // DAY)
     if last - first < 2:
-        each_run = [(f"{wording.utc(when):%H:%M}", [n]) for n, when in enumerate(times)]
+        each_run = [(f"{steps.format_utc(when):%H:%M}", [n]) for n, when in enumerate(times)]
         return each_run[-_MOST_BARS:]
     by_day = defaultdict(list)
     for number, when in enumerate(times):
         by_day[int(when // DAY)].append(number)
     days = range(max(first, last - _MOST_BARS + 1), last + 1)
-    return [(wording.date(day * DAY), by_day[day]) for day in days]
+    return [(steps.format_date(day * DAY), by_day[day]) for day in days]

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_quarantine.sources.files import replace_file
+from pytest_quarantine.system.files import replace_file
 
 _VERSION = 1
 
 
-class Copy(NamedTuple):
+class CachedCopy(NamedTuple):
     body: bytes
     etag: str
     # When the server last vouched for it, by `time.time`.
@@ -28,14 +28,14 @@ class Copy(NamedTuple):
         return time.time() - self.checked
 
 
-class Slot:
+class CacheFile:
     """The place of one URL in the cache: a line of JSON, then the body."""
 
     def __init__(self, folder: Path, url: str) -> None:
         # Only a digest, since the URL may hold credentials.
         self.path = folder / hashlib.sha256(os.fsencode(url)).hexdigest()[:32]
 
-    def read(self) -> Copy | None:
+    def read(self) -> CachedCopy | None:
         """Return the copy, or None if there is none. Raises ValueError if it is damaged."""
         try:
             head, _, body = self.path.read_bytes().partition(b"\n")
@@ -43,7 +43,7 @@ class Slot:
             return None
         try:
             meta = json.loads(head)
-            copy = Copy(body, str(meta["etag"]), float(meta["checked"]), int(meta["rules"]))
+            copy = CachedCopy(body, str(meta["etag"]), float(meta["checked"]), int(meta["rules"]))
             whole = meta["sha256"] == hashlib.sha256(body).hexdigest()
             version = meta["version"]
         except (KeyError, TypeError) as error:
@@ -53,7 +53,7 @@ class Slot:
         # A copy from the future would never grow old.
         return copy if version == _VERSION and copy.age > -60 else None
 
-    def write(self, copy: Copy) -> None:
+    def write(self, copy: CachedCopy) -> None:
         meta = {
             "version": _VERSION,
             "etag": copy.etag,

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_quarantine.core import text
-from pytest_quarantine.core.errors import InputError, nearest
+from pytest_quarantine.core.errors import MAX_BYTES, InputError, SourceError, closest_match
 from pytest_quarantine.core.settings import TOKEN_VARIABLE, Settings
-from pytest_quarantine.core.words import Action
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.sources import shelving
-from pytest_quarantine.sources.listing import MAX_BYTES, Listing, SourceError
 from pytest_quarantine.sources.locations import Location
-from pytest_quarantine.sources.paths import DEFAULT_FILE, relative
+from pytest_quarantine.system.files import DEFAULT_FILE, relative
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.policy.numbers import Policy
+    from pytest_quarantine.core.rule_lists import Shelf
     from pytest_quarantine.core.rules import Rule
-    from pytest_quarantine.core.shelves import Shelf
+    from pytest_quarantine.policy.settings import Policy
     from pytest_quarantine.sources.remote import Feed
 
 _MOST_ERRORS = 20
 
 
-class Loaded:
+class LoadedRules:
     def __init__(self) -> None:
         # Those that name no action have none yet, unless their source is of expected failures.
         self.rules: list[Rule | Shelf] = []
@@ -63,11 +63,11 @@ class Loader:
     def _cache(self) -> Path | None:
         return Path(self.settings.cache_dir) if self.settings.cache_dir else self._default_cache()
 
-    def load(self, default_file: Path | None, action: Action | None) -> Loaded:
+    def load(self, default_file: Path | None, action: Action | None) -> LoadedRules:
         """Return the rules of all sources. `action` is for those that name none."""
-        loaded = Loaded()
+        loaded = LoadedRules()
         for location, default in dict.fromkeys(self._locations(default_file, action)):
-            listing = Listing(location.shown(self.start), default, location.platform)
+            listing = ParsedList(location.shown(self.start), default, location.platform)
             try:
                 self._read(location, listing, loaded)
             except InputError as error:
@@ -85,7 +85,7 @@ class Loader:
             (Location.parse(each), Action.XFAIL) for each in self.settings.expected_failures
         )
 
-    def _read(self, location: Location, listing: Listing, loaded: Loaded) -> None:
+    def _read(self, location: Location, listing: ParsedList, loaded: LoadedRules) -> None:
         note = ""
         if location.is_remote:
             listing, note = self._read_remote(location, listing, loaded)
@@ -105,8 +105,8 @@ class Loader:
         loaded.sources.append(f"{listing.name} ({count}{limit}{note})")
 
     def _read_remote(
-        self, location: Location, blank: Listing, loaded: Loaded
-    ) -> tuple[Listing, str]:
+        self, location: Location, blank: ParsedList, loaded: LoadedRules
+    ) -> tuple[ParsedList, str]:
         from pytest_quarantine.sources import remote
 
         settings = self.settings
@@ -117,19 +117,19 @@ class Loader:
             loaded.failures.append(f"{blank.name}: {fetched.fault}")
             outcome = "none of its rules apply, so its tests run and count"
             if fetched.age is not None:
-                outcome = f"using the cached copy, which is {text.age(fetched.age)} old"
+                outcome = f"using the cached copy, which is {text.format_age(fetched.age)} old"
             loaded.warnings.append(f"{loaded.failures[-1]}; {outcome}")
         loaded.warnings += [f"{blank.name}: {warning}" for warning in fetched.warnings]
-        note = ", unavailable" if fetched.age is None else f", {text.age(fetched.age)} old"
+        note = ", unavailable" if fetched.age is None else f", {text.format_age(fetched.age)} old"
         return fetched.listing, note
 
     def _feed(self, location: Location) -> Feed:
         if location.is_tracker:
-            from pytest_quarantine.sources.forges import Address
-            from pytest_quarantine.sources.issues import IssueFeed
+            from pytest_quarantine.trackers.connection import Address
+            from pytest_quarantine.trackers.issues import IssueFeed
 
             return IssueFeed(Address.parse(location.where), self.settings.trusted_authors)
-        from pytest_quarantine.sources.documents import DocumentFeed
+        from pytest_quarantine.sources.remote import DocumentFeed
 
         return DocumentFeed(location.where, os.environ.get(TOKEN_VARIABLE, "").strip())
 
@@ -145,7 +145,7 @@ def policy_in(path: Path | None) -> Policy | None:
     """Return the `[policy]` of a list, if it is there and has one."""
     if path is None or not path.exists():
         return None
-    listing = Listing(relative(path.absolute(), Path.cwd()))
+    listing = ParsedList(relative(path.absolute(), Path.cwd()))
     try:
         _read_local(path, listing, lambda: None)
     except SourceError as error:
@@ -153,17 +153,17 @@ def policy_in(path: Path | None) -> Policy | None:
     return listing.policy
 
 
-def _read_local(path: Path, listing: Listing, cache: Callable[[], Path | None]) -> None:
+def _read_local(path: Path, listing: ParsedList, cache: Callable[[], Path | None]) -> None:
     def parse() -> None:
-        from pytest_quarantine.sources import formats
+        from pytest_quarantine.formats import reading
 
-        formats.read(data, listing)
+        reading.read(data, listing)
 
     if "://" in listing.name:
         raise SourceError("only http and https URLs can be fetched")
     try:
         if path.is_dir():
-            from pytest_quarantine.sources import directory
+            from pytest_quarantine.formats import directory
 
             directory.read(path, listing)
         else:
@@ -178,7 +178,7 @@ def _read_local(path: Path, listing: Listing, cache: Callable[[], Path | None]) 
 
 def _hint(missing: Path) -> str:
     try:
-        guess = nearest(missing.name, [path.name for path in missing.parent.iterdir()], 0.8)
+        guess = closest_match(missing.name, [path.name for path in missing.parent.iterdir()], 0.8)
     except OSError:
         return ""
     return f'; did you mean "{guess}"?' if guess else ""

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_quarantine.core import platforms
-from pytest_quarantine.core.masking import without_credentials
-from pytest_quarantine.sources.paths import absolute, relative
+from pytest_quarantine.core import conditions
+from pytest_quarantine.core.text import without_credentials
+from pytest_quarantine.system.files import absolute, relative
 
 _PREFIX = r"(?s)([\w.+-]+)=(.*)"
 _TRACKERS = ("github:", "gitlab:", "gitea:")
@@ -23,7 +23,7 @@ class Location(NamedTuple):
         prefixed = re.match(_PREFIX, text) if "=" in text else None
         if prefixed is None:
             return cls(text)
-        return cls(prefixed[2].strip(), platforms.platform(prefixed[1]))
+        return cls(prefixed[2].strip(), conditions.parse_platform(prefixed[1]))
 
     def __str__(self) -> str:
         return f"{self.platform}={self.where}" if self.platform else self.where

@@ -16,20 +16,20 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from pytest_quarantine.core.shelves import Shelf
-from pytest_quarantine.sources.listing import Listing
+from pytest_quarantine.core.rule_lists import Shelf
+from pytest_quarantine.formats.base import ParsedList
 
 # A shorter list is read faster than it is looked up.
 _FEWEST_RULES, _FEWEST_BYTES = 100, 2000
 # The modules that decide what a list means.
 _READERS = {
-    "core": "ids markdown matching platforms rules selectors shelves versions words policy/numbers",
-    "sources": "documents entries formats issue_text issues listing native plain pytorch_json",
+    "core": "conditions matching rules selectors rule_lists values",
+    "formats": "base issue_body markdown native plain_text pytorch reading",
 }
 
 
 def read(
-    data: bytes, listing: Listing, cache: Callable[[], Path | None], parse: Callable[[], None]
+    data: bytes, listing: ParsedList, cache: Callable[[], Path | None], parse: Callable[[], None]
 ) -> None:
     """Fill `listing` from what the folder `cache()` keeps, or else by `parse`."""
     folder = cache() if len(data) >= _FEWEST_BYTES else None
@@ -45,7 +45,7 @@ def read(
         if listing.count < _FEWEST_RULES:
             return
         from pytest_quarantine.core.matching import shelve
-        from pytest_quarantine.sources.files import replace_file
+        from pytest_quarantine.system.files import replace_file
 
         listing.shelf, listing.rules = shelve(listing.rules), []
     with contextlib.suppress(OSError):
@@ -65,11 +65,11 @@ def _no_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _defaults(listing: Listing) -> bytes:
+def _defaults(listing: ParsedList) -> bytes:
     return json.dumps([listing.name, listing.action, listing.platform, listing.base]).encode()
 
 
-def _key(data: bytes, listing: Listing) -> str | None:
+def _key(data: bytes, listing: ParsedList) -> str | None:
     package = Path(__file__).parents[1]
     key = hashlib.blake2b(sys.version.encode() + _defaults(listing))
     try:
@@ -82,7 +82,7 @@ def _key(data: bytes, listing: Listing) -> str | None:
     return key.hexdigest()
 
 
-def _packed(key: str, listing: Listing, parts: Sequence[bytes]) -> bytes:
+def _packed(key: str, listing: ParsedList, parts: Sequence[bytes]) -> bytes:
     """Return a checksum, a line of JSON, and the shelf's parts."""
     head = [key, listing.problems, listing.notes, listing.native, [len(part) for part in parts]]
     rest = b"".join([json.dumps(head).encode(), b"\n", *parts])
@@ -93,7 +93,7 @@ def _checksum(data: bytes) -> bytes:
     return b"%08x" % zlib.crc32(data)
 
 
-def _restore(path: Path, key: str, listing: Listing) -> bool:
+def _restore(path: Path, key: str, listing: ParsedList) -> bool:
     try:
         checksum, _, rest = path.read_bytes().partition(b"\n")
     except OSError:

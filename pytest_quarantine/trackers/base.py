@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from pytest_quarantine.core.text import moment
+from pytest_quarantine.core.text import parse_time
 
 # How people say "not planned" where a tracker has no such state.
 _DECLINING = re.compile(r"(.*[:/] ?)?(won'?t[ _-]?(fix|do)|not[ _-]planned|duplicate)", re.I)
@@ -42,7 +42,7 @@ class Comment(NamedTuple):
 
 
 def time_of(text: object) -> float:
-    return moment(text) if isinstance(text, str) else 0.0
+    return parse_time(text) if isinstance(text, str) else 0.0
 
 
 class RefusedError(Exception):

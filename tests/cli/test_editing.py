@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from pytest_quarantine.sources import formats
-from pytest_quarantine.sources.listing import Listing
+from pytest_quarantine.formats import reading
+from pytest_quarantine.formats.base import ParsedList
 
 BY_HAND = """\
 # The list of the shop.
@@ -29,8 +29,8 @@ test = "test_c"
 
 
 def rules_in(project, name="quarantine.toml"):
-    listing = Listing(name, None)
-    formats.read((project.path / name).read_bytes(), listing)
+    listing = ParsedList(name, None)
+    reading.read((project.path / name).read_bytes(), listing)
     assert listing.problems == []
     return listing.rules
 

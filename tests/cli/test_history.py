@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_quarantine.sources.owners import Owners
+from pytest_quarantine.project.owners import Owners
 
 from support.history import SIGNATURE, TEST, Runs, result
 

@@ -4,10 +4,10 @@ import pytest
 
 from pytest_quarantine.core.attempts import (
     Attempt,
+    ErrorText,
     Failure,
-    Kind,
+    FailureKind,
     Outcome,
-    Text,
     distinct_failures,
     tracebacks_of,
 )
@@ -16,16 +16,16 @@ from pytest_quarantine.core.attempts import (
 @pytest.mark.parametrize(
     ("text", "error", "expected"),
     [
-        (Text("KeyError: 'a'"), "KeyError", True),
-        (Text("KeyError: 'a'"), "Key*'a'", True),
-        (Text("KeyError: 'a'"), "keyerror", False),
-        (Text("Timeout: late", "requests"), "requests.Timeout", True),
-        (Text("Timeout: late", "requests"), "requests.Refused", False),
-        (Text("Timeout: late", "requests"), "req*.Timeout", False),
-        (Text("Timeout: late", "urllib"), "requests.Timeout", False),
-        (Text("Timeout: late"), ".Timeout", False),
-        (Text("Failed: DID NOT RAISE KeyError", not_raised=True), "KeyError", False),
-        (Text("Failed: DID NOT RAISE KeyError", not_raised=True), "NOT RAISE KeyError", True),
+        (ErrorText("KeyError: 'a'"), "KeyError", True),
+        (ErrorText("KeyError: 'a'"), "Key*'a'", True),
+        (ErrorText("KeyError: 'a'"), "keyerror", False),
+        (ErrorText("Timeout: late", "requests"), "requests.Timeout", True),
+        (ErrorText("Timeout: late", "requests"), "requests.Refused", False),
+        (ErrorText("Timeout: late", "requests"), "req*.Timeout", False),
+        (ErrorText("Timeout: late", "urllib"), "requests.Timeout", False),
+        (ErrorText("Timeout: late"), ".Timeout", False),
+        (ErrorText("Failed: DID NOT RAISE KeyError", not_raised=True), "KeyError", False),
+        (ErrorText("Failed: DID NOT RAISE KeyError", not_raised=True), "NOT RAISE KeyError", True),
     ],
 )
 def test_what_an_error_fits(text, error, expected):
@@ -33,22 +33,32 @@ def test_what_an_error_fits(text, error, expected):
 
 
 def test_each_leaf_must_fit_in_one_of_its_texts():
-    caused = (Text("OSError: io"), Text("TimeoutError: late"))
-    assert Failure("call", "", leaves=(caused, (Text("TimeoutError"),))).matches("TimeoutError")
-    assert not Failure("call", "", leaves=(caused, (Text("KeyError"),))).matches("TimeoutError")
+    caused = (ErrorText("OSError: io"), ErrorText("TimeoutError: late"))
+    assert Failure("call", "", leaves=(caused, (ErrorText("TimeoutError"),))).matches(
+        "TimeoutError"
+    )
+    assert not Failure("call", "", leaves=(caused, (ErrorText("KeyError"),))).matches(
+        "TimeoutError"
+    )
     assert Failure("call", "KeyError: 1").matches("KeyError")
     assert not Failure("call", "KeyError: 1").matches("TimeoutError")
 
 
 def test_an_attempt_has_the_kind_of_any_of_its_failures():
-    failures = (Failure("call", "A"), Failure("teardown", "B", kind=Kind.FINAL))
+    failures = (Failure("call", "A"), Failure("teardown", "B", kind=FailureKind.FINAL))
     attempt = Attempt(Outcome.FAILED, failures=failures)
-    assert (attempt.has(Kind.FINAL), attempt.has(Kind.CRASH), attempt.error) == (True, False, "A")
+    assert (attempt.has(FailureKind.FINAL), attempt.has(FailureKind.CRASH), attempt.error) == (
+        True,
+        False,
+        "A",
+    )
     assert (Attempt(Outcome.PASSED).error, Attempt(Outcome.PASSED).fresh) == (None, False)
 
 
 def test_an_attempt_survives_the_trip_from_a_worker():
-    failure = Failure("call", "A: a", "trace", Kind.CRASH, leaves=((Text("A: a", "m", True),),))
+    failure = Failure(
+        "call", "A: a", "trace", FailureKind.CRASH, leaves=((ErrorText("A: a", "m", True),),)
+    )
     attempt = Attempt(Outcome.FAILED, 1.5, (failure,), ("n=1",), fresh=True)
     assert Attempt.from_data(json.loads(json.dumps(attempt.to_data()))) == attempt
 

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core import matching
-from pytest_quarantine.core.matching import Index, Target
+from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Origin
 
 TEST = "t/test_a.py::TestB::test_c[1]"
@@ -15,7 +15,9 @@ def rule(selector, base=""):
 
 
 def selects(selector, target, *aliases, base=""):
-    return bool(Index([rule(selector, base)]).select(target, list(map(target.aliased, aliases))))
+    return bool(
+        RuleIndex([rule(selector, base)]).select(target, list(map(target.aliased, aliases)))
+    )
 
 
 @pytest.mark.parametrize("test", [TEST, "t/test_a.py::test_c", "t/test_a.py::test_c[]", "t"])
@@ -147,13 +149,13 @@ def test_which_rules_must_be_held_against_every_test(selector, base, is_loose):
 
 
 def test_a_shelf_that_comes_late_is_asked_about_names_that_were_seen_before():
-    index, target = Index([matching.shelve([Rule("test_d")])]), Target.from_id(TEST)
+    index, target = RuleIndex([matching.shelve([Rule("test_d")])]), Target.from_id(TEST)
     assert index.select(target) == []
     index.extend([matching.shelve([Rule("test_c")])])
     assert index.select(target) == [Rule("test_c")]
 
 
 def test_a_rule_from_a_shelf_is_the_same_object_each_time():
-    index = Index([matching.shelve([Rule("test_c")])])
+    index = RuleIndex([matching.shelve([Rule("test_c")])])
     (found,) = index.select(Target.from_id(TEST))
     assert next(iter(index)) is found

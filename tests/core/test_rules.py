@@ -4,14 +4,14 @@ import pytest
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core import rules
-from pytest_quarantine.core.matching import Conditions
+from pytest_quarantine.core.matching import RunConditions
 
 TODAY = datetime.date(2027, 2, 1)
 INSTALLED = {"torch": "1.12.0.dev20220427", "numpy": "2.1.0+local", "odd": "not a version"}
 
 
 def split(tags="linux arm64", **fields):
-    conditions = Conditions(frozenset(tags.split()), TODAY, INSTALLED.get)
+    conditions = RunConditions(frozenset(tags.split()), TODAY, INSTALLED.get)
     return conditions.split([Rule("test_a", **fields)])
 
 

@@ -4,16 +4,16 @@ import random
 import pytest
 
 from pytest_quarantine import Rule
-from pytest_quarantine.core import ids, selectors, wildcards
+from pytest_quarantine.core import selectors
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.matching import Index, Target
+from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Origin
 
 TEST = "tests/unit/test_a.py::TestB::test_c[1-x]"
 
 
 def covers(selector, test=TEST, **fields):
-    return bool(Index([Rule(selector, **fields)]).select(Target.from_id(test)))
+    return bool(RuleIndex([Rule(selector, **fields)]).select(Target.from_id(test)))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_any_full_id_selects_its_test(test):
 )
 def test_text_that_names_no_test_is_refused(text):
     with pytest.raises(InputError):
-        selectors.parse(text)
+        selectors.parse_selector(text)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_text_that_names_no_test_is_refused(text):
 )
 def test_a_refusal_says_why(text, why):
     with pytest.raises(InputError, match=why):
-        selectors.parse(text)
+        selectors.parse_selector(text)
 
 
 @pytest.mark.parametrize(
@@ -186,9 +186,9 @@ def test_a_refusal_says_why(text, why):
 def test_the_parts_of_a_selector(text, parts):
     if parts is None:
         with pytest.raises(InputError):
-            selectors.parse(text)
+            selectors.parse_selector(text)
     else:
-        assert selectors.parse(text) == selectors.Selector(**parts)
+        assert selectors.parse_selector(text) == selectors.Selector(**parts)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_the_parts_of_a_selector(text, parts):
     ],
 )
 def test_the_parts_of_an_id(test, parts):
-    assert (ids.split(test), ids.file_of(test)) == (parts, "t/a.py")
+    assert (selectors.split_id(test), selectors.file_of(test)) == (parts, "t/a.py")
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ def test_wildcards_agree_with_a_regex():
         pattern = "".join(rng.choices("ab*", k=rng.randrange(7)))
         text = "".join(rng.choices("ab", k=rng.randrange(7)))
         expected = re.fullmatch(pattern.replace("*", ".*"), text) is not None
-        assert wildcards.matches(pattern, text) is expected, (pattern, text)
+        assert selectors.wildcard_matches(pattern, text) is expected, (pattern, text)
 
 
 def test_index_agrees_with_a_scan_of_a_simple_model():
@@ -259,7 +259,7 @@ def test_index_agrees_with_a_scan_of_a_simple_model():
     pool = sorted(set().union(*(spellings(*test) for test in tests)))
     for _ in range(20):
         listed = rng.sample(pool, 40)
-        index = Index(map(Rule, listed))
+        index = RuleIndex(map(Rule, listed))
         for test in tests:
             expected = [each for each in listed if each in spellings(*test)]
             assert [rule.test for rule in index.select(Target(*test))] == expected
@@ -274,8 +274,8 @@ def test_many_wildcard_rules_select_as_each_does_alone():
         start = rng.randrange(len(text) - 4)
         with contextlib.suppress(InputError):
             rules.append(Rule(f"{text[:start]}*{text[start + rng.randrange(4) :]}"))
-    index = Index(rules)
-    alone = [(rule, Index([rule])) for rule in rules]
+    index = RuleIndex(rules)
+    alone = [(rule, RuleIndex([rule])) for rule in rules]
     hits = 0
     for target in map(Target.from_id, rng.sample(tests, 60)):
         expected = [rule for rule, single in alone if single.select(target)]
@@ -286,7 +286,7 @@ def test_many_wildcard_rules_select_as_each_does_alone():
 
 @pytest.mark.parametrize("count", [10, 1000])
 def test_the_sieve_passes_few_of_many_patterns(count):
-    sieve = wildcards.Sieve()
+    sieve = selectors.WildcardIndex()
     for number in range(count):
         sieve.add(f"tests/*::test_case_{number:03}x", number)
     passed = list(sieve.candidates("tests/test_a.py:test_case_007x"))
@@ -302,5 +302,5 @@ def test_any_text_parses_or_is_refused_cleanly():
         with contextlib.suppress(InputError):
             rule = Rule("".join(rng.choices(pieces, k=rng.randrange(1, 9))))
             parsed += 1
-            assert not Index([rule]).select(Target.from_id("x/y.rs::Z")), rule
+            assert not RuleIndex([rule]).select(Target.from_id("x/y.rs::Z")), rule
     assert parsed > 1000

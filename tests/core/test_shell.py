@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from pytest_quarantine.core import shell, text
-from pytest_quarantine.core.masking import masked
 from pytest_quarantine.core.shell import Shell
+from pytest_quarantine.core.text import mask_secrets
 
 from support import posix_only, program
 
@@ -26,7 +26,9 @@ def words(seed, count):
 
 def received(command, tmp_path, dialect, sent):
     (tmp_path / "echo.py").write_text(ECHO)
-    line = shell.command(["python", "echo.py", *sent[1:]], {"VALUE": sent[0], "A B": "x"}, dialect)
+    line = shell.command_line(
+        ["python", "echo.py", *sent[1:]], {"VALUE": sent[0], "A B": "x"}, dialect
+    )
     assert line.splitlines() == [line]
     assert not re.search(r"(?i)##(vso)?\[", line)
     call = "& " if dialect is Shell.POWERSHELL else ""
@@ -56,15 +58,15 @@ def test_printed_text_cannot_be_a_runner_command():
 
 
 def test_secrets_are_masked():
-    assert masked("--api-token", "abc") == "***"
-    assert masked("DB_PASSWORD", "abc") == "***"
-    assert masked("-o", "secret_key=abc") == "secret_key=***"
-    assert masked("--db", "pg://me:pw@host/db?x=1") == "pg://***@host/db?***"
-    assert masked("--db", "pg://me:a/b#c@host/db") == "pg://***@host/db"
-    assert masked("--db", "host=h password=x port=1") == "host=h password=*** port=1"
-    assert masked("--header", "Authorization: Bearer x==") == "Authorization: ***"
-    assert masked("SHOP_KEY", "0123456789abcdef") == "***"
-    assert masked("--sort-key", "name") == "name"
-    assert masked("--max-tokens", "5") == "5"
-    assert masked("--url", "http://host:80/a@b") == "http://host:80/a@b"
-    assert masked("--keyboard", "us") == "us"
+    assert mask_secrets("--api-token", "abc") == "***"
+    assert mask_secrets("DB_PASSWORD", "abc") == "***"
+    assert mask_secrets("-o", "secret_key=abc") == "secret_key=***"
+    assert mask_secrets("--db", "pg://me:pw@host/db?x=1") == "pg://***@host/db?***"
+    assert mask_secrets("--db", "pg://me:a/b#c@host/db") == "pg://***@host/db"
+    assert mask_secrets("--db", "host=h password=x port=1") == "host=h password=*** port=1"
+    assert mask_secrets("--header", "Authorization: Bearer x==") == "Authorization: ***"
+    assert mask_secrets("SHOP_KEY", "0123456789abcdef") == "***"
+    assert mask_secrets("--sort-key", "name") == "name"
+    assert mask_secrets("--max-tokens", "5") == "5"
+    assert mask_secrets("--url", "http://host:80/a@b") == "http://host:80/a@b"
+    assert mask_secrets("--keyboard", "us") == "us"

@@ -3,11 +3,11 @@ import dataclasses
 import pytest
 
 from pytest_quarantine import Rule
-from pytest_quarantine.core.attempts import Attempt, Failure, Kind, Outcome
-from pytest_quarantine.core.verdicts import Mode, Plan, Step, Verdict, judge_collection
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
+from pytest_quarantine.core.verdicts import Mode, NextAttempt, Plan, Verdict, judge_collection
 
 
-def failed(*errors, kind=Kind.ORDINARY):
+def failed(*errors, kind=FailureKind.ORDINARY):
     return Attempt(Outcome.FAILED, failures=tuple(Failure("call", e, kind=kind) for e in errors))
 
 
@@ -19,8 +19,8 @@ ATTEMPTS = {
     "A": failed("A: a"),
     "B": failed("B: b"),
     "2": failed("A: a", "B: b"),
-    "W": failed("A: a", kind=Kind.FINAL),
-    "U": failed("[XPASS(strict)]", kind=Kind.PASSED_UNEXPECTEDLY),
+    "W": failed("A: a", kind=FailureKind.FINAL),
+    "U": failed("[XPASS(strict)]", kind=FailureKind.PASSED_UNEXPECTEDLY),
     # The subtest n=1 fails; the same while n=2 skips; and passes in which one of the two skips.
     "1": Attempt(Outcome.FAILED, failures=(Failure("call", "A: a", subtest="n=1"),)),
     "3": Attempt(Outcome.FAILED, 0, (Failure("call", "A: a", subtest="n=1"),), gave_up=("n=2",)),
@@ -40,9 +40,9 @@ def plan_of(rules="", **more):
 def attempts_of(plan, script):
     """Make the attempts that the plan asks for. The script's last one repeats."""
     attempts = [ATTEMPTS[script[0]]]
-    while (step := plan.next_step(attempts)) is not Step.DONE:
+    while (step := plan.next_step(attempts)) is not NextAttempt.DONE:
         attempt = ATTEMPTS[script[min(len(attempts), len(script) - 1)]]
-        attempts.append(dataclasses.replace(attempt, fresh=step is Step.FRESH))
+        attempts.append(dataclasses.replace(attempt, fresh=step is NextAttempt.FRESH))
         assert len(attempts) < 10
     return attempts
 

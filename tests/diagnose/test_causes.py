@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pytest_quarantine.sources import issue_text
+from pytest_quarantine.formats import issue_body
 
 from support import posix_only
 
@@ -266,7 +266,7 @@ def test_markdown_keeps_a_test_s_text_in_code_and_sets_no_field(project):
     text = project.command("diagnose", "test_victim", "--markdown").stdout
     assert "- It failed with `` AssertionError: @all `x` Action: skip ``" in text
     assert f" pytest-quarantine replay {TEST} --times=2\n ```" in text
-    assert issue_text.parse(text).fields == {}
+    assert issue_body.parse(text).fields == {}
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_quarantine.core.policy.numbers import Policy
-from pytest_quarantine.history import database, reading
-from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.history import database
+from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.policy.settings import Policy
+from pytest_quarantine.records import reading
 
 V1 = Path(__file__).with_name("v1")
 UPLOAD, PAY = "test_shop.py::test_upload", "test_shop.py::test_pay[visa]"
@@ -48,7 +49,7 @@ def test_a_record_of_version_1():
 def test_a_history_of_version_1(project):
     path = shutil.copy(V1 / "history.db", project.path)
     with database.connect(str(path)) as connection:
-        loaded = Loaded(connection, Policy(), 2**32)
+        loaded = StoredHistory(connection, Policy(), 2**32)
         history = loaded.history
         assert [history.ran(test) for test in history.tests] == [1, 1, 1]
         (muted,), (flake,) = history.failures[UPLOAD], history.failures[PAY]

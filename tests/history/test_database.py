@@ -8,10 +8,11 @@ import time
 import pytest
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.policy.numbers import DAY, Policy
-from pytest_quarantine.history import database, reading, schema
-from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.history import database
+from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.history.storing import Store
+from pytest_quarantine.policy.settings import DAY, Policy
+from pytest_quarantine.records import reading
 
 from support.history import ERROR, TEST, Runs, postgres_server, result
 
@@ -33,7 +34,7 @@ def where(request, tmp_path):
 def contents(where):
     """Return, for each test, how often it ran and how often it failed."""
     with database.connect(where) as connection:
-        history = Loaded(connection, Policy(), time.time()).history
+        history = StoredHistory(connection, Policy(), time.time()).history
     return {t: (history.ran(t).bit_count(), len(history.failures[t])) for t in history.tests}
 
 
@@ -127,7 +128,7 @@ def test_details_are_kept_for_90_days_and_counts_for_longer(where):
         details = []
         for days in (89, 91):
             Store(connection, runs.now + days * DAY).drop_old_details()
-            loaded = Loaded(connection, Policy(), runs.now)
+            loaded = StoredHistory(connection, Policy(), runs.now)
             details.append(loaded.detail(TEST, loaded.history.failures[TEST][0]))
     assert details == [(ERROR, f"E   {ERROR}", "python -m pytest it"), (ERROR, "", "")]
 
@@ -147,11 +148,11 @@ def test_a_newer_schema_is_refused_and_left_as_it_is(project, where):
 
 def test_a_migration_is_made_once_and_whole_or_not_at_all(project, where, monkeypatch):
     project.command("ingest", Runs(1).add("FP").save(project.path / "r"), "--history", where)
-    released, added = schema.MIGRATIONS, "ALTER TABLE quarantine_runs ADD COLUMN more INTEGER"
-    monkeypatch.setattr(schema, "MIGRATIONS", (*released, (added, "NONSENSE")))
+    released, added = database.MIGRATIONS, "ALTER TABLE quarantine_runs ADD COLUMN more INTEGER"
+    monkeypatch.setattr(database, "MIGRATIONS", (*released, (added, "NONSENSE")))
     with pytest.raises(InputError, match="syntax error"):
         contents(where)
-    monkeypatch.setattr(schema, "MIGRATIONS", (*released, (added,)))
+    monkeypatch.setattr(database, "MIGRATIONS", (*released, (added,)))
     assert contents(where) == contents(where) == {TEST: (1, 1)}
 
 

@@ -139,7 +139,7 @@ def test_pytest_does_not_rewrite_the_plugin_s_modules(project):
     project.tests("""
         import sys
         def test_it():
-            for name in ("core.settings", "plugin.session"):
+            for name in ("core.settings", "plugin.wiring"):
                 assert "Rewriting" not in repr(sys.modules[f"pytest_quarantine.{name}"].__loader__)
     """)
     assert project.run().counts == {"passed": 1}

@@ -39,7 +39,7 @@ def test_commands_run_in_powershell(project):
     project.tests(ODD, "my tests/test_it.py")
     project.write(
         "conftest.py",
-        "from pytest_quarantine.plugin import repro\nrepro.SHELL = type(repro.SHELL).POWERSHELL",
+        "from pytest_quarantine.core import shell\nshell.LOCAL_SHELL = shell.Shell.POWERSHELL",
     )
     script = "\n".join(commands(project.run()))
     project.forget()

@@ -5,10 +5,11 @@ import time
 
 import pytest
 
+from pytest_quarantine.core.errors import MAX_BYTES
+from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.sources import remote
-from pytest_quarantine.sources.cache import Slot
-from pytest_quarantine.sources.documents import DocumentFeed
-from pytest_quarantine.sources.listing import MAX_BYTES, Listing
+from pytest_quarantine.sources.cache import CacheFile
+from pytest_quarantine.sources.remote import DocumentFeed
 
 from support.server import Server
 
@@ -42,7 +43,7 @@ def fetch(server, tmp_path, monkeypatch):
     monkeypatch.setattr(remote, "TIME_LIMIT", 2.0)
 
     def fetch(ttl=0, url=server.url, token="", cache=tmp_path):
-        fetched = remote.fetch(DocumentFeed(url, token), Listing("list"), cache, ttl)
+        fetched = remote.fetch(DocumentFeed(url, token), ParsedList("list"), cache, ttl)
         fetched.tests = [rule.test for rule in fetched.listing.rules]
         return fetched
 
@@ -50,7 +51,7 @@ def fetch(server, tmp_path, monkeypatch):
 
 
 def age_cache(folder, url, seconds):
-    slot = Slot(folder, url)
+    slot = CacheFile(folder, url)
     slot.write(slot.read()._replace(checked=time.time() - seconds))
 
 
@@ -110,7 +111,7 @@ def test_gzip_inside_gzip(server, fetch):
 def test_a_damaged_cache_is_fetched_again(server, fetch, tmp_path, damage):
     server.serve("tests/test_a.py\n")
     fetch()
-    path = Slot(tmp_path, server.url).path
+    path = CacheFile(tmp_path, server.url).path
     path.write_bytes(damage(path.read_bytes()))
     fetched = fetch(ttl=300)
     assert fetched.tests == ["tests/test_a.py"]
@@ -127,7 +128,7 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning(server, fetch, tmp_
 
 def test_a_stuck_lock_does_not_keep_the_list_away(server, fetch, tmp_path):
     server.serve("test_a\n")
-    with Slot(tmp_path, server.url).locked(1):
+    with CacheFile(tmp_path, server.url).locked(1):
         assert fetch().tests == ["test_a"]
 
 
@@ -141,7 +142,7 @@ def test_the_token_does_not_follow_a_redirect_to_another_server(server, fetch):
 
 
 def test_the_token_is_not_sent_in_the_clear():
-    from pytest_quarantine.sources.http import may_carry_token
+    from pytest_quarantine.system.http import may_carry_token
 
     assert may_carry_token("https://lists.example/x")
     assert may_carry_token("http://localhost:1/x")

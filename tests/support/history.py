@@ -10,10 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from pytest_quarantine.core.policy.numbers import DAY, Policy
-from pytest_quarantine.history import database, reading
-from pytest_quarantine.history.loading import Loaded
+from pytest_quarantine.history import database
+from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.history.storing import Store
+from pytest_quarantine.policy.settings import DAY, Policy
+from pytest_quarantine.records import reading
 
 from support import program
 
@@ -97,7 +98,7 @@ class Runs:
             store = Store(connection, self.now)
             for text in self.texts:
                 store.add(reading.parse(text.encode(), "run", quickly=True))
-            return Loaded(connection, Policy(**numbers), self.now).history
+            return StoredHistory(connection, Policy(**numbers), self.now).history
 
 
 # Python imports this as it starts, if it is on the path.

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pytest_quarantine.core import rules
-from pytest_quarantine.sources import formats, issue_text
-from pytest_quarantine.sources.listing import Listing
+from pytest_quarantine.formats import issue_body, reading
+from pytest_quarantine.formats.base import ParsedList
 
 from support import data
 
@@ -123,8 +123,8 @@ def test_real_issues_give_the_rules_that_their_file_does(project, forge):
     content = data("pytorch/disabled-tests.legacy-search.2022-08-15.json").read_bytes()
     for item in json.loads(content)["items"]:
         forge.open(item["title"], item["body"])
-    from_file = Listing("file")
-    formats.read(content, from_file)
+    from_file = ParsedList("file")
+    reading.read(content, from_file)
     expected = [{**rules.to_fields(rule), "issue": None} for rule in from_file.rules]
     found = listed(project, forge).json["rules"]
     assert [
@@ -229,16 +229,16 @@ MEANT = {
 
 @pytest.mark.parametrize("number", MEANT)
 def test_an_odd_issue_gives_the_rule_that_was_meant_or_says_what_is_wrong(number):
-    from pytest_quarantine.core.matching import Index, Target
+    from pytest_quarantine.core.matching import RuleIndex, Target
 
     issues = json.loads(data("pytorch/issues.json").read_text("utf-8"))
     (issue,) = (each for each in issues if each["number"] == number)
-    listing = Listing("tracker")
-    issue_text.add_issue(listing, "issue", issue["title"], issue["body"], issue["url"])
+    listing = ParsedList("tracker")
+    issue_body.add_issue(listing, "issue", issue["title"], issue["body"], issue["url"])
     meant = MEANT[number]
     if isinstance(meant, tuple):
         target = Target.from_id(meant[0])._replace(modules=("t.make_functionalize_test.<locals>",))
-        (rule,) = Index(listing.rules).select(target)
+        (rule,) = RuleIndex(listing.rules).select(target)
         assert rule.platforms == tuple(meant[1].split())
     else:
         assert (listing.rules, [meant in each for each in listing.problems]) == (
