@@ -1,9 +1,14 @@
-"""Skip, mute or rerun flaky and broken tests from a list.
+"""A pytest plugin and a command that skip, mute or retry the tests that a list names.
 
-`Rule`, the hooks in `hookspecs` and the plugin `pytest_quarantine.pytorch` are public.
-Every other module is private.
+pytest enters through the package `plugin`, and the `pytest-quarantine` command through `cli`.
+docs/architecture.md describes the other packages.
 
-PYTEST_DONT_REWRITE: so that importing `Rule` before `pytest.main()` draws no warning.
+Three things here are public: `Rule`, the hooks in `hookspecs`, and the optional plugin
+`pytest_quarantine.pytorch`. Every other module is private.
+
+The word PYTEST_DONT_REWRITE in this docstring tells pytest not to rewrite this module's
+assertions. Without the word, a script that imports `Rule` and then calls `pytest.main()` would get
+a warning that the module was imported too early to be rewritten.
 """
 
 from typing import TYPE_CHECKING
@@ -11,7 +16,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_quarantine.core.rules import Rule
 else:
-    # Nothing may be imported until the plugin has told pytest not to rewrite it.
+    # `Rule` is imported on first use. pytest rewrites the assertions of a plugin's modules, which
+    # is slow. `plugin/__init__.py` turns that off, but runs only after this file has been imported.
     def __getattr__(name):
         if name != "Rule":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

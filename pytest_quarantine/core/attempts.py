@@ -1,9 +1,15 @@
-"""What happened when a test ran once."""
+"""Describe one attempt at a test: how it ended, and which failures it had.
+
+The plugin builds an `Attempt` from pytest's reports, and the command builds one from a run record.
+`verdicts` then judges the attempts. This module also decides whether a failure matches the `error`
+field of a rule. The `to_data` and `from_data` methods convert to and from plain lists and dicts, so
+that an xdist worker or a child process can send attempts to its parent.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import selectors
@@ -20,65 +26,81 @@ class Outcome(StrEnum):
 
 
 class FailureKind(StrEnum):
-    """What sort of failure this is, which decides what may shield it."""
+    """The category of a failure, which limits the rules and retries that may tolerate it."""
 
     ORDINARY = "ordinary"
+    # The process died while it ran the test.
     CRASH = "crash"
-    # A test that pytest's own xfail marker, or unittest's expectedFailure, said would fail.
+    # The test passed, although pytest's xfail marker or unittest's expectedFailure said that it
+    # would fail. An `xfail` rule does not accept this as the failure that the rule expects.
     PASSED_UNEXPECTEDLY = "passed-unexpectedly"
-    # Not the test's own: a wider fixture's teardown, a usage error, an attempt to stop the run.
+    # No rule or retry may hide this failure, because it concerns more than the one test. Examples
+    # are a usage error, `pytest.exit()`, and an error in the teardown of a module-scoped fixture.
     FINAL = "final"
 
 
 class ErrorText(NamedTuple):
-    """One text that a rule's `error` is held against."""
+    """One description of a failure, in which the `error` field of a rule is searched for."""
 
+    # The text is either `Type: message` or the source of a failed assertion.
     text: str
-    # The module of the exception's type, for errors written as pytest prints them.
+    # The module that defines the exception's type lets a rule say `requests.Timeout`.
     module: str = ""
-    # It names an exception that failed to happen, which is the opposite of that exception.
+    # This is true for a text such as "DID NOT RAISE KeyError". A rule for `KeyError` must not
+    # match that text, because the failure is that no KeyError happened.
     not_raised: bool = False
 
-    def fits(self, error: str) -> bool:
+    def matches(self, error: str) -> bool:
+        """Return whether a rule's `error` occurs in this text. A `*` stands for any characters."""
         if self.not_raised and "raise" not in error.lower():
             return False
-        return selectors.wildcard_matches(f"*{error}*", self.text) or (
-            bool(self.module)
-            and error.startswith(f"{self.module}.")
-            and selectors.wildcard_matches(f"{error}*", f"{self.module}.{self.text}")
-        )
-
-
-def mark_statement_end(statement: str) -> str:
-    """Return a statement with its end marked, so that `x == 10;` is not found in `x == 100;`."""
-    return f"{statement};"
+        if selectors.wildcard_matches(f"*{error}*", self.text):
+            return True
+        if self.module and error.startswith(f"{self.module}."):
+            return selectors.wildcard_matches(f"{error}*", f"{self.module}.{self.text}")
+        return False
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """One failed phase or subtest."""
+    """The failure of one phase of a test, or of one subtest."""
 
+    # The phase is "collect", "setup", "call" or "teardown".
     phase: str
-    # `Type: message`.
+    # The error has the form `Type: message`.
     error: str
     traceback: str = ""
     kind: FailureKind = FailureKind.ORDINARY
-    # For a failed assertion, its source.
+    # If an assertion failed, this is the assertion's source code.
     statement: str = ""
+    # If a subtest failed, this is the subtest's label, such as "n=1".
     subtest: str = ""
+    # This shell command reproduces the failure.
     repro: str = ""
-    # For each leaf of an exception group, or for the one exception: its text, its explicit
-    # causes' and its failing statement. Empty if `error` is all there is.
+    # A failure may consist of several exceptions, such as the leaves of an exception group. Each
+    # has one tuple here, with the texts of that exception, of its `raise ... from` causes and of
+    # its failed assertion. If there are no leaves, rules are matched against `error` alone.
     leaves: tuple[tuple[ErrorText, ...], ...] = ()
 
     def matches(self, error: str) -> bool:
+        """Return whether a rule's `error` matches every exception in this failure.
+
+        A known error must not hide an unknown one that was raised in the same exception group.
+        """
         leaves = self.leaves or ((ErrorText(self.error),),)
-        return all(any(text.fits(error) for text in leaf) for leaf in leaves)
+        return all(any(text.matches(error) for text in leaf) for leaf in leaves)
 
     def to_data(self) -> dict[str, Any]:
-        data = {field.name: getattr(self, field.name) for field in fields(self)}
-        leaves = [[list(text) for text in leaf] for leaf in self.leaves]
-        return {**data, "kind": self.kind.value, "leaves": leaves}
+        return {
+            "phase": self.phase,
+            "error": self.error,
+            "traceback": self.traceback,
+            "kind": self.kind.value,
+            "statement": self.statement,
+            "subtest": self.subtest,
+            "repro": self.repro,
+            "leaves": [[list(text) for text in leaf] for leaf in self.leaves],
+        }
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Failure:
@@ -88,25 +110,33 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One run of a test: its setup, call, subtests and teardown."""
+    """One run of a test, from its setup to its teardown, with any subtests.
+
+    `outcome`, `duration`, `error` and `traceback` are public, through `pytest_quarantine_result`.
+    """
 
     outcome: Outcome
+    # The duration is in seconds.
     duration: float = 0.0
     failures: tuple[Failure, ...] = ()
-    # The subtests that skipped or called pytest.xfail(); "" stands for the test itself.
+    # These are the labels of the subtests that skipped or called `pytest.xfail()`. The empty label
+    # stands for the test itself. Ending in either way does not show that a failure has gone away.
     gave_up: tuple[str, ...] = ()
-    # It ran alone, in a new process.
+    # This is true if the attempt ran alone in a new process.
     fresh: bool = False
 
     @property
     def error(self) -> str | None:
+        """Return `Type: message` for the first failure, or None if nothing failed."""
         return self.failures[0].error if self.failures else None
 
     @property
     def traceback(self) -> str:
+        """Return the tracebacks of all the attempt's failures as one text."""
         return "\n\n".join(failure.traceback for failure in self.failures)
 
     def has(self, kind: FailureKind) -> bool:
+        """Return whether any of the attempt's failures is of this kind."""
         return any(failure.kind is kind for failure in self.failures)
 
     def to_data(self) -> list[Any]:
@@ -115,18 +145,31 @@ class Attempt:
 
     @classmethod
     def from_data(cls, data: list[Any]) -> Attempt:
-        outcome, duration, failures, gave_up, fresh = data
-        found = tuple(map(Failure.from_data, failures))
-        return cls(Outcome(outcome), duration, found, tuple(gave_up), fresh)
+        outcome, duration, failure_data, gave_up, fresh = data
+        failures = tuple(map(Failure.from_data, failure_data))
+        return cls(Outcome(outcome), duration, failures, tuple(gave_up), fresh)
+
+
+def mark_statement_end(statement: str) -> str:
+    """Return the source of an assertion with a `;` appended, for matching against rules.
+
+    A rule's `error` may match any part of a text, so `x == 10` also matches `x == 100`. With the
+    mark, a rule can say `x == 10;` to match only the first.
+    """
+    return f"{statement};"
 
 
 def distinct_failures(attempts: Iterable[Attempt]) -> list[Failure]:
-    """Return the first failure of each type and phase."""
-    found: dict[tuple[str, str], Failure] = {}
-    for failure in (failure for attempt in attempts for failure in attempt.failures):
-        found.setdefault((failure.phase, failure.error.partition(":")[0]), failure)
-    return list(found.values())
+    """Return the first failure for each combination of phase and exception type."""
+    first_failures: dict[tuple[str, str], Failure] = {}
+    for attempt in attempts:
+        for failure in attempt.failures:
+            exception_type = failure.error.partition(":")[0]
+            first_failures.setdefault((failure.phase, exception_type), failure)
+    return list(first_failures.values())
 
 
 def tracebacks_of(attempts: Iterable[Attempt]) -> str:
-    return "\n\n".join(filter(None, (each.traceback for each in distinct_failures(attempts))))
+    """Return the tracebacks of the attempts as one text, with one for each distinct failure."""
+    failures = distinct_failures(attempts)
+    return "\n\n".join(failure.traceback for failure in failures if failure.traceback)

@@ -1,9 +1,14 @@
-"""The words for what rules did. All that comes from a list or a test is made safe to print here."""
+"""Write the messages that tell users what rules and retries did to their tests.
+
+The terminal summary, the JUnit file and the GitHub annotations all take their wording from here, so
+that they agree. Any text that comes from a list or a test goes through `one_line`, which makes the
+text safe to print.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
+from math import ceil
 
 from pytest_quarantine.core.attempts import FailureKind, Outcome, distinct_failures
 from pytest_quarantine.core.rules import Rule, origin
@@ -14,48 +19,42 @@ from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 
 
 def about(rule: Rule) -> str:
-    """Return what is shown wherever a rule acts: why, which issue, whose, until when."""
+    """Return a rule's reason, issue, owner and expiry date, such as "#412, @storage".
+
+    If the rule has none of these fields, return the place where the rule is written.
+    """
     until = f"until {rule.expires}" if rule.expires else None
     parts = [one_line(part, 300) for part in (rule.reason, rule.issue, rule.owner, until) if part]
     return ", ".join(parts) or one_line(str(origin(rule)))
 
 
 def headline(error: str) -> str:
-    """Return the first line of an error."""
+    """Return the first line of an error, shortened and made safe to print."""
     return one_line(error.strip().partition("\n")[0], 300)
 
 
 def skip_reason(rule: Rule) -> str:
+    """Return the reason that pytest shows for a test that this rule skips."""
     return f"quarantined: {about(rule)}"
 
 
 def shielded_reason(verdict: Verdict, rule: Rule, error: str) -> str:
-    word = "muted" if verdict is Verdict.MUTED else "expected to fail"
-    return f"{word} ({about(rule)}): {headline(error)}"
-
-
-def expected_where(rule: Rule) -> str:
-    return f"expected to fail on {' or '.join(rule.platforms)}".removesuffix(" on ")
-
-
-def what_to_remove(result: Result) -> str:
-    if failed := sum(bool(attempt.failures) for attempt in result.attempts):
-        return f"It also failed, in {failed} of {len(result.attempts)} runs, so it is not fixed."
-    rules = [rule for rule in result.rules if rule.action == Action.XFAIL]
-    targets = dict.fromkeys(one_line(origin(rule).as_target(), 2000) for rule in rules)
-    return f"If you fixed it, remove {' and '.join(targets)}"
+    """Return the reason that pytest shows for a failure that a `mute` or `xfail` rule tolerates."""
+    status = "muted" if verdict is Verdict.MUTED else "expected to fail"
+    return f"{status} ({about(rule)}): {headline(error)}"
 
 
 def unexpected_success(result: Result, rule: Rule) -> str:
+    """Return the failure message for a test that passed although an `xfail` rule covers it."""
     test = one_line(result.test, 2000)
     return (
-        f"unexpected success: {test} passed, but is {expected_where(rule)}.\n"
-        f"{what_to_remove(result)}"
+        f"unexpected success: {test} passed, but is {_expected_to_fail(rule)}.\n"
+        f"{_unexpected_success_advice(result)}"
     )
 
 
 def tally(result: Result) -> str:
-    """Return how the runs of a stressed or probed test went."""
+    """Return the count for a stressed or probed test, such as "failed 2 of 50 runs"."""
     runs = [attempt for attempt in result.attempts if attempt.outcome is not Outcome.SKIPPED]
     if failed := sum(bool(attempt.failures) for attempt in runs):
         return f"failed {failed} of {plural(len(runs), 'run')}"
@@ -63,43 +62,58 @@ def tally(result: Result) -> str:
 
 
 def ruled_out(passes: int) -> str:
-    rate = math.ceil(rate_ruled_out(passes) * 1000) / 10
-    return f"rules out a failure rate above {rate:g}% (95% confidence)"
+    """Return a phrase that says which failure rates this many passes in a row make unlikely."""
+    # We round up to a tenth of a percent, so that the message never claims too much.
+    percent = ceil(rate_ruled_out(passes) * 1000) / 10
+    return f"rules out a failure rate above {percent:g}% (95% confidence)"
 
 
 def expiry(rule: Rule) -> str:
-    where = one_line(str(origin(rule)))
-    return f"{where} expired on {rule.expires}, so {one_line(rule.test)} counts again"
+    """Return the notice that a rule has expired and no longer applies to its test."""
+    place = one_line(str(origin(rule)))
+    return f"{place} expired on {rule.expires}, so {one_line(rule.test)} counts again"
 
 
 def describe(result: Result, replay: Callable[[str], str]) -> tuple[str, str, str]:
-    """Return a line on what became of a test, its error, and the command that shows it."""
+    """Return the three lines of a test's entry in a summary. Any of them may be empty.
+
+    The first line says what happened, such as "passed on attempt 2 of 3". The second gives the
+    error, or advice if there is no error. The third is a command that reproduces the failure.
+
+    `replay` takes a test id and returns the `pytest-quarantine replay` command for that test.
+    """
     rule, failure, command = result.rule, result.failure, result.repro
     notes = [about(rule)] if rule else []
     detail = headline(failure.error) if failure else ""
     if result.verdict is Verdict.UNEXPECTED_SUCCESS and rule:
-        notes = [f"passed, but is {expected_where(rule)}"]
-        detail = what_to_remove(result)
+        notes = [f"passed, but is {_expected_to_fail(rule)}"]
+        detail = _unexpected_success_advice(result)
     elif result.verdict is Verdict.FLAKY:
-        outcome = "passed" if result.attempts[-1].outcome == "passed" else "failed as expected"
-        notes.insert(0, f"{outcome} on attempt {len(result.attempts)} of {result.allowed}")
-        if result.attempts[-1].fresh:
-            notes[0] += ", but only alone in a new process"
-            command = command and replay(result.test)
-        if result.attempts[0].outcome == "passed" and result.attempts[-1].outcome != "passed":
+        first, last = result.attempts[0], result.attempts[-1]
+        ending = "passed" if last.outcome == Outcome.PASSED else "failed as expected"
+        note = f"{ending} on attempt {len(result.attempts)} of {result.allowed}"
+        if last.fresh:
+            note += ", but only alone in a new process"
+            # The usual command runs the test alone, where it passes. A replay runs earlier tests.
+            if command:
+                command = replay(result.test)
+        notes.insert(0, note)
+        if first.outcome == Outcome.PASSED and last.outcome != Outcome.PASSED:
             detail = "It passed unexpectedly at first."
     elif result.mode is not Mode.RETRY:
         notes.insert(0, tally(result))
     elif failure and failure.phase == "collect":
         notes.insert(0, "could not be collected")
-    others = (each.error.partition(":")[0] for each in distinct_failures(result.attempts))
-    if also := [kind for kind in dict.fromkeys(others) if not detail.startswith(headline(kind))]:
-        notes.append(f"also {one_line(', '.join(also), 100)}")
+    if other_types := _other_exception_types(result, detail):
+        notes.append(f"also {one_line(', '.join(other_types), 100)}")
     return ", ".join(notes), detail, command
 
 
 def why_not_shielded(result: Result) -> Iterator[str]:
-    """Explain a failure to someone who knows that the test is quarantined."""
+    """Yield the reasons why a failure counts although a rule names the test.
+
+    The rule may have expired or may cover a different error, or no rule may hide such a failure.
+    """
     yield from map(expiry, result.expired)
     attempt = result.attempts[result.shown]
     if result.rules and attempt.has(FailureKind.FINAL):
@@ -107,5 +121,27 @@ def why_not_shielded(result: Result) -> Iterator[str]:
         return
     for rule in result.rules:
         if rule.error and not all(failure.matches(rule.error) for failure in attempt.failures):
-            where, error = one_line(str(origin(rule))), one_line(rule.error)
-            yield f'{where} covers only "{error}"; this is a different failure'
+            place, error = one_line(str(origin(rule))), one_line(rule.error)
+            yield f'{place} covers only "{error}"; this is a different failure'
+
+
+def _expected_to_fail(rule: Rule) -> str:
+    if not rule.platforms:
+        return "expected to fail"
+    return f"expected to fail on {' or '.join(rule.platforms)}"
+
+
+def _unexpected_success_advice(result: Result) -> str:
+    """Return advice to remove the test's `xfail` rules, unless another attempt failed."""
+    if failed := sum(bool(attempt.failures) for attempt in result.attempts):
+        return f"It also failed, in {failed} of {len(result.attempts)} runs, so it is not fixed."
+    rules = [rule for rule in result.rules if rule.action == Action.XFAIL]
+    places = dict.fromkeys(one_line(origin(rule).as_target(), 2000) for rule in rules)
+    return f"If you fixed it, remove {' and '.join(places)}"
+
+
+def _other_exception_types(result: Result, shown_error: str) -> list[str]:
+    """Return the types of exception that the test raised, except the type of `shown_error`."""
+    failures = distinct_failures(result.attempts)
+    names = dict.fromkeys(failure.error.partition(":")[0] for failure in failures)
+    return [name for name in names if not shown_error.startswith(headline(name))]

@@ -1,4 +1,12 @@
-"""The one table of settings. It yields the flags, ini keys, variables and their docs."""
+"""Define every setting once, with its type, default, flag and help text.
+
+`plugin.options` turns each definition into an ini key, an environment variable and usually a flag,
+and returns the values of a run as a `Settings`. To add a setting, add an attribute to `Settings`
+and a row to the table in docs/settings.md. A test checks that the two agree.
+
+Every start of pytest imports this module. Its classes are therefore plain classes, because a
+dataclass of the size of `Settings` takes 3 ms to define.
+"""
 
 from __future__ import annotations
 
@@ -16,24 +24,27 @@ from pytest_quarantine.core.values import (
     parse_count,
 )
 
-# No setting, so that it is never printed or recorded.
+# The access token is deliberately not a setting, so that it is never printed or recorded.
 TOKEN_VARIABLE = "PYTEST_QUARANTINE_TOKEN"
-# For `changed_since` without `stress`.
-DEFAULT_STRESS = 20
+# A changed test runs this many times if `changed_since` is set and `stress` is not.
+DEFAULT_STRESS_RUNS = 20
 
 
-# Every start of pytest pays for this module, and a dataclass of this size takes 3 ms to define.
 class SettingType:
-    """How a setting's text is read. `parse` takes the setting's name and one value."""
+    """The type of a setting, which says how its values are parsed.
+
+    `parse` takes the setting's name and one value as the user wrote it. It returns the parsed value
+    or raises InputError.
+    """
 
     def __init__(self, name: str, parse: Callable[[str, Any], Any], many: bool = False) -> None:
         self.name = name
         self.parse = parse
-        # Values from the ini file, the variable and the flags add up.
+        # If this is true, the setting is a list. Its ini key, variable and flags all add values.
         self.many = many
 
 
-def _seconds(name: str, value: object) -> float:
+def _parse_seconds(name: str, value: object) -> float:
     try:
         seconds = float(str(value))
     except ValueError:
@@ -43,14 +54,15 @@ def _seconds(name: str, value: object) -> float:
     return seconds
 
 
-def _binding(name: str, value: str) -> str:
+def _parse_tag_binding(name: str, value: str) -> str:
+    """Check a `TAG=VARIABLE` pair, and return the pair with the tag in its standard spelling."""
     tag, _, variable = value.partition("=")
     if not is_variable_name(variable.strip()):
         raise InputError(f'{name} takes TAG=VARIABLE, such as gpu=HAS_GPU, not "{value}"')
     return f"{conditions.parse_tag(tag)}={variable.strip()}"
 
 
-def _text(name: str, value: str) -> str:
+def _parse_text(name: str, value: str) -> str:
     if not value.strip():
         raise InputError(f"{name} is empty")
     return value.strip()
@@ -58,128 +70,194 @@ def _text(name: str, value: str) -> str:
 
 SWITCH = SettingType("switch", parse_bool)
 COUNT = SettingType("count", parse_count)
-SECONDS = SettingType("seconds", _seconds)
-PATH = SettingType("path", _text)
-SOURCES = SettingType("sources", _text, many=True)
-_TEXT = SettingType("text", _text)
+SECONDS = SettingType("seconds", _parse_seconds)
+PATH = SettingType("path", _parse_text)
+SOURCES = SettingType("sources", _parse_text, many=True)
+_TEXT = SettingType("text", _parse_text)
 _ACTION = SettingType("action", lambda _, value: parse_action(value))
 _TAGS = SettingType("tags", lambda _, value: conditions.parse_tag(value), many=True)
-_BINDINGS = SettingType("bindings", _binding, many=True)
-_WORDS = SettingType("words", _text, many=True)
+_TAG_BINDINGS = SettingType("bindings", _parse_tag_binding, many=True)
+_TEXT_LIST = SettingType("words", _parse_text, many=True)
 
 
 class Setting:
-    def __init__(self, kind: SettingType, default: Any, usage: str, text: str) -> None:
-        self.type = kind
+    """The definition of one setting.
+
+    `usage` is `--flag=METAVAR`, or is empty if the setting has no flag. For a switch it is just
+    `--flag`, and that flag gives the setting the opposite of its default.
+
+    If a switch is on by default, `--help` shows "Do not" before the help text of its flag. That
+    help text must therefore start with a verb.
+    """
+
+    def __init__(self, setting_type: SettingType, default: Any, usage: str, help_text: str) -> None:
+        self.type = setting_type
         self.default = default
-        # `--flag=METAVAR`, or `--flag` for a switch, which then turns the default over.
         self.usage = usage
         self.flag = usage.partition("=")[0]
-        self.help = text
+        self.help = help_text
 
     def __set_name__(self, owner: type, name: str) -> None:
+        """Derive the ini key and the variable from the name of the attribute in `Settings`."""
         self.name = name
         self.ini_key = f"quarantine_{name}"
         self.variable = f"PYTEST_QUARANTINE_{name.upper()}"
 
 
+# This alias returns Any, so that mypy lets each attribute below declare the type of its value.
 _setting: Callable[[SettingType, Any, str, str], Any] = Setting
 
 
 class Settings:
-    """In the class, each name holds its row of the table; in an instance, its value."""
+    """The values of all settings for one run. They cannot be changed.
+
+    On the class, an attribute such as `Settings.reruns` is the setting's definition. On an
+    instance, the attribute of that name is the setting's value.
+    """
 
     sources: tuple[str, ...] = _setting(
-        SOURCES, (), "--quarantine=SOURCE", "Where rules come from: [PLATFORM=]LOCATION."
+        SOURCES,
+        (),
+        "--quarantine=SOURCE",
+        "Read rules from this file, folder, URL or issue tracker. "
+        "Put PLATFORM= before the source to apply its rules only on that platform.",
     )
     expected_failures: tuple[str, ...] = _setting(
         SOURCES,
         (),
         "--quarantine-expected-failures=SOURCE",
-        "Sources whose rules have the action xfail.",
+        "Read a list of tests that are expected to fail. Its rules have the action xfail.",
     )
     action: Action = _setting(
-        _ACTION, Action.SKIP, "--quarantine-action=ACTION", "The action of rules that name none."
+        _ACTION,
+        Action.SKIP,
+        "--quarantine-action=ACTION",
+        "Use this action for rules that do not name one: skip, mute, rerun or xfail.",
     )
     platforms: tuple[str, ...] = _setting(
-        _TAGS, (), "--quarantine-platform=TAG", "More tags for this run."
+        _TAGS,
+        (),
+        "--quarantine-platform=TAG",
+        "Give this run an extra platform tag, such as gpu, so that rules for that platform apply.",
     )
     platform_env: tuple[str, ...] = _setting(
-        _BINDINGS, (), "", "TAG=VARIABLE: the tag holds when the variable is true."
+        _TAG_BINDINGS,
+        (),
+        "",
+        "Give this run a platform tag if an environment variable is true. Write TAG=VARIABLE.",
     )
     enabled: bool = _setting(
         SWITCH,
         True,
         "--no-quarantine",
-        "Apply rules and retries. Tags, records and repro commands do not depend on this.",
+        "Apply rules and retries. Platform tags, run records and repro commands work either way.",
     )
     strict: bool = _setting(
-        SWITCH, False, "--quarantine-strict", "A faulty source or entry ends the run with exit 4."
+        SWITCH,
+        False,
+        "--quarantine-strict",
+        "Stop with exit code 4 if a source cannot be read or has an invalid entry.",
     )
     cache_ttl: float = _setting(
-        SECONDS, 300, "", "Seconds for which a fetched list is used without asking the server."
+        SECONDS,
+        300,
+        "",
+        "Use a downloaded list for this many seconds before asking the server again.",
     )
     cache_dir: str | None = _setting(
-        PATH, None, "", "Where fetched and long lists are kept, in place of pytest's cache folder."
+        PATH, None, "", "Cache lists in this folder instead of in pytest's cache folder."
     )
     trusted_authors: tuple[str, ...] = _setting(
-        _WORDS, (), "", "Accounts whose issues count without write access, beside the CI's own bot."
+        _TEXT_LIST,
+        (),
+        "",
+        "Accept issues from these accounts as rules, even if the accounts have no write access. "
+        "The CI's own bot is trusted already.",
     )
     reenable: tuple[str, ...] = _setting(
-        _WORDS,
+        _TEXT_LIST,
         (),
         "--quarantine-reenable=ISSUE",
-        "Ignore that issue's rules, and prove its tests fixed.",
+        "Ignore this issue's rules, and run its tests repeatedly to check that they are fixed.",
     )
-    fix_runs: int = _setting(COUNT, 20, "", "A re-enabled test must pass this many times running.")
-    reruns: int = _setting(COUNT, 0, "--quarantine-reruns=N", "Retries for any failing test.")
+    fix_runs: int = _setting(
+        COUNT, 20, "", "Require a re-enabled test to pass this many times in a row."
+    )
+    reruns: int = _setting(
+        COUNT, 0, "--quarantine-reruns=N", "Retry any failing test up to N times."
+    )
     fresh_reruns: int = _setting(
-        COUNT, 0, "--quarantine-fresh-reruns=N", "Further retries, each alone in a new process."
+        COUNT,
+        0,
+        "--quarantine-fresh-reruns=N",
+        "If a test still fails after its other retries, retry it up to N more times, "
+        "each time alone in a new process.",
     )
     rerun_delay: float = _setting(
-        SECONDS, 0, "--quarantine-rerun-delay=S", "Seconds to wait before each retry."
+        SECONDS, 0, "--quarantine-rerun-delay=S", "Wait S seconds before each retry."
     )
     max_reruns: int = _setting(
-        COUNT, 1000, "--quarantine-max-reruns=N", "The most retries in one run, over all tests."
+        COUNT,
+        1000,
+        "--quarantine-max-reruns=N",
+        "Allow at most N retries in the whole run, counted over all tests.",
     )
     fail_on_flaky: bool = _setting(
-        SWITCH, False, "--quarantine-fail-on-flaky", "Exit 1 if any test was flaky."
+        SWITCH,
+        False,
+        "--quarantine-fail-on-flaky",
+        "Exit with code 1 if any test was flaky, which means that it needed a retry to pass.",
     )
     survive_crashes: bool = _setting(
         SWITCH,
         False,
         "--quarantine-survive-crashes",
-        "A dying process costs one attempt, not the run.",
+        "If a test crashes its process, count that as a failed attempt and continue the run.",
     )
     probe: int = _setting(
         COUNT,
         0,
         "--quarantine-probe=N",
-        "Run only quarantined tests, N times each, and count. Their failures do not fail the run.",
+        "Run only the quarantined tests, N times each, and count their failures. "
+        "These failures do not fail the run.",
     )
     stress: int = _setting(
-        COUNT, 0, "--quarantine-stress=N", "Run each test N times. One failure fails it."
+        COUNT,
+        0,
+        "--quarantine-stress=N",
+        "Run each test N times, and fail the test if any of those runs fails.",
     )
     changed_since: str | None = _setting(
         _TEXT,
         None,
         "--quarantine-changed-since=REF",
-        "Stress only the tests added or edited since that git ref. The rest run as usual.",
+        "Repeat only the tests that were added or edited since this git ref, as often as the "
+        f"stress setting says or else {DEFAULT_STRESS_RUNS} times. The other tests run as usual.",
     )
     repro: bool = _setting(
-        SWITCH, True, "--quarantine-no-repro", "Give a repro command for each failure."
+        SWITCH,
+        True,
+        "--quarantine-no-repro",
+        "Show a repro command for each failure. That is a shell command that runs the test again.",
     )
     repro_file: str | None = _setting(
         PATH, None, "--quarantine-repro-file=PATH", "Also write the repro commands to this file."
     )
     repro_env: tuple[str, ...] = _setting(
-        _WORDS, (), "", "Variables (globs) to carry into repro commands."
+        _TEXT_LIST,
+        (),
+        "",
+        "Copy these environment variables into repro commands. A name may contain wildcards.",
     )
     record: str | None = _setting(
-        PATH, None, "--quarantine-record=DIR", "Write this run's record to a new file there."
+        PATH,
+        None,
+        "--quarantine-record=DIR",
+        "Write a record of this run's results to a new file in this folder.",
     )
 
     def __init__(self, **values: Any) -> None:
+        """Take parsed values by name, and use the default for each setting that is left out."""
         vars(self).update({setting.name: setting.default for setting in TABLE}, **values)
         if not self.fix_runs:
             raise InputError("the setting fix_runs must be 1 or more")
@@ -192,34 +270,40 @@ class Settings:
 
     @property
     def given(self) -> set[str]:
-        """Return the names of those that differ from their defaults."""
-        return {row.name for row in TABLE if getattr(self, row.name) != row.default}
+        """Return the names of the settings whose values differ from their defaults."""
+        return {setting.name for setting in TABLE if getattr(self, setting.name) != setting.default}
 
     def changed(self, **values: Any) -> Settings:
+        """Return a copy in which these settings have new values."""
         return Settings(**vars(self) | values)
 
     def to_data(self) -> dict[str, Any]:
+        """Return the values as a dict, to be sent to another process as JSON."""
         return dict(vars(self))
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Settings:
-        """Undo `to_data` and JSON."""
+        """Rebuild the settings from `to_data`'s output, whose tuples JSON has turned into lists."""
         values: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
+            name: tuple(value) if isinstance(value, list) else value for name, value in data.items()
         }
         return cls(**{**values, "action": Action(values["action"])})
 
     @property
     def probing(self) -> bool:
+        """Return whether this run is a probe. A probe needs rules, so it must be `enabled`."""
         return self.enabled and self.probe > 0
 
     @property
     def stress_runs(self) -> int:
-        return self.stress or (DEFAULT_STRESS if self.changed_since else 0)
+        """Return how many times a stressed test runs, or 0 if this run stresses no tests."""
+        return self.stress or (DEFAULT_STRESS_RUNS if self.changed_since else 0)
 
     @property
     def outlives_crashes(self) -> bool:
+        """Return whether the run must continue after a crash, as a probe always must."""
         return self.survive_crashes or self.probing
 
 
-TABLE = tuple(row for row in vars(Settings).values() if isinstance(row, Setting))
+# These are the definitions of all settings, in the order in which `--help` and the docs list them.
+TABLE = tuple(value for value in vars(Settings).values() if isinstance(value, Setting))

@@ -1,107 +1,39 @@
-"""Write a command that a shell runs exactly as given, on one line."""
+"""Choose the options that a repro command keeps, and quote the command for a shell.
+
+A repro command runs one failed test again. To build one, the plugin splits the original command
+line with `parse_arguments`, and keeps the arguments for which `affects_a_test` is true. Then
+`command_line` writes the command as one line that can be pasted into sh or PowerShell.
+"""
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from re import Match, fullmatch, search, split, sub
 from shlex import quote
 from typing import NamedTuple
 
 from pytest_quarantine.core.text import defuse_ci_commands, mask_secrets
 from pytest_quarantine.core.values import StrEnum, is_variable_name
 
-_CONTROL = re.compile(r"([\x00-\x1f\x7f\x85\u2028\u2029])")
-# PowerShell splits a word that starts with a dash at a dot or a colon.
-_POWERSHELL_PLAIN = re.compile(r"--?[A-Za-z][\w-]*(=[\w/-]+)?|[A-Za-z_][\w./:=-]*", re.ASCII)
-# It also takes curly quotes for single quotes.
-_POWERSHELL_QUOTE = re.compile("['\u2018-\u201b]")
+# Few runs need these patterns, so they are left for `re` to compile on first use.
+_CONTROL_CHARACTER = r"([\x00-\x1f\x7f\x85\u2028\u2029])"
+# Such a word needs no quotes in PowerShell. A word that starts with a dash may not contain a dot or
+# a colon, because PowerShell would split the word there.
+_POWERSHELL_PLAIN_WORD = r"(?a)--?[A-Za-z][\w-]*(=[\w/-]+)?|[A-Za-z_][\w./:=-]*"
+# PowerShell treats curly single quotes like straight ones.
+_POWERSHELL_SINGLE_QUOTE = "['\u2018-\u201b]"
 
-
-class Shell(StrEnum):
-    SH = "sh"
-    POWERSHELL = "powershell"
-
-
-# The shell that people on this machine are likely to paste a command into.
-LOCAL_SHELL = Shell.POWERSHELL if sys.platform == "win32" else Shell.SH
-
-
-def command_line(words: Sequence[str], variables: Mapping[str, str], shell: Shell) -> str:
-    """Return the line that runs `words` with these variables set."""
-    usable = {name: value for name, value in variables.items() if is_variable_name(name)}
-    if shell is Shell.SH:
-        settings = [f"{name}={_sh(value)}" for name, value in usable.items()]
-        return " ".join([*settings, *map(_sh, words)])
-    settings = [f"$env:{name}={_powershell(value)};" for name, value in usable.items()]
-    quoted = [word if _POWERSHELL_PLAIN.fullmatch(word) else _powershell(word) for word in words]
-    return " ".join([*settings, *quoted])
-
-
-def _pieces(word: str) -> list[str]:
-    """Cut a word around each control character, and inside each CI runner command."""
-    pieces: list[str] = []
-    for part in _CONTROL.split(word):
-        pieces += defuse_ci_commands(part, "\0[").split("\0") if len(part) > 1 else [part]
-    return [piece for piece in pieces if piece] or [""]
-
-
-def _sh(word: str) -> str:
-    if not _CONTROL.search(word):
-        return "".join(map(quote, _pieces(word)))
-    # sh has no one-line spelling of a line break but printf's.
-    escaped = re.sub(r"[%\\]", r"\g<0>\g<0>", word)
-    escaped = _CONTROL.sub(lambda c: "".join(f"\\{byte:03o}" for byte in c[0].encode()), escaped)
-    return f'"$(printf -- {_sh(escaped)})"'
-
-
-def _powershell(word: str) -> str:
-    parts = [
-        f"[char]{ord(piece)}"
-        if _CONTROL.fullmatch(piece)
-        else "'" + _POWERSHELL_QUOTE.sub(r"\g<0>\g<0>", piece) + "'"
-        for piece in _pieces(word)
-    ]
-    return parts[0] if parts[0][0] == "'" and len(parts) == 1 else f"(''+{'+'.join(parts)})"
-
-
-# FORMER MODULE: Choose which of a run's command-line options a repro command keeps.
-
-
-class Option(NamedTuple):
-    """What the parser knows about an option."""
-
-    dest: str
-    group: str = ""
-    # As in argparse: 0, a count, "?", "*" or "+".
-    nargs: int | str = 0
-
-
-class Argument(NamedTuple):
-    """An option with its values, or a positional argument, whose `option` is None."""
-
-    flag: str
-    values: tuple[str, ...] = ()
-    option: Option | None = None
-
-    def words(self, secretly: bool = True) -> list[str]:
-        values = [mask_secrets(self.flag, value) if secretly else value for value in self.values]
-        # Joined by "=", a value is never taken for a path while pytest looks for conftests.
-        if len(values) == 1 and self.flag.startswith("--"):
-            return [f"{self.flag}={values[0]}"]
-        return [self.flag, *values]
-
-
-# Options that choose tests, by their argparse dest.
-_SELECTION = frozenset(
+# These options choose which tests run. Each is given by its argparse `dest`.
+_SELECTING_OPTIONS = frozenset(
     {
         *("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "pyargs", "keepduplicates"),
         *("lf", "last_failed_no_failures", "stepwise", "stepwise_skip", "stepwise_reset"),
         *("splits", "group", "shard_id", "num_shards", "testmon", "test_group", "test_group_count"),
     }
 )
-# Options that steer the run or its reports, and cannot change what one test does.
-_INCIDENTAL = frozenset(
+# These options control the run as a whole or its reports, so a repro command does not need them.
+_RUN_CONTROL_OPTIONS = frozenset(
     {
         *("maxfail", "failedfirst", "newfirst", "cacheclear", "continue_on_collection_errors"),
         *("usepdb", "usepdb_cls", "trace", "setupshow", "debug", "traceconfig", "basetemp"),
@@ -110,7 +42,8 @@ _INCIDENTAL = frozenset(
         *("session_timeout", "max_warnings", "verbose", "durations", "durations_min"),
     }
 )
-_INCIDENTAL_GROUPS = frozenset(
+# A repro command also drops every option in these groups, which plugins name in `parser.getgroup`.
+_RUN_CONTROL_GROUPS = frozenset(
     {
         *("terminal reporting", "xdist", "cov", "rerunfailures", "retry", "split"),
         *("Flaky", "Force flaky", "jsonreport", "reporting", "quarantine"),
@@ -118,51 +51,171 @@ _INCIDENTAL_GROUPS = frozenset(
 )
 
 
+class Shell(StrEnum):
+    """A shell for which we can quote a command."""
+
+    SH = "sh"
+    POWERSHELL = "powershell"
+
+
+# People on this machine are most likely to paste a command into this shell.
+LOCAL_SHELL = Shell.POWERSHELL if sys.platform == "win32" else Shell.SH
+
+
+class Option(NamedTuple):
+    """How a command-line option is declared in pytest's parser."""
+
+    # argparse stores the option's value under this name, such as "keyword" for `-k`.
+    dest: str
+    # This is the name of the option's group, such as "xdist".
+    group: str = ""
+    # As in argparse, the option takes this number of values, which may also be "?", "*" or "+".
+    nargs: int | str = 0
+
+
+class Argument(NamedTuple):
+    """One option of a command line with its values, or one positional argument.
+
+    A positional argument, such as a path, has its text in `flag` and None in `option`.
+    """
+
+    flag: str
+    values: tuple[str, ...] = ()
+    option: Option | None = None
+
+    def words(self, secretly: bool = True) -> list[str]:
+        """Return the argument as words of a command line. By default, secrets are masked."""
+        values = [mask_secrets(self.flag, value) if secretly else value for value in self.values]
+        # pytest looks for conftests before it knows all options, and at that point may mistake a
+        # separate value for a test path. Joining the value to its flag prevents the mistake.
+        if len(values) == 1 and self.flag.startswith("--"):
+            return [f"{self.flag}={values[0]}"]
+        return [self.flag, *values]
+
+
 def parse_arguments(words: Sequence[str], options: Mapping[str, Option]) -> list[Argument]:
-    """Split a command line that pytest has already accepted."""
+    """Split a command line into options with their values, and positional arguments.
+
+    `options` maps each known flag to its declaration. pytest has already accepted this command
+    line, so we do not check it for errors.
+    """
     parsed: list[Argument] = []
-    rest = list(reversed(words))
-    while rest:
-        word = rest.pop()
+    # The list is reversed, so that `pop` gives the next word.
+    remaining = list(reversed(words))
+    while remaining:
+        word = remaining.pop()
         if word == "--":
-            return parsed + [Argument(each) for each in reversed(rest)]
+            return parsed + [Argument(positional) for positional in reversed(remaining)]
         flag, equals, value = word.partition("=")
+        short_flag, attached = word[:2], word[2:]
         if flag in options:
-            values = (value,) if equals else tuple(_take(rest, options[flag].nargs))
+            values = (value,) if equals else tuple(_pop_values(remaining, options[flag].nargs))
             parsed.append(Argument(flag, values, options[flag]))
-        elif word[:2] in options and not word.startswith("--"):
-            # `-kfast`, or `-xvs`.
-            option = options[word[:2]]
-            parsed.append(Argument(word[:2], (word[2:],) if option.nargs else (), option))
-            if not option.nargs:
-                rest.append(f"-{word[2:]}")
+        elif short_flag in options and not word.startswith("--"):
+            option = options[short_flag]
+            if option.nargs:
+                # The value is attached to the flag, as in `-kfast`.
+                parsed.append(Argument(short_flag, (attached,), option))
+            else:
+                # Several flags share one dash, as in `-xvs`. The next round reads `-vs`.
+                parsed.append(Argument(short_flag, (), option))
+                remaining.append(f"-{attached}")
         else:
             parsed.append(Argument(word))
     return parsed
 
 
-def _take(rest: list[str], nargs: int | str) -> Iterator[str]:
-    if isinstance(nargs, int):
-        for _ in range(min(nargs, len(rest))):
-            yield rest.pop()
-        return
-    while rest and not rest[-1].startswith("-"):
-        yield rest.pop()
-        if nargs == "?":
-            return
-
-
 def selects_tests(argument: Argument) -> bool:
-    """Say whether an argument adds tests to a run, or leaves some out."""
-    return argument.option is None or argument.option.dest in _SELECTION
+    """Return whether an argument chooses which tests run, as a path or `-k` does."""
+    return argument.option is None or argument.option.dest in _SELECTING_OPTIONS
 
 
 def affects_a_test(argument: Argument) -> bool:
-    """Say whether an argument could change what a single test does."""
+    """Return whether an argument could change what a single test does.
+
+    We assume that any option could, unless we know that it only selects tests or controls the run.
+    """
     option = argument.option
     return (
         option is not None
         and not selects_tests(argument)
-        and option.dest not in _INCIDENTAL
-        and option.group not in _INCIDENTAL_GROUPS
+        and option.dest not in _RUN_CONTROL_OPTIONS
+        and option.group not in _RUN_CONTROL_GROUPS
     )
+
+
+def command_line(words: Sequence[str], variables: Mapping[str, str], shell: Shell) -> str:
+    """Return one line that sets the environment variables and then runs `words` in the shell.
+
+    The line is safe to print in a CI log. A variable whose name a shell would reject is left out.
+    """
+    valid = {name: value for name, value in variables.items() if is_variable_name(name)}
+    if shell is Shell.SH:
+        assignments = [f"{name}={_quote_for_sh(value)}" for name, value in valid.items()]
+        return " ".join([*assignments, *map(_quote_for_sh, words)])
+    assignments = [f"$env:{name}={_quote_for_powershell(value)};" for name, value in valid.items()]
+    quoted = [
+        word if fullmatch(_POWERSHELL_PLAIN_WORD, word) else _quote_for_powershell(word)
+        for word in words
+    ]
+    return " ".join([*assignments, *quoted])
+
+
+def _pop_values(remaining: list[str], nargs: int | str) -> Iterator[str]:
+    """Remove an option's values from the reversed list of remaining words, and yield them."""
+    if isinstance(nargs, int):
+        for _ in range(min(nargs, len(remaining))):
+            yield remaining.pop()
+        return
+    while remaining and not remaining[-1].startswith("-"):
+        yield remaining.pop()
+        if nargs == "?":
+            return
+
+
+def _quote_for_sh(word: str) -> str:
+    """Return text on one line that sh reads as this word."""
+    # Nearly every word is ordinary, and needs no regular expression.
+    if word.isprintable() and "##" not in word:
+        return quote(word)
+    if not search(_CONTROL_CHARACTER, word):
+        return "".join(map(quote, _split_for_quoting(word)))
+    # Plain sh has no escape sequence for a line break, so printf must produce such characters.
+    printf_format = word.replace("\\", "\\\\").replace("%", "%%")
+    printf_format = sub(_CONTROL_CHARACTER, _octal_escapes, printf_format)
+    return f'"$(printf -- {_quote_for_sh(printf_format)})"'
+
+
+def _octal_escapes(character: Match[str]) -> str:
+    return "".join(f"\\{byte:03o}" for byte in character.group().encode())
+
+
+def _quote_for_powershell(word: str) -> str:
+    """Return an expression on one line that PowerShell evaluates to this word."""
+    terms = []
+    for piece in _split_for_quoting(word):
+        if fullmatch(_CONTROL_CHARACTER, piece):
+            terms.append(f"[char]{ord(piece)}")
+        else:
+            # Inside single quotes, a quote is escaped by writing it twice.
+            terms.append("'" + sub(_POWERSHELL_SINGLE_QUOTE, r"\g<0>\g<0>", piece) + "'")
+    if len(terms) == 1 and terms[0].startswith("'"):
+        return terms[0]
+    # The empty first term makes the result a string, even if the word is one control character.
+    return f"(''+{'+'.join(terms)})"
+
+
+def _split_for_quoting(word: str) -> list[str]:
+    """Split a word into pieces that are to be quoted separately, and that the shell joins again.
+
+    Each control character becomes a piece of its own. A CI runner's command such as `##[error]` is
+    split before its bracket, so that the runner does not find the command in our output.
+    """
+    pieces: list[str] = []
+    for part in split(_CONTROL_CHARACTER, word):
+        if len(part) > 1:
+            # This part has no control characters, so NUL can mark the places at which to split it.
+            pieces += defuse_ci_commands(part, "\0[").split("\0")
+        elif part:
+            pieces.append(part)
+    return pieces or [""]
