@@ -1,4 +1,9 @@
-"""What changed when tests stopped passing, and the rule that would cover just that."""
+"""Group the tests that stopped passing together, and find the packages that changed at that time.
+
+`findings` supplies the streaks. `status`, `sync` and `report` show the result, with an `add`
+command that would mute the failures under the new package versions. The bot never runs that
+command itself, because a person should decide whether to hide a broken test.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +18,16 @@ from pytest_quarantine.policy import runs
 from pytest_quarantine.policy.findings import Streak
 from pytest_quarantine.policy.runs import History, Observation, Run, among, platform_of
 
-# More tests than this are named by their files, and more files by their folder.
-_MOST_NAMED = 8
+# A suggested command names files instead of tests if there are more tests than this, and folders
+# if there are also more files than this.
+_MAX_SELECTORS = 8
 
 
-class Changed(NamedTuple):
+class PackageChange(NamedTuple):
+    """A package whose version differs between two runs. The field names are keys in JSON output."""
+
     package: str
-    # None where it was not installed.
+    # A version is None if the package was not installed in that run.
     before: str | None
     after: str | None
 
@@ -28,89 +36,114 @@ class Changed(NamedTuple):
 
 
 class Breakage(NamedTuple):
-    """Tests that stopped passing in the same run."""
+    """Tests that stopped passing at the same commit in the same job, probably for one reason."""
 
     streaks: tuple[Streak, ...]
+    # This is None if the history has no pass to compare with.
     last_good: Run | None
     first_bad: Run
-    changed: tuple[Changed, ...]
+    # These are the package changes between the two runs that may have caused the failures.
+    changed: tuple[PackageChange, ...]
 
 
 def find_breakages(history: History, streaks: Iterable[Streak]) -> list[Breakage]:
-    together: dict[object, list[Streak]] = defaultdict(list)
+    """Group streaks into breakages. Likely regressions come first, and then the largest groups."""
+    groups: dict[object, list[Streak]] = defaultdict(list)
     for streak in streaks:
         run = history.runs[streak.first_bad]
-        # The shards of one build are runs of their own.
-        when = run.commit or streak.first_bad
-        together[run.lane, when, run.environment, streak.is_broken, streak.is_regression].append(
-            streak
-        )
+        # Each shard of a build is a run of its own, so we group by commit if the commit is known.
+        start = run.commit or streak.first_bad
+        key = (run.job_key, start, run.environment, streak.is_broken, streak.is_regression)
+        groups[key].append(streak)
     return sorted(
-        (_breakage(history, group) for group in together.values()),
-        key=lambda each: (not each.streaks[0].is_regression, -len(each.streaks)),
+        (_build_breakage(history, group) for group in groups.values()),
+        key=lambda breakage: (not breakage.streaks[0].is_regression, -len(breakage.streaks)),
     )
 
 
-def _breakage(history: History, group: list[Streak]) -> Breakage:
-    streak = max(group, key=lambda each: each.last_good)
-    bad = history.runs[streak.first_bad]
-    passes = history.ran(streak.test) & ~history.lost.get(streak.test, 0)
-    if streak.last_good >= 0:
-        choices = history.siblings(streak.last_good) & passes | 1 << streak.last_good
-    else:
-        # A new Python, say, makes a new set of tags.
-        earlier = runs.runs_before(
-            passes & history.platforms[platform_of(bad.tags)], streak.first_bad
-        )
-        choices = runs.newest_runs(earlier, 1)
-    compared = [
-        (_changed(history.runs[number].packages, bad.packages), history.runs[number])
-        for number in runs.newest_first(choices)
-    ]
-    changed, good = min(compared, key=lambda pair: len(pair[0]), default=([], None))
-    latest = history.runs[runs.latest_run(streak.runs)].packages
-    # One that has gone back, with the test still failing, is cleared.
-    suspects = (each for each in changed if latest.get(each.package) != each.before)
-    return Breakage(tuple(group), good, bad, tuple(suspects))
-
-
-def _changed(good: Mapping[str, str], bad: Mapping[str, str]) -> list[Changed]:
-    names = sorted(good.keys() | bad.keys()) if good and bad else []
-    return [Changed(n, good.get(n), bad.get(n)) for n in names if good.get(n) != bad.get(n)]
-
-
 def latest_failure(history: History, streak: Streak) -> Observation:
-    seen = (history.failures.get(streak.test, ()), history.repeats.get(streak.test, ()))
-    return next(each for some in seen for each in among(some, runs.newest_runs(streak.runs, 1)))
+    """Return the test's observation in the streak's latest run, which may be a probe."""
+    latest = runs.newest_runs(streak.runs, 1)
+    ordinary = among(history.failures.get(streak.test, ()), latest)
+    probes = among(history.repeats.get(streak.test, ()), latest)
+    return ordinary[0] if ordinary else probes[0]
 
 
 def commands(history: History, breakage: Breakage) -> Iterator[list[str]]:
-    """Yield the arguments of `add` that would mute these failures under the new versions alone."""
-    ranges = [
-        found
-        for name, before, after in breakage.changed
-        if after and (found := conditions.requirement_from_change(name, before, after))
-    ]
-    by_error: dict[str | None, list[str]] = defaultdict(list)
-    for streak in breakage.streaks if ranges else ():
-        seen = latest_failure(history, streak)
-        if seen.is_own and not seen.muted:
-            by_error[history.causes.signature(seen.cause)].append(streak.test)
+    """Yield arguments for `add` that mute a breakage only under the new package versions.
+
+    There is one list of arguments for each distinct error, and the commonest error comes first.
+    Nothing is yielded unless a package change can be written as a version range.
+    """
+    version_options = []
+    for name, before, after in breakage.changed:
+        if after and (requirement := conditions.requirement_from_change(name, before, after)):
+            version_options += ["--versions", requirement]
+    if not version_options:
+        return
+    tests_by_error: dict[str | None, list[str]] = defaultdict(list)
+    for streak in breakage.streaks:
+        failure = latest_failure(history, streak)
+        if failure.is_own and not failure.muted:
+            tests_by_error[history.causes.signature(failure.cause)].append(streak.test)
     platform = platform_of(breakage.first_bad.tags)
-    for error, tests in sorted(by_error.items(), key=lambda pair: -len(pair[1])):
-        yield [
-            *(_few(tests) if error else tests),
-            "--action=mute",
-            *(word for each in ranges for word in ("--versions", each)),
-            *([f"--error={error}"] if error else []),
-            *([f"--platform={platform}"] if platform else []),
-        ]
+    for error in sorted(tests_by_error, key=lambda error: -len(tests_by_error[error])):
+        tests = tests_by_error[error]
+        # Without an error to limit it, a rule for a whole file would mute unrelated failures.
+        selectors = _shorten_to_paths(tests) if error else tests
+        arguments = [*selectors, "--action=mute", *version_options]
+        if error:
+            arguments.append(f"--error={error}")
+        if platform:
+            arguments.append(f"--platform={platform}")
+        yield arguments
 
 
-def _few(tests: list[str]) -> list[str]:
-    if len(tests) <= _MOST_NAMED:
+def _build_breakage(history: History, streaks: list[Streak]) -> Breakage:
+    """Compare the packages of the first bad run with those of the last good run."""
+    streak = max(streaks, key=lambda streak: streak.last_good)
+    bad = history.runs[streak.first_bad]
+    # If there are several good runs, the one with the fewest differences is the best comparison.
+    good = min(
+        (history.runs[number] for number in runs.newest_first(_last_good_runs(history, streak))),
+        key=lambda run: len(_package_changes(run.packages, bad.packages)),
+        default=None,
+    )
+    changes = _package_changes(good.packages, bad.packages) if good else []
+    # A package is not the cause if it is back at its old version and the test still fails.
+    current = history.runs[runs.latest_run(streak.runs)].packages
+    suspects = (change for change in changes if current.get(change.package) != change.before)
+    return Breakage(tuple(streaks), good, bad, tuple(suspects))
+
+
+def _last_good_runs(history: History, streak: Streak) -> int:
+    """Return the set of passing runs that the streak's first run can be compared with."""
+    passes = history.ran(streak.test) & ~history.failed_runs.get(streak.test, 0)
+    if streak.last_good >= 0:
+        return (history.matrix_siblings(streak.last_good) & passes) | (1 << streak.last_good)
+    # The test never passed with these tags, as happens when a job moves to a new Python. We use
+    # its last pass on the same platform instead.
+    platform = platform_of(history.runs[streak.first_bad].tags)
+    earlier = runs.runs_before(passes & history.platforms[platform], streak.first_bad)
+    return runs.newest_runs(earlier, 1)
+
+
+def _package_changes(good: Mapping[str, str], bad: Mapping[str, str]) -> list[PackageChange]:
+    """Return the packages whose versions differ, or none if a run did not record its packages."""
+    if not (good and bad):
+        return []
+    return [
+        PackageChange(name, good.get(name), bad.get(name))
+        for name in sorted(good.keys() | bad.keys())
+        if good.get(name) != bad.get(name)
+    ]
+
+
+def _shorten_to_paths(tests: list[str]) -> list[str]:
+    """Return the tests, or their files or folders if there are too many tests to list."""
+    if len(tests) <= _MAX_SELECTORS:
         return tests
     files = sorted({file_of(test) for test in tests})
-    if len(files) <= _MOST_NAMED:
+    if len(files) <= _MAX_SELECTORS:
         return files
     return sorted({f"{posixpath.dirname(file)}/" if "/" in file else file for file in files})

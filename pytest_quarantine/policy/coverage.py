@@ -1,4 +1,9 @@
-"""Which of a history's tests each rule is about."""
+"""Match rules to the tests in the history.
+
+The plugin matches rules to collected tests, but the policy has only the recorded test ids.
+`decide` uses `RuleCoverage` to find the tests whose results bear on a rule, and the tests that
+already have a rule. This module has nothing to do with code coverage.
+"""
 
 from __future__ import annotations
 
@@ -12,55 +17,73 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.policy.runs import History
 
 
-def target_of(test: str) -> Target:
-    target = Target.from_id(test)
-    # JUnit's ids may start with a dotted name, where pytest's have a path.
-    return target if target.path.endswith(".py") else target._replace(modules=(target.path,))
+class RuleCoverage:
+    """Looks up the recorded tests that a rule names, and the rules that name a test.
+
+    A rule's platforms, versions and error play no part here. Rules are looked up by identity, so
+    `tests_of` needs one of the same objects that the constructor got.
+    """
+
+    def __init__(self, history: History, all_rules: Sequence[Rule]) -> None:
+        # Each inner dict is used as a set that keeps its order.
+        self._tests_by_rule: dict[int, dict[str, None]] = defaultdict(dict)
+        self._rules_by_test: dict[str, list[Rule]] = defaultdict(list)
+        index = RuleIndex(all_rules)
+        for test in _tests_that_may_match(history, all_rules):
+            for rule in index.select(_target_of(test)):
+                self._add(rule, test)
+        # The recorded runs also know the tests that a selector matched through an alias.
+        for rule in all_rules:
+            for test in history.reached.get(rule.test, ()):
+                if params_fit(rule, Target.from_id(test).params):
+                    self._add(rule, test)
+
+    def tests_of(self, rule: Rule) -> list[str]:
+        return list(self._tests_by_rule.get(id(rule), ()))
+
+    def rules_of(self, test: str) -> list[Rule]:
+        return self._rules_by_test.get(test, [])
+
+    def _add(self, rule: Rule, test: str) -> None:
+        if test not in self._tests_by_rule[id(rule)]:
+            self._tests_by_rule[id(rule)][test] = None
+            self._rules_by_test[test].append(rule)
 
 
-def can_name(test: str) -> bool:
-    """Say whether an id, as a selector, means that test and no others."""
+def is_exact_selector(test: str) -> bool:
+    """Return whether a test's id, used as a selector, matches that test and no others.
+
+    The bot adds a rule only for such an id. For example, the id of a file would match every test
+    in the file, and a `*` in a test's name would be read as a wildcard.
+    """
     try:
         rule = Rule(test)
     except InputError:
         return False
     selector = rules.selector(rule)
-    is_wide = "*" in selector.path + selector.name or selector.regex or "::" not in test
-    return not is_wide and rule.test == test and bool(RuleIndex([rule]).select(target_of(test)))
+    if "*" in selector.path + selector.name or selector.regex or "::" not in test:
+        return False
+    return rule.test == test and bool(RuleIndex([rule]).select(_target_of(test)))
 
 
-def _candidates(history: History, listed: Sequence[Rule]) -> Sequence[str]:
-    """Where every rule spells a test function out, as the bot's do, no other test can match."""
-    found: list[str] = []
-    for rule in listed:
+def _target_of(test: str) -> Target:
+    """Convert a recorded test id to the form that a `RuleIndex` matches rules against."""
+    target = Target.from_id(test)
+    # An id from a JUnit file may start with a dotted module name instead of a path.
+    return target if target.path.endswith(".py") else target._replace(modules=(target.path,))
+
+
+def _tests_that_may_match(history: History, all_rules: Sequence[Rule]) -> Sequence[str]:
+    """Return the tests that need to be matched against the rules.
+
+    This saves time in a large suite. If every rule has the full id of a test function, as the
+    bot's own rules do, only the tests of those functions can match. Otherwise any test can.
+    """
+    candidates: list[str] = []
+    for rule in all_rules:
         selector = rules.selector(rule)
-        tests = history.functions.get(selector.path)
+        tests = history.tests_by_function.get(selector.path)
         if not tests or selector.name or "*" in selector.path or rules.origin(rule).base:
             return history.tests
-        found += tests
-    return list(dict.fromkeys(found))
-
-
-class Coverage:
-    def __init__(self, history: History, listed: Sequence[Rule]) -> None:
-        self._tests: dict[int, dict[str, None]] = defaultdict(dict)
-        self._rules: dict[str, list[Rule]] = defaultdict(list)
-        index = RuleIndex(listed)
-        for test in _candidates(history, listed):
-            for rule in index.select(target_of(test)):
-                self._add(rule, test)
-        for rule in listed:
-            for test in history.reached.get(rule.test, ()):
-                if params_fit(rule, Target.from_id(test).params):
-                    self._add(rule, test)
-
-    def _add(self, rule: Rule, test: str) -> None:
-        if test not in self._tests[id(rule)]:
-            self._tests[id(rule)][test] = None
-            self._rules[test].append(rule)
-
-    def tests_of(self, rule: Rule) -> list[str]:
-        return list(self._tests.get(id(rule), ()))
-
-    def rules_of(self, test: str) -> list[Rule]:
-        return self._rules.get(test, [])
+        candidates += tests
+    return list(dict.fromkeys(candidates))

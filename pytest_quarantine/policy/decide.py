@@ -1,78 +1,112 @@
-"""The whole policy."""
+"""The entry points of the policy.
+
+`sync` calls `decide` to get the steps that it should carry out. The bot's status comments,
+`status` and `report` use the reviews, which say how the tests of existing rules are doing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import steps, upkeep
-from pytest_quarantine.policy.coverage import Coverage
-from pytest_quarantine.policy.findings import Case
-from pytest_quarantine.policy.new_rules import NewRules
+from pytest_quarantine.policy import findings, release, steps
+from pytest_quarantine.policy.coverage import RuleCoverage
+from pytest_quarantine.policy.findings import SingleTestHistory
+from pytest_quarantine.policy.new_rules import NewRulePlanner
 from pytest_quarantine.policy.runs import History
 from pytest_quarantine.policy.steps import Decision, Review, RuleGroup
-
-
-def _cases(history: History, coverage: Coverage, entry: RuleGroup) -> list[Case]:
-    tests = dict.fromkeys(test for rule in entry.rules for test in coverage.tests_of(rule))
-    return [Case(history, test) for test in tests]
-
-
-def review_entries(history: History, entries: Sequence[RuleGroup], now: float) -> dict[int, Review]:
-    coverage = Coverage(history, [rule for entry in entries for rule in entry.rules])
-    return {
-        entry.key: upkeep.review(history, entry, _cases(history, coverage, entry), now)
-        for entry in entries
-    }
-
-
-def reviews(history: History, listed: Sequence[Rule], now: float) -> list[Review]:
-    entries = [RuleGroup(key, (rule,)) for key, rule in enumerate(listed)]
-    return list(review_entries(history, entries, now).values())
+from pytest_quarantine.policy.upkeep import UpkeepPlanner
 
 
 def decide(
     history: History,
-    entries: Sequence[RuleGroup],
+    groups: Sequence[RuleGroup],
     now: float,
-    others: Sequence[Rule] = (),
-    forced: Action | None = None,
+    other_rules: Sequence[Rule] = (),
+    forced_action: Action | None = None,
 ) -> Decision:
-    """`entries` are the target's, open and closed. `others` are rules that it does not hold."""
+    """Decide which rules to add, change and release, and find the tests that are broken.
+
+    `groups` are the open and closed groups in the file or tracker that the bot writes to.
+    `other_rules` come from the project's other sources. The bot never changes those rules, but it
+    avoids adding a second rule for their tests. `forced_action` is the value of `sync --action`.
+    """
     decision = Decision()
-    current = [entry for entry in entries if entry.closed is None]
-    closed = [entry for entry in entries if entry.closed is not None]
-    coverage = Coverage(history, [*(rule for entry in current for rule in entry.rules), *others])
-    # The platforms that rules will have after these steps.
-    widened: dict[int, Sequence[str]] = {}
-    joinable = []
-    for entry in current:
-        rule = entry.rules[0]
+    open_groups = [group for group in groups if group.closed is None]
+    closed_groups = [group for group in groups if group.closed is not None]
+    coverage = RuleCoverage(history, [*_rules_in(open_groups), *other_rules])
+
+    # The first pass changes or releases the existing rules. A step can add platforms to a rule,
+    # and the second pass must not add another rule for those platforms.
+    planned_platforms: dict[int, Sequence[str]] = {}
+    joinable_groups = []
+    for group in open_groups:
+        rule = group.rules[0]
         is_expired = rules.has_expired(rule, steps.format_utc(now).date())
         if is_expired or not rule.managed or rule.action == Action.XFAIL:
             continue
-        cases = _cases(history, coverage, entry)
-        own = set(map(id, entry.rules))
-        elsewhere = [r for each in cases for r in coverage.rules_of(each.test) if id(r) not in own]
-        if step := upkeep.Upkeep(history, entry, cases, now).step(forced, elsewhere):
+        tests = _tests_of(history, coverage, group)
+        own_ids = set(map(id, group.rules))
+        overlapping_rules = [
+            other
+            for test in tests
+            for other in coverage.rules_of(test.id)
+            if id(other) not in own_ids
+        ]
+        if step := UpkeepPlanner(history, group, tests, now).plan(forced_action, overlapping_rules):
             decision.steps.append(step)
-            widened |= dict.fromkeys(own, step.rules[0].platforms)
-        elif len(entry.rules) >= history.policy.group_size and not (rule.params or rule.versions):
-            joinable.append(entry)
+            planned_platforms |= dict.fromkeys(own_ids, step.rules[0].platforms)
+        elif len(group.rules) >= history.policy.group_size and not (rule.params or rule.versions):
+            joinable_groups.append(group)
 
-    before = Coverage(history, [rule for entry in closed for rule in entry.rules])
-    admission = NewRules(history, before, closed, now, forced, decision)
-    for test in sorted(history.failures.keys() | history.repeats.keys()):
-        case = Case(history, test)
-        streaks = list(case.streaks())
+    # The second pass reports the broken tests, and finds the flaky tests that need a new rule.
+    planner = NewRulePlanner(history, closed_groups, now, forced_action, decision)
+    for test_id in history.observed_tests():
+        test = SingleTestHistory(history, test_id)
+        streaks = list(test.streaks())
         decision.broken += (streak for streak in streaks if streak.is_broken)
-        is_rare = len(history.failures.get(test, ())) < history.policy.min_flakes
-        if not (is_rare or case.may_be_broken(streaks)):
-            covered = 0
-            for rule in coverage.rules_of(test):
-                covered |= history.where(widened.get(id(rule), rule.platforms))
-            admission.consider(case, covered)
-    decision.steps += admission.steps(joinable)
+        has_few_failures = len(history.failures.get(test_id, ())) < history.policy.min_flakes
+        if has_few_failures or test.may_be_broken(streaks):
+            continue
+        covered_runs = 0
+        for rule in coverage.rules_of(test_id):
+            covered_runs |= history.where(planned_platforms.get(id(rule), rule.platforms))
+        planner.consider(test, covered_runs)
+    decision.steps += planner.plan(joinable_groups)
     return decision
+
+
+def review_entries(history: History, groups: Sequence[RuleGroup], now: float) -> dict[int, Review]:
+    """Return a review of each rule group, by the group's key."""
+    coverage = RuleCoverage(history, _rules_in(groups))
+    return {group.key: _review(history, coverage, group, now) for group in groups}
+
+
+def reviews(history: History, all_rules: Sequence[Rule], now: float) -> list[Review]:
+    """Return a review of each rule, in the order of the rules."""
+    groups = [RuleGroup(key, (rule,)) for key, rule in enumerate(all_rules)]
+    return list(review_entries(history, groups, now).values())
+
+
+def _review(history: History, coverage: RuleCoverage, group: RuleGroup, now: float) -> Review:
+    tests = _tests_of(history, coverage, group)
+    return Review(
+        tuple(test.id for test in tests),
+        findings.combine_flakiness(test.flakiness(now) for test in tests),
+        release.release_status(history, group.rules[0], tests, now, group.since),
+        tuple(streak for test in tests for streak in test.streaks()),
+    )
+
+
+def _rules_in(groups: Iterable[RuleGroup]) -> list[Rule]:
+    return [rule for group in groups for rule in group.rules]
+
+
+def _tests_of(
+    history: History, coverage: RuleCoverage, group: RuleGroup
+) -> list[SingleTestHistory]:
+    """Return the history of each test that the group's rules name."""
+    test_ids = dict.fromkeys(test for rule in group.rules for test in coverage.tests_of(rule))
+    return [SingleTestHistory(history, test_id) for test_id in test_ids]

@@ -1,4 +1,8 @@
-"""What one test's history shows: its flakes, and whether it has stopped passing."""
+"""Find a test's flakes, and find out whether the test has stopped passing.
+
+The rest of the policy builds on this distinction. A flaky test gets a rule, while a test that may
+be broken gets none, because the rule would hide a real fault. `SingleTestHistory` does the work.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.policy.runs import (
+    ALL_RUNS,
     History,
     Observation,
     among,
@@ -21,15 +26,23 @@ from pytest_quarantine.policy.runs import (
 )
 from pytest_quarantine.policy.settings import DAY
 
-# Of a long streak, no more is read to tell whether it spans two commits.
-_COMMITS_READ = 200
-_PROBES_TO_ALARM = 2
+# To tell whether a long streak spans two commits, we compare only its first run and this many of
+# its latest runs.
+_MAX_RUNS_COMPARED = 200
+# A test is broken when it has failed every attempt of this many probes in a row.
+_FAILED_PROBES_UNTIL_BROKEN = 2
 
 
 class Flakiness(NamedTuple):
-    """The flakes of one test, or of several, on the platforms that had any."""
+    """The recent flakes of one test or of several tests.
 
+    Only the platforms that had a flake are counted. Otherwise, the many passes on Linux could hide
+    a test that often flakes on macOS.
+    """
+
+    # The oldest flake comes first.
     flakes: tuple[Observation, ...] = ()
+    # This is the number of runs that were counted. It is not a set of runs.
     runs: int = 0
     platforms: tuple[str, ...] = ()
 
@@ -38,170 +51,260 @@ class Flakiness(NamedTuple):
         return len(self.flakes) / self.runs if self.runs else 0.0
 
     def is_enough(self, history: History) -> bool:
+        """Return whether the number of flakes and their rate are high enough for a new rule."""
         policy = history.policy
         return len(self.flakes) >= policy.min_flakes and self.rate >= policy.min_rate
 
 
-def pooled(several: Iterable[Flakiness]) -> Flakiness:
-    found = list(several)
-    flakes = sorted(flake for each in found for flake in each.flakes)
-    named = sorted({platform for each in found for platform in each.platforms})
-    return Flakiness(tuple(flakes), sum(each.runs for each in found), tuple(named))
-
-
 class Streak(NamedTuple):
-    """A test's latest runs of one job and set of tags, in which it failed every attempt."""
+    """The runs since a test's last pass, in which the test failed every attempt.
+
+    A streak in ordinary runs belongs to one job with one set of tags, so a test can be broken on
+    Python 3.14 while it passes on 3.12. A streak in probes belongs to one platform.
+    """
 
     test: str
+    # This is the set of failed runs.
     runs: int
-    # -1 if it never passed.
+    # This is the number of the last run in which the test passed, or -1 if there is none.
     last_good: int
-    # There are enough of them, over two commits or more.
+    # The streak is long enough that it is unlikely to be a series of flakes.
     is_broken: bool
-    # A rule hides it, and the test had been passing at least at times.
+    # The test is broken, and a rule that was meant for its flakes hides that from the builds.
     is_regression: bool
 
     @property
     def state(self) -> str:
-        return "regression" if self.is_regression else "broken" if self.is_broken else "failing"
+        """The word for this streak in the output of `status` and `sync`."""
+        if self.is_regression:
+            return "regression"
+        return "broken" if self.is_broken else "failing"
 
     @property
     def first_bad(self) -> int:
+        """The number of the streak's first run."""
         return earliest_run(self.runs)
 
 
-class Case:
-    """One test's history."""
+class SingleTestHistory:
+    """The results of one test in the history, from which its flakes and streaks are found."""
 
-    __slots__ = ("_cleared", "_failures", "_lost", "history", "passes", "ran", "test")
+    __slots__ = ("_failed_runs", "_failures", "_passes", "_retried_errors", "history", "id", "ran")
 
-    def __init__(self, history: History, test: str) -> None:
+    def __init__(self, history: History, test_id: str) -> None:
         self.history = history
-        self.test = test
-        self.ran = history.ran(test)
-        self._failures: Sequence[Observation] = history.failures.get(test, ())
-        self._cleared: set[str | None] | None = None
-        self._lost = doubted = history.lost.get(test, 0)
-        if history.has_batches:
-            # A pass beside a failure, in one matrix, may only show that the legs differ.
-            for each in self._failures:
-                doubted |= 0 if each.passed else history.siblings(each.run)
-        self.passes = self.ran & ~doubted
+        self.id = test_id
+        # This is the set of ordinary runs in which the test passed or failed.
+        self.ran = history.ran(test_id)
+        self._failures: Sequence[Observation] = history.failures.get(test_id, ())
+        self._retried_errors: set[str | None] | None = None
+        self._failed_runs = history.failed_runs.get(test_id, 0)
+        not_passes = self._failed_runs
+        if history.has_matrix_siblings:
+            # If one job of a matrix fails and another passes, the jobs may simply differ. Such a
+            # pass must neither end a streak nor make the failure look like a flake.
+            for failure in self._failures:
+                if not failure.passed:
+                    not_passes |= history.matrix_siblings(failure.run)
+        self._passes = self.ran & ~not_passes
 
-    def flakiness(self, end: float, runs: int = -1) -> Flakiness:
-        """Return its flakes among `runs`, within the policy's window before `end`."""
+    def flakiness(self, end: float, runs: int = ALL_RUNS) -> Flakiness:
+        """Return the test's flakes in the set `runs`, within the window that ends at time `end`."""
         flakes: list[Observation] = []
-        count, platforms = 0, []
-        for platform, window, size in self.history.windows(self.ran & runs, end):
-            if found := list(filter(self._is_flake, among(self._failures, window))):
+        run_count, platforms = 0, []
+        for window in self.history.windows(self.ran & runs, end):
+            if found := list(filter(self._is_flake, among(self._failures, window.runs))):
                 flakes += found
-                count += size
-                platforms.append(platform)
-        return Flakiness(tuple(sorted(flakes)), count, tuple(sorted(platforms)))
+                run_count += window.size
+                platforms.append(window.platform)
+        return Flakiness(tuple(sorted(flakes)), run_count, tuple(sorted(platforms)))
 
     def failures_since(self, moment: float) -> Sequence[Observation]:
-        return self._failures[bisect.bisect_left(self._failures, (self.history.after(moment),)) :]
-
-    def _is_flake(self, seen: Observation) -> bool:
-        if seen.passed or not seen.is_own:
-            return seen.is_own
-        history, number = self.history, seen.run
-        lane = history.lanes[history.runs[number].lane]
-        passes = self.passes & lane
-        is_proved = (seen.muted and passes) or passes & history.twins(number)
-        if not (is_proved or (history.ruled(self.test) >> number & 1 and self._is_known(seen))):
-            return False
-        streak = runs_since(self._lost & lane, runs_before(passes, number).bit_length())
-        if later := runs_since(passes, number):
-            streak = runs_before(streak, earliest_run(later))
-        if streak.bit_count() == 1:
-            # Under a rerun rule, a lone failure between passes needs no second run of its commit.
-            return bool(is_proved or later)
-        # Failures in a row are a breakage, unless they were few and have ended.
-        return bool(is_proved and later) and streak.bit_count() < history.policy.broken_runs
-
-    def _is_known(self, seen: Observation) -> bool:
-        """Say whether a retry has ever cleared this error."""
-        signature = self.history.causes.signature
-        if self._cleared is None:
-            self._cleared = {signature(each.cause) for each in self._failures if each.passed}
-        return signature(seen.cause) in self._cleared
-
-    def may_be_broken(self, streaks: Iterable[Streak]) -> bool:
-        """The bot does not hide such a test, or hide it any further."""
-        return any(
-            each.runs.bit_count() > 1 or not self._is_flake(among(self._failures, each.runs)[0])
-            for each in streaks
-        )
+        """Return the ordinary runs after the time `moment` in which an attempt failed."""
+        start = bisect.bisect_left(self._failures, (self.history.after(moment),))
+        return self._failures[start:]
 
     def streaks(self) -> Iterator[Streak]:
+        """Yield a streak for each job in which the test failed every attempt of its latest run.
+
+        Streaks in probes follow, with at most one for each platform.
+        """
         history = self.history
-        if not self._lost and self.test not in history.repeats:
+        if not self._failed_runs and self.id not in history.repeats:
             return
-        # A job that has been retired would otherwise stay broken for ever.
-        recent = history.after(history.latest - (history.policy.window_days + 1) * DAY)
-        for lane in history.lanes.values() if self._lost >> recent else ():
-            good = latest_run(self.passes & lane)
-            runs = runs_since(self._lost & lane, good + 1)
-            if runs >> recent:
-                sure = runs & ~history.outages
-                # Nobody may commit for weeks, and no red build will tell of this.
-                is_long = sure.bit_count() >= 2 * history.policy.broken_runs
-                is_hidden = (is_long or self._is_broken(sure)) and self._hides(runs, good)
-                yield Streak(self.test, runs, good, is_hidden or self._is_broken(runs), is_hidden)
-        if self.test in history.repeats:
-            yield from self._streaks_in_probes(recent)
+        # A streak needs a recent run. Otherwise, a job that was removed while the test was
+        # failing would be reported for ever.
+        first_recent = history.after(history.latest - (history.policy.window_days + 1) * DAY)
+        if self._failed_runs >> first_recent:
+            for job_runs in history.runs_by_job.values():
+                last_good = latest_run(self._passes & job_runs)
+                failed = runs_since(self._failed_runs & job_runs, last_good + 1)
+                if failed >> first_recent:
+                    yield self._classify_streak(failed, last_good)
+        if self.id in history.repeats:
+            yield from self._streaks_in_probes(first_recent)
 
-    def _is_broken(self, runs: int) -> bool:
-        if runs.bit_count() < self.history.policy.broken_runs:
-            return False
-        latest = itertools.islice(newest_first(runs), _COMMITS_READ)
-        numbers = [earliest_run(runs), *latest]
-        return len({self.history.runs[number].commit for number in numbers} - {""}) > 1
+    def may_be_broken(self, streaks: Iterable[Streak]) -> bool:
+        """Return whether any of this test's `streaks` is more than a single flake.
 
-    def _hides(self, runs: int, good: int) -> bool:
-        """Say whether the streak is muted, and is news: not what the test was muted for."""
-        history, failures = self.history, self._failures
-        first, last = (among(failures, 1 << n)[0] for n in (earliest_run(runs), latest_run(runs)))
-        if not last.muted:
+        The bot gives such a test no new rule, and does not make its rule wider or stronger.
+        """
+        return any(
+            streak.runs.bit_count() > 1 or not self._is_flake(self._failure_in(streak.first_bad))
+            for streak in streaks
+        )
+
+    def _failure_in(self, run: int) -> Observation:
+        return among(self._failures, 1 << run)[0]
+
+    def _is_flake(self, failure: Observation) -> bool:
+        """Return whether a run with a failed attempt was a flake, rather than a real fault.
+
+        If another attempt passed, the run was a flake. If every attempt failed, the commit may
+        have been bad, so one of these must hold:
+
+        - The test passed in another run of the same code.
+        - The failure was muted, and the test has also passed in this job.
+        - The test had a rule, this is an error that a retry has fixed in some run, and the test
+          passed in its next run.
+
+        Several failed runs in a row are flakes only in the first two cases. They must also be
+        fewer than `broken_runs`, and a pass must have followed them.
+        """
+        if not failure.is_own:
             return False
-        if first.muted:
-            was_ruled = good >= 0 and history.ruled(self.test) >> good & 1
-            return bool(first.managed or was_ruled or failures[0].run < good)
-        earlier = self.flakiness(history.runs[good].started, runs_before(-1, good + 1))
+        if failure.passed:
+            return True
+        history, run = self.history, failure.run
+        job_runs = history.runs_by_job[history.runs[run].job_key]
+        passes = self._passes & job_runs
+        can_pass = bool((failure.muted and passes) or passes & history.runs_of_same_code(run))
+        if not can_pass:
+            had_rule = history.ruled(self.id) >> run & 1
+            if not (had_rule and self._has_passed_on_retry(failure)):
+                return False
+        # Find the failed runs between the pass before this run and the pass after it.
+        previous_pass = latest_run(runs_before(passes, run))
+        in_a_row = runs_since(self._failed_runs & job_runs, previous_pass + 1)
+        later_passes = runs_since(passes, run)
+        if later_passes:
+            in_a_row = runs_before(in_a_row, earliest_run(later_passes))
+        if in_a_row.bit_count() == 1:
+            return can_pass or bool(later_passes)
+        return can_pass and bool(later_passes) and in_a_row.bit_count() < history.policy.broken_runs
+
+    def _has_passed_on_retry(self, failure: Observation) -> bool:
+        """Return whether, in any run, the test failed with this error and then passed a retry."""
+        signature = self.history.causes.signature
+        if self._retried_errors is None:
+            self._retried_errors = {
+                signature(other.cause) for other in self._failures if other.passed
+            }
+        return signature(failure.cause) in self._retried_errors
+
+    def _classify_streak(self, failed: int, last_good: int) -> Streak:
+        """Return the streak for the set `failed`, marked as broken or as a regression if it is."""
+        history = self.history
+        outside_outages = failed & ~history.outages
+        # A muted failure turns no build red, and the second commit may not come for weeks. A
+        # streak of twice the usual length is therefore a regression even on a single commit.
+        is_long = outside_outages.bit_count() >= 2 * history.policy.broken_runs
+        is_serious = is_long or self._is_broken(outside_outages)
+        is_regression = is_serious and self._mute_hides_new_fault(failed, last_good)
+        is_broken = is_regression or self._is_broken(failed)
+        return Streak(self.id, failed, last_good, is_broken, is_regression)
+
+    def _is_broken(self, failed: int) -> bool:
+        """Return whether a set of failed runs has `broken_runs` runs and spans two commits."""
+        if failed.bit_count() < self.history.policy.broken_runs:
+            return False
+        latest = itertools.islice(newest_first(failed), _MAX_RUNS_COMPARED)
+        commits = {self.history.runs[run].commit for run in (earliest_run(failed), *latest)}
+        return len(commits - {""}) > 1
+
+    def _mute_hides_new_fault(self, failed: int, last_good: int) -> bool:
+        """Return whether a streak is muted by a rule that was not meant for this streak.
+
+        Someone who mutes a test because it has broken already knows about the fault, and needs
+        no alarm.
+        """
+        history = self.history
+        if not self._failure_in(latest_run(failed)).muted:
+            return False
+        first_failure = self._failure_in(earliest_run(failed))
+        if first_failure.muted:
+            # The rule was there when the streak began. A managed rule is always taken to be for
+            # flakes. Any other rule is if the test has passed under it, or if the test had failed
+            # and recovered before. The last check is for JUnit files, whose passes name no rules.
+            passed_under_rule = last_good >= 0 and history.ruled(self.id) >> last_good & 1
+            recovered_before = self._failures[0].run < last_good
+            return bool(first_failure.managed or passed_under_rule or recovered_before)
+        # The mute came during the streak. It may still have been meant for flakes, if the test
+        # was flaky up to its last pass.
+        until_last_good = runs_before(ALL_RUNS, last_good + 1)
+        earlier = self.flakiness(history.runs[last_good].started, until_last_good)
         return len(earlier.flakes) >= history.policy.min_flakes
 
-    def _streaks_in_probes(self, recent: int) -> Iterator[Streak]:
-        """Where a rule skips a test, only its probes can show that it has broken."""
+    def _streaks_in_probes(self, first_recent: int) -> Iterator[Streak]:
+        """Yield a streak for each platform on which the latest probes had no pass at all.
+
+        A skipped test has no ordinary runs, so only its probes can show that it has broken.
+        """
         history = self.history
-        for there in history.platforms.values():
-            probes = among(history.repeats[self.test], there)
-            good = max((each.run for each in probes if each.passed), default=-1)
-            ordinary = latest_run(self.ran & there)
-            runs = run_set([each.run for each in probes if each.run > max(good, ordinary)])
-            if runs.bit_count() >= _PROBES_TO_ALARM and runs >> recent:
-                was_broken = ordinary > good and self._lost >> ordinary & 1
-                is_news = not was_broken and (good > ordinary or probes[-1].managed)
-                last_good = max(good, latest_run(self.passes & there))
-                yield Streak(self.test, runs, last_good, True, bool(is_news))
+        for platform_runs in history.platforms.values():
+            probes = among(history.repeats[self.id], platform_runs)
+            last_good_probe = max((probe.run for probe in probes if probe.passed), default=-1)
+            last_ordinary = latest_run(self.ran & platform_runs)
+            start = max(last_good_probe, last_ordinary) + 1
+            failed = run_set([probe.run for probe in probes if probe.run >= start])
+            if failed.bit_count() < _FAILED_PROBES_UNTIL_BROKEN or not failed >> first_recent:
+                continue
+            # If the test was already failing when it was skipped, the skip was meant for this
+            # fault. Otherwise the fault is new if a probe has passed since, or the rule is managed.
+            was_failing = last_ordinary > last_good_probe and self._failed_runs >> last_ordinary & 1
+            passed_under_skip = last_good_probe > last_ordinary
+            is_new = not was_failing and bool(passed_under_skip or probes[-1].managed)
+            last_good = max(last_good_probe, latest_run(self._passes & platform_runs))
+            yield Streak(self.id, failed, last_good, is_broken=True, is_regression=is_new)
 
 
-def errors(history: History, seen: Sequence[Observation]) -> list[tuple[str | None, int]]:
-    """Return the errors of these, as a rule would have them, commonest first."""
-    return Counter(history.causes.signature(each.cause) for each in reversed(seen)).most_common()
+def combine_flakiness(per_test: Iterable[Flakiness]) -> Flakiness:
+    """Add up the flakes and the runs of several tests, such as the tests of one issue."""
+    parts = list(per_test)
+    flakes = sorted(flake for part in parts for flake in part.flakes)
+    platforms = sorted({platform for part in parts for platform in part.platforms})
+    return Flakiness(tuple(flakes), sum(part.runs for part in parts), tuple(platforms))
 
 
-def examples(history: History, seen: Sequence[Observation]) -> list[tuple[str, int]]:
-    """Return the latest error of each kind, with how many are of that kind, commonest first."""
-    kinds: dict[str | None, tuple[str, int]] = {}
-    for each in reversed(seen):
-        if text := history.causes.error(each.cause):
-            kind = history.causes.signature(each.cause)
-            error, count = kinds.get(kind, (text, 0))
-            kinds[kind] = error, count + 1
-    return sorted(kinds.values(), key=lambda pair: -pair[1])
+def error_patterns(history: History, failures: Sequence[Observation]) -> list[str | None]:
+    """Return the distinct `error` patterns of these failures, with the commonest first.
+
+    Of two patterns that are equally common, the one that occurred last comes first. None stands
+    for the failures that have no pattern.
+    """
+    counts = Counter(history.causes.signature(failure.cause) for failure in reversed(failures))
+    return [pattern for pattern, _ in counts.most_common()]
 
 
-def is_covered(history: History, seen: Observation, error: str | None) -> bool:
-    failures = history.causes.failures(seen.cause)
-    return error is None or (bool(failures) and all(each.matches(error) for each in failures))
+def examples(history: History, failures: Sequence[Observation]) -> list[tuple[str, int]]:
+    """Group failures by their `error` pattern, and return each group's latest error and size.
+
+    The largest group comes first.
+    """
+    by_pattern: dict[str | None, list[str]] = {}
+    for failure in reversed(failures):
+        if error := history.causes.error(failure.cause):
+            by_pattern.setdefault(history.causes.signature(failure.cause), []).append(error)
+    groups = sorted(by_pattern.values(), key=len, reverse=True)
+    return [(errors[0], len(errors)) for errors in groups]
+
+
+def is_covered(history: History, observation: Observation, error: str | None) -> bool:
+    """Return whether a rule with this `error` matches every failure of an observation.
+
+    A rule with no `error` matches any failure.
+    """
+    if error is None:
+        return True
+    failures = history.causes.failures(observation.cause)
+    return bool(failures) and all(failure.matches(error) for failure in failures)

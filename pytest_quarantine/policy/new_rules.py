@@ -1,4 +1,9 @@
-"""Which flaky tests get a rule: in a new entry, a closed one, or one for the same error."""
+"""Plan rules for the flaky tests that have none.
+
+`decide` offers each test that might need a rule to a `NewRulePlanner`, and then asks for the steps.
+A new rule goes into a closed issue that the test had before, into an open issue for the same
+error, or into a new group.
+"""
 
 from __future__ import annotations
 
@@ -10,167 +15,234 @@ from typing import NamedTuple
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import findings, release, remedy, runs, steps
-from pytest_quarantine.policy.coverage import Coverage, can_name
-from pytest_quarantine.policy.findings import Case, Flakiness
-from pytest_quarantine.policy.runs import History
+from pytest_quarantine.policy import findings, release, steps
+from pytest_quarantine.policy.coverage import RuleCoverage, is_exact_selector
+from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
+from pytest_quarantine.policy.remedy import Remedy, choose_remedy
+from pytest_quarantine.policy.runs import History, runs_since
 from pytest_quarantine.policy.steps import Change, Decision, RuleGroup, Step
 
-# What the `Test:` lines of one issue may come to.
-_MOST_CHARACTERS = 30_000
+# Trackers limit the length of an issue, so its `Test:` lines may total this many characters.
+_MAX_TEST_LINES_LENGTH = 30_000
+# We allow this many characters for the part of a `Test:` line that is not the test's id.
+_TEST_LINE_OVERHEAD = 12
 
 
 class Candidate(NamedTuple):
+    """A flaky test that qualifies for a new rule."""
+
     test: str
-    seen: Flakiness
-    remedy: remedy.Remedy
-    # The closed entry to reopen for it.
-    earlier: RuleGroup | None
+    flakiness: Flakiness
+    remedy: Remedy
+    # This is the closed issue to reopen for the test, if there is one.
+    closed_group: RuleGroup | None
 
 
-class NewRules:
+class NewRulePlanner:
+    """Collects the tests that need a new rule, and sorts them into rule groups.
+
+    Call `consider` for each test, and then `plan` once. The planner writes its notes and
+    `has_candidates` to the `decision` that it was given.
+    """
+
     def __init__(
         self,
         history: History,
-        coverage: Coverage,
-        closed: Sequence[RuleGroup],
+        closed_groups: Sequence[RuleGroup],
         now: float,
-        forced: Action | None,
+        forced_action: Action | None,
         decision: Decision,
     ) -> None:
         self._history = history
         self._now = now
-        self._forced = forced
+        self._forced_action = forced_action
         self._decision = decision
-        self._coverage = coverage
-        self._closed: dict[str, list[RuleGroup]] = defaultdict(list)
-        for entry in closed:
-            for test in {test for rule in entry.rules for test in coverage.tests_of(rule)}:
-                self._closed[test].append(entry)
+        closed_rules = [rule for group in closed_groups for rule in group.rules]
+        self._closed_coverage = coverage = RuleCoverage(history, closed_rules)
+        self._closed_by_test: dict[str, list[RuleGroup]] = defaultdict(list)
+        for group in closed_groups:
+            for test in {test for rule in group.rules for test in coverage.tests_of(rule)}:
+                self._closed_by_test[test].append(group)
         self._candidates: list[Candidate] = []
 
-    def consider(self, case: Case, covered: int) -> None:
-        """`covered` are the runs on which a present rule, in force or expired, has the say."""
-        history, test = self._history, case.test
-        closed = self._closed.get(test, [])
-        if not case.ran & ~covered:
+    def consider(self, test: SingleTestHistory, covered_runs: int) -> None:
+        """Make a test a candidate if it is flaky enough on the platforms where it has no rule.
+
+        `covered_runs` is the set of runs on the platforms where the test has a rule. An expired
+        rule counts too, because the bot must not undo a person's choice to let the rule expire.
+        """
+        history = self._history
+        if not test.ran & ~covered_runs:
             return
-        # Whoever ended its last rule knew of all that came before.
-        start = max(
-            [
-                (history.ruled(test) & ~covered).bit_length(),
-                *(history.after(entry.closed or 0) for entry in closed),
-            ]
-        )
-        seen = case.flakiness(self._now, runs.runs_since(~covered, start))
-        if not seen.is_enough(history):
+        closed_groups = self._closed_by_test.get(test.id, [])
+        # Whoever removed the test's last rule, or closed its issue, knew about the flakes until
+        # then. Only later flakes can bring a rule back.
+        start = (history.ruled(test.id) & ~covered_runs).bit_length()
+        for group in closed_groups:
+            start = max(start, history.after(group.closed or 0))
+        flakiness = test.flakiness(self._now, runs_since(~covered_runs, start))
+        if not flakiness.is_enough(history):
             return
         self._decision.has_candidates = True
-        if declined := [entry for entry in closed if entry.declined]:
-            why = f"issue {declined[0].key} was closed as not planned"
-        elif not can_name(test):
-            why = "no rule can name just that"
-        else:
-            chosen = remedy.choose(history, seen, self._forced)
-            rule = _rule(test, seen, chosen)
-            if not release.release_status(history, rule, [case], self._now).is_quiet:
-                own = (entry for entry in closed if self._is_reusable(entry))
-                earlier = max(own, key=lambda entry: entry.closed or 0, default=None)
-                self._candidates.append(Candidate(test, seen, chosen, earlier))
+        if obstacle := _why_no_rule(test.id, closed_groups):
+            note = f"{test.id} is {steps.describe_flakes(flakiness)}, but {obstacle}"
+            self._decision.notes.append(note)
             return
-        self._decision.notes.append(f"{test} is {steps.describe_flakes(seen)}, but {why}")
+        remedy = choose_remedy(history, flakiness, self._forced_action)
+        rule = _new_rule(test.id, flakiness, remedy)
+        # A test that has passed for long enough since its flakes needs no rule any more.
+        if release.release_status(history, rule, [test], self._now).is_stable:
+            return
+        reopenable = filter(self._can_reopen, closed_groups)
+        last_closed = max(reopenable, key=lambda group: group.closed or 0, default=None)
+        self._candidates.append(Candidate(test.id, flakiness, remedy, last_closed))
 
-    def _is_reusable(self, entry: RuleGroup) -> bool:
-        rule = entry.rules[0]
-        is_plain = rule.managed and not (rule.params or rule.versions)
-        return is_plain and all(len(self._coverage.tests_of(each)) < 2 for each in entry.rules)
+    def plan(self, joinable_groups: Sequence[RuleGroup]) -> Iterator[Step]:
+        """Yield the steps that give the candidates their rules.
 
-    def steps(self, joinable: Sequence[RuleGroup]) -> Iterator[Step]:
-        """`joinable` are the open entries that may take more tests with their error."""
-        again: dict[RuleGroup, list[Candidate]] = defaultdict(list)
-        alike: dict[object, list[Candidate]] = defaultdict(list)
-        for each in sorted(self._candidates, key=lambda each: (*_cost(each.seen), each.test)):
-            if each.earlier:
-                again[each.earlier].append(each)
+        `joinable_groups` are the open issues that may take more tests with the same error. At
+        most `most_new` groups are opened, and the costliest tests go first.
+        """
+        policy = self._history.policy
+        by_closed_group: dict[RuleGroup, list[Candidate]] = defaultdict(list)
+        by_error: dict[object, list[Candidate]] = defaultdict(list)
+        for candidate in sorted(self._candidates, key=_costliest_first):
+            if candidate.closed_group:
+                by_closed_group[candidate.closed_group].append(candidate)
+            elif _is_specific(candidate.remedy.error):
+                by_error[candidate.remedy.error].append(candidate)
             else:
-                error = each.remedy.error
-                alike[error if _is_specific(error) else (each.test,)].append(each)
-        yield from (self._opening(group, entry) for entry, group in again.items())
-        for entry in joinable:
-            if step := self._joining(entry, alike.get(entry.rules[0].error, [])):
+                # The key is a tuple, which equals no error, so this test is grouped with no other.
+                by_error[(candidate.test,)].append(candidate)
+
+        for group, candidates in by_closed_group.items():
+            yield self._open_step(candidates, group)
+        for group in joinable_groups:
+            if step := _join_step(group, by_error.get(group.rules[0].error, [])):
                 yield step
-        groups: list[list[Candidate]] = []
-        for group in alike.values():
-            is_large = len(group) >= self._history.policy.group_size
-            groups += _fitting(group) if is_large else ([each] for each in group)
-        most = self._history.policy.most_new
-        yield from (self._opening(group, None) for group in groups[:most])
-        if waiting := sum(map(len, groups[most:])):
+
+        new_groups: list[list[Candidate]] = []
+        for candidates in by_error.values():
+            if len(candidates) >= policy.group_size:
+                new_groups += _split_to_fit_issues(candidates)
+            else:
+                new_groups += ([candidate] for candidate in candidates)
+        for candidates in new_groups[: policy.most_new]:
+            yield self._open_step(candidates, None)
+        if waiting := sum(map(len, new_groups[policy.most_new :])):
             self._decision.notes.append(
-                f"{plural(waiting, 'more flaky test')} must wait: one sync opens at most {most}"
+                f"{plural(waiting, 'more flaky test')} must wait: "
+                f"one sync opens at most {policy.most_new}"
             )
 
-    def _opening(self, group: Sequence[Candidate], earlier: RuleGroup | None) -> Step:
-        seen = findings.pooled(each.seen for each in group)
-        chosen = remedy.choose(self._history, seen, self._forced)
-        listed = [_rule(each.test, seen, chosen) for each in group]
-        evidence = [steps.describe_flakes(seen), f"{chosen.action}, since {chosen.why}"]
-        if earlier:
-            evidence[0] += f" since it was closed on {steps.format_date(earlier.closed or 0)}"
-            kept = {name: getattr(earlier.rules[0], name) for name in ("owner", "reason")}
-            listed = [dataclasses.replace(rule, **kept) for rule in listed]
-        change = Change.REOPEN if earlier else Change.OPEN
-        flakiness = tuple((each.test, each.seen) for each in group)
-        return Step(change, earlier, tuple(listed), tuple(evidence), flakiness)
+    def _can_reopen(self, group: RuleGroup) -> bool:
+        """Return whether a closed issue is managed, and has rules of the kind that the bot writes.
 
-    def _joining(self, entry: RuleGroup, alike: list[Candidate]) -> Step | None:
-        rule = entry.rules[0]
-        room = _MOST_CHARACTERS - sum(len(each.test) + 12 for each in entry.rules)
-        joining = []
-        for each in list(alike):
-            is_there = not rule.platforms or set(each.seen.platforms) <= set(rule.platforms)
-            if each.remedy.action == rule.action and is_there and len(each.test) + 12 < room:
-                room -= len(each.test) + 12
-                joining.append(each)
-                alike.remove(each)
-        if not joining:
-            return None
-        added = (dataclasses.replace(rule, test=each.test) for each in joining)
-        seen = steps.describe_flakes(findings.pooled(each.seen for each in joining))
-        evidence = f"{plural(len(joining), 'more test')} with its error, {seen}"
-        return Step(Change.CHANGE, entry, (*entry.rules, *added), (evidence,))
+        Such a rule names at most one test, and has no `params` or `versions`.
+        """
+        first = group.rules[0]
+        if not first.managed or first.params or first.versions:
+            return False
+        return all(len(self._closed_coverage.tests_of(rule)) < 2 for rule in group.rules)
+
+    def _open_step(self, candidates: Sequence[Candidate], closed_group: RuleGroup | None) -> Step:
+        """Return the step that opens one group for these tests, or that reopens `closed_group`."""
+        # The rules of a group share their fields, so the remedy is chosen for all flakes together.
+        flakiness = findings.combine_flakiness(candidate.flakiness for candidate in candidates)
+        remedy = choose_remedy(self._history, flakiness, self._forced_action)
+        new_rules = [_new_rule(candidate.test, flakiness, remedy) for candidate in candidates]
+        about_flakes = steps.describe_flakes(flakiness)
+        if closed_group:
+            about_flakes += f" since it was closed on {steps.format_date(closed_group.closed or 0)}"
+            old = closed_group.rules[0]
+            new_rules = [
+                dataclasses.replace(rule, owner=old.owner, reason=old.reason) for rule in new_rules
+            ]
+        return Step(
+            Change.REOPEN if closed_group else Change.OPEN,
+            closed_group,
+            tuple(new_rules),
+            (about_flakes, f"{remedy.action}, since {remedy.why}"),
+            tuple((candidate.test, candidate.flakiness) for candidate in candidates),
+        )
 
 
-def _rule(test: str, seen: Flakiness, chosen: remedy.Remedy) -> Rule:
-    # A run with no tags could have been anywhere.
-    platforms = seen.platforms if all(seen.platforms) else ()
+def _why_no_rule(test: str, closed_groups: Sequence[RuleGroup]) -> str | None:
+    """Return the reason why a flaky test must not get a rule, or None if it may get one."""
+    for group in closed_groups:
+        if group.declined:
+            return f"issue {group.key} was closed as not planned"
+    return None if is_exact_selector(test) else "no rule can name just that"
+
+
+def _join_step(group: RuleGroup, candidates: list[Candidate]) -> Step | None:
+    """Return the step that adds tests with the same error to an open issue, if any test fits.
+
+    A test fits if it needs the issue's action, it flaked only on the issue's platforms, and the
+    issue has room for its id. The tests that join are removed from `candidates`.
+    """
+    first = group.rules[0]
+    room = _MAX_TEST_LINES_LENGTH - sum(_line_length(rule.test) for rule in group.rules)
+    joining = []
+    for candidate in list(candidates):
+        flaked_on = set(candidate.flakiness.platforms)
+        platforms_fit = not first.platforms or flaked_on <= set(first.platforms)
+        length = _line_length(candidate.test)
+        if candidate.remedy.action == first.action and platforms_fit and length < room:
+            room -= length
+            joining.append(candidate)
+            candidates.remove(candidate)
+    if not joining:
+        return None
+    added = (dataclasses.replace(first, test=candidate.test) for candidate in joining)
+    flakiness = findings.combine_flakiness(candidate.flakiness for candidate in joining)
+    evidence = (
+        f"{plural(len(joining), 'more test')} with its error, {steps.describe_flakes(flakiness)}"
+    )
+    return Step(Change.CHANGE, group, (*group.rules, *added), (evidence,))
+
+
+def _new_rule(test: str, flakiness: Flakiness, remedy: Remedy) -> Rule:
+    # A run with no tags has the platform "". It could have been on any platform, so the rule
+    # must then apply everywhere.
+    platforms = flakiness.platforms if all(flakiness.platforms) else ()
     return Rule(
         test,
-        chosen.action,
+        remedy.action,
         platforms=platforms,
-        error=chosen.error,
-        reruns=chosen.reruns,
+        error=remedy.error,
+        reruns=remedy.reruns,
         managed=True,
     )
 
 
-def _cost(seen: Flakiness) -> tuple[int, float]:
-    """Sorts those that turned the most builds red first."""
-    return -sum(each.red for each in seen.flakes), -seen.rate
+def _costliest_first(candidate: Candidate) -> tuple[int, float, str]:
+    """Return a sort key that ranks tests by the runs that their flakes failed, then by rate."""
+    flakiness = candidate.flakiness
+    return -sum(flake.red for flake in flakiness.flakes), -flakiness.rate, candidate.test
 
 
 def _is_specific(error: str | None) -> bool:
-    """Say whether an error has more to it than the name of an exception."""
+    """Return whether an error pattern has more than the name of an exception.
+
+    Tests that fail with "OSError: the disk is full" probably share a cause, while tests that fail
+    with just "TimeoutError" may not.
+    """
     return error is not None and len(error.replace("*", "").strip(": ").split()) > 1
 
 
-def _fitting(group: Sequence[Candidate]) -> Iterator[list[Candidate]]:
+def _split_to_fit_issues(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
+    """Split the tests into lists that are each short enough for the body of one issue."""
     part: list[Candidate] = []
-    size = 0
-    for each in group:
-        if part and size + len(each.test) > _MOST_CHARACTERS:
+    length = 0
+    for candidate in candidates:
+        if part and length + len(candidate.test) > _MAX_TEST_LINES_LENGTH:
             yield part
-            part, size = [], 0
-        part.append(each)
-        size += len(each.test) + 12
+            part, length = [], 0
+        part.append(candidate)
+        length += _line_length(candidate.test)
     yield part
+
+
+def _line_length(test: str) -> int:
+    return len(test) + _TEST_LINE_OVERHEAD

@@ -1,39 +1,54 @@
-"""TODO"""
+"""List the tests that have flaked recently or have stopped passing, for `status` and `report`.
+
+Unlike `decide`, this module includes tests that have too few flakes to get a rule.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from pytest_quarantine.policy.breakages import Breakage, find_breakages
-from pytest_quarantine.policy.findings import Case, Flakiness, Streak
+from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory, Streak
 from pytest_quarantine.policy.runs import History
-
-# FORMER MODULE: Every test that has flaked lately or has stopped passing, the costliest first.
 
 
 class Flaky(NamedTuple):
+    """A test that has flaked recently, and what its flakes have cost."""
+
     test: str
+    # These are the test's recent flakes, and the number of runs that they occurred in.
     seen: Flakiness
-    # The builds that its flakes turned red, and the seconds that its retries took.
+    # This counts the flakes that failed their run.
     red: int
+    # This is the time that was spent on retrying the flakes.
     seconds: float
 
 
 class Overview(NamedTuple):
+    """The flaky tests, with the costliest first, and the groups of tests that stopped passing."""
+
     flaky: list[Flaky]
     breakages: list[Breakage]
 
 
 def overview(history: History, now: float) -> Overview:
+    """Find every test that has a recent flake or that is failing now.
+
+    Flaky tests are sorted by the runs that they failed, then by the time spent on their retries,
+    and then by their rate.
+    """
     flaky: list[Flaky] = []
     streaks: list[Streak] = []
-    for test in sorted(history.failures.keys() | history.repeats.keys()):
-        case = Case(history, test)
-        # One flake at the end is no streak.
-        streaks += (each for each in case.streaks() if case.may_be_broken([each]))
-        seen = case.flakiness(now)
-        if flakes := seen.flakes:
-            red, seconds = sum([e.red for e in flakes]), sum([e.seconds for e in flakes])
-            flaky.append(Flaky(test, seen, red, seconds))
-    flaky.sort(key=lambda each: (-each.red, -round(each.seconds, 1), -each.seen.rate))
+    for test in history.observed_tests():
+        test_history = SingleTestHistory(history, test)
+        # A streak that consists of a single flake is listed only as a flake.
+        streaks += (
+            streak for streak in test_history.streaks() if test_history.may_be_broken([streak])
+        )
+        flakiness = test_history.flakiness(now)
+        if flakiness.flakes:
+            red = sum(flake.red for flake in flakiness.flakes)
+            seconds = sum(flake.seconds for flake in flakiness.flakes)
+            flaky.append(Flaky(test, flakiness, red, seconds))
+    flaky.sort(key=lambda test: (-test.red, -round(test.seconds, 1), -test.seen.rate))
     return Overview(flaky, find_breakages(history, streaks))

@@ -1,15 +1,23 @@
-"""How far a rule's tests have come toward showing that they are healthy."""
+"""Measure whether a rule's tests have passed for long enough that the rule can be released.
+
+On each platform, and since its last failure, each test needs `release_days` days, enough passes of
+any kind, and enough passes in ordinary runs. A test that has the first two is called stable. A
+skipped test has no ordinary runs, so `upkeep` changes its rule to `mute` once the test is stable.
+`status` and `report` show the same figures as the rule's progress.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core import conditions, statistics
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.policy.findings import Case, Flakiness
+from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
 from pytest_quarantine.policy.remedy import passed_only_alone
 from pytest_quarantine.policy.runs import (
+    ALL_RUNS,
     History,
     Observation,
     among,
@@ -21,188 +29,268 @@ from pytest_quarantine.policy.runs import (
 )
 from pytest_quarantine.policy.settings import DAY
 
-# None of this many happens one time in twenty.
-_FAILURES_EXPECTED = 3
+# If this many failures are expected, the chance of seeing none is about one in twenty.
+_SIGNIFICANT_EXPECTED_FAILURES = 3
+# We give no estimate for a release that is further away than this.
+_MAX_FORECAST_DAYS = 3650
 
 
-class Progress(NamedTuple):
-    """On one platform, of the rule's test that has the longest way to go."""
+class PlatformProgress(NamedTuple):
+    """The progress toward a release on one platform.
 
-    # Empty for all runs together.
+    If a rule has several tests, these are the figures of the test that is furthest from release.
+    """
+
+    # The platform is "" if all runs are counted together.
     platform: str
+    # These are the passes since the last failure, including those in probes, and the target.
     passes: int
     needed: int
-    # Those that were not in a probe or under stress.
+    # These are the passes in ordinary runs alone, and their target.
     ordinary: int
     ordinary_needed: int
-    # When the quiet days began and when they will be over; 0 if no test has run.
+    # The `release_days` without a failure began at `since`, and are over at `until`. Both times
+    # are 0 if no test of the rule has a result here.
     since: float = 0.0
     until: float = 0.0
-    # When the passes may be enough, at the recent pace; None if none are coming.
+    # This is the estimated time of the release. It is None if the tests run too rarely for one.
     likely: float | None = None
-    # The platform has had no run for so long that it is left out.
+    # The platform has had no run for `idle_days`, so it does not hold the release back.
     is_idle: bool = False
 
-    def is_quiet(self, now: float) -> bool:
-        """Say whether all is met but, perhaps, the ordinary passes."""
+    def is_stable(self, now: float) -> bool:
+        """Return whether the days and the passes are enough, ignoring the ordinary passes."""
         return self.passes >= self.needed and now >= self.until
 
     def is_ready(self, now: float) -> bool:
-        return self.is_quiet(now) and self.ordinary >= self.ordinary_needed
+        """Return whether every condition for a release is met on this platform."""
+        return self.is_stable(now) and self.ordinary >= self.ordinary_needed
 
 
 class ReleaseStatus(NamedTuple):
-    platforms: tuple[Progress, ...]
-    is_quiet: bool
+    """A rule's progress toward its release, on all of its platforms."""
+
+    platforms: tuple[PlatformProgress, ...]
+    # Every condition is met, except perhaps the passes in ordinary runs.
+    is_stable: bool
+    # Every condition is met, so the rule can be released.
     is_ready: bool
 
     @property
     def likely(self) -> float | None:
-        dates = [each.likely for each in self.platforms if not each.is_idle]
-        return None if None in dates else max(filter(None, dates), default=None)
+        """The estimated time of the release, or None if a platform in use has no estimate."""
+        times = [progress.likely for progress in self.platforms if not progress.is_idle]
+        return None if None in times else max(filter(None, times), default=None)
 
 
 def release_status(
-    history: History, rule: Rule, cases: Sequence[Case], now: float, since: float = 0.0
+    history: History, rule: Rule, tests: Sequence[SingleTestHistory], now: float, since: float = 0.0
 ) -> ReleaseStatus:
-    """Nothing before `since` counts, as when a person has just asked for the rule."""
-    usable = _with_versions(history, rule) & ~history.outages
-    found = []
-    for platform in rule.platforms or _failed_on(history, cases):
-        there = history.where([platform] if platform else [])
-        measured = [_measure(case, platform, there & usable, since) for case in cases]
-        # A test that is gone must not hold the others.
-        recent = history.after(history.latest - history.policy.idle_days * DAY)
-        alive = [each for each, last_run in measured if last_run >= recent]
-        worst = max(
-            alive,
-            key=lambda each: (not each.is_quiet(now), not each.is_ready(now), each.likely or 9e99),
-            default=Progress(
-                platform, 0, history.policy.release_passes, 0, history.policy.release_ordinary
-            ),
+    """Measure how close a rule is to its release. `tests` are the tests that the rule names.
+
+    Passes and days before the time `since` do not count. A person who has just opened or reopened
+    an issue was not satisfied with the earlier passes.
+    """
+    policy = history.policy
+    usable_runs = _runs_with_versions(history, rule) & ~history.outages
+    first_recent = history.after(history.latest - policy.idle_days * DAY)
+
+    def distance_from_release(progress: PlatformProgress) -> tuple[bool, bool, float]:
+        return not progress.is_stable(now), not progress.is_ready(now), progress.likely or math.inf
+
+    platforms = []
+    for platform in rule.platforms or _platforms_with_failures(history, tests):
+        platform_runs = history.where([platform] if platform else [])
+        measured = [_measure(test, platform, platform_runs & usable_runs, since) for test in tests]
+        # A test that has been deleted or renamed must not hold back the rule's other tests.
+        current = [progress for progress, last_run in measured if last_run >= first_recent]
+        no_progress = PlatformProgress(
+            platform, 0, policy.release_passes, 0, policy.release_ordinary
         )
-        found.append(worst._replace(is_idle=_is_idle(history, there, now)))
-    counted = [each for each in found if not each.is_idle]
-    # An outage is no evidence, but nothing is let go in the middle of one.
-    is_passing = bool(counted) and not any(any(case.streaks()) for case in cases)
+        slowest = max(current, key=distance_from_release, default=no_progress)
+        platforms.append(slowest._replace(is_idle=_is_idle(history, platform_runs, now)))
+    in_use = [progress for progress in platforms if not progress.is_idle]
+    # A failure in an outage does not restart the count. We still release nothing while a test is
+    # failing, even if an outage is the reason.
+    is_passing = bool(in_use) and not any(any(test.streaks()) for test in tests)
     return ReleaseStatus(
-        tuple(found),
-        is_passing and all(each.is_quiet(now) for each in counted),
-        is_passing and all(each.is_ready(now) for each in counted),
+        tuple(platforms),
+        is_stable=is_passing and all(progress.is_stable(now) for progress in in_use),
+        is_ready=is_passing and all(progress.is_ready(now) for progress in in_use),
     )
 
 
-def _with_versions(history: History, rule: Rule) -> int:
-    """Return the runs that had what the rule is about: other releases say nothing of it."""
+def _runs_with_versions(history: History, rule: Rule) -> int:
+    """Return the set of runs whose packages match the rule's `versions`.
+
+    For example, passes with numpy 1 are no reason to release a rule for `numpy>=2`.
+    """
     if not rule.versions:
-        return -1
-    holds: dict[int, bool] = {}
+        return ALL_RUNS
+    matches: dict[int, bool] = {}
     for run in history.runs:
-        if run.environment not in holds:
-            holds[run.environment] = conditions.versions_hold(
+        if run.environment not in matches:
+            matches[run.environment] = conditions.versions_hold(
                 tuple(rule.versions), conditions.version_lookup(run.packages)
             )
-    return run_set([number for number, run in enumerate(history.runs) if holds[run.environment]])
+    return run_set([number for number, run in enumerate(history.runs) if matches[run.environment]])
 
 
-def _failed_on(history: History, cases: Sequence[Case]) -> list[str]:
-    """A rule for everywhere must prove itself wherever its tests have failed."""
-    failed = run_set(
-        [
-            each.run
-            for case in cases
-            for seen in (history.failures, history.repeats)
-            for each in seen.get(case.test, ())
-            if each.failed
-        ]
-    )
-    named = [name for name, runs in history.platforms.items() if runs & failed & ~history.outages]
-    return sorted(named) or [""]
+def _platforms_with_failures(history: History, tests: Sequence[SingleTestHistory]) -> list[str]:
+    """Return the platforms on which these tests have failed, or `[""]` if there are none.
+
+    A rule that names no platforms needs its passes on each of these platforms. Passes on Linux
+    would say nothing about a test that failed only on macOS.
+    """
+    numbers = [
+        observation.run
+        for test in tests
+        for observations in (history.failures, history.repeats)
+        for observation in observations.get(test.id, ())
+        if observation.failed
+    ]
+    failed = run_set(numbers) & ~history.outages
+    return sorted(name for name, runs in history.platforms.items() if runs & failed) or [""]
 
 
-def _is_idle(history: History, there: int, now: float) -> bool:
+def _is_idle(history: History, platform_runs: int, now: float) -> bool:
+    """Return whether a platform has had no run in the last `idle_days`."""
     start = history.after(now - history.policy.idle_days * DAY)
-    # A young history cannot show that a platform has been given up.
-    return start > 0 and not there >> start
+    # If the whole history is younger than that, it cannot show that a platform is out of use.
+    return start > 0 and not platform_runs >> start
 
 
-def _measure(case: Case, platform: str, there: int, since: float) -> tuple[Progress, int]:
-    """Return a test's progress, and the last run that had it."""
-    history, policy = case.history, case.history.policy
-    probes = among(history.repeats.get(case.test, ()), there)
-    ordinary = case.ran & there
-    skipped = history.ruled(case.test) & there & ~ordinary
-    present = ordinary | skipped | run_set([each.run for each in probes])
-    failures = reversed(history.failures.get(case.test, ()))
+def _measure(
+    test: SingleTestHistory, platform: str, runs: int, since: float
+) -> tuple[PlatformProgress, int]:
+    """Return one test's progress in the set `runs`, and the last of those runs that had the test.
+
+    A run that skipped the test by a rule counts as having it. The run is -1 if there is none.
+    """
+    history, policy = test.history, test.history.policy
+    probes = among(history.repeats.get(test.id, ()), runs)
+    ordinary = test.ran & runs
+    skipped = history.ruled(test.id) & runs & ~ordinary
+    present = ordinary | skipped | run_set([probe.run for probe in probes])
+    failures = reversed(history.failures.get(test.id, ()))
     last_failure = max(
-        next((each.run for each in failures if there >> each.run & 1), -1),
-        next((each.run for each in reversed(probes) if each.failed), -1),
+        next((failure.run for failure in failures if runs >> failure.run & 1), -1),
+        next((probe.run for probe in reversed(probes) if probe.failed), -1),
     )
     start = max(last_failure + 1, history.after(since) if since else 0)
-    needed, ordinary_needed = _needed(case, there, last_failure, probes)
-    passes = runs_since(ordinary, start)
-    probed = [each for each in probes if each.run >= start]
-    count = passes.bit_count() + sum(each.passed for each in probed)
-    # What passed before a skip says nothing of how it does in today's suite.
-    in_suite = runs_since(passes, skipped.bit_length()).bit_count()
-    progress = Progress(platform, count, needed, in_suite, ordinary_needed)
+    needed, ordinary_needed = _passes_needed(test, runs, last_failure, probes)
+    passing_runs = runs_since(ordinary, start)
+    passes = passing_runs.bit_count() + sum(probe.passed for probe in probes if probe.run >= start)
+    # The suite may have changed while the test was skipped, so the ordinary passes must come
+    # after the last skip.
+    ordinary_passes = runs_since(passing_runs, latest_run(skipped) + 1).bit_count()
+    progress = PlatformProgress(platform, passes, needed, ordinary_passes, ordinary_needed)
     if not present:
         return progress, -1
-    first = last_failure if last_failure >= 0 else earliest_run(present)
-    began = max(history.runs[first].started, since)
+    first_run = last_failure if last_failure >= 0 else earliest_run(present)
+    began = max(history.runs[first_run].started, since)
     progress = progress._replace(since=began, until=began + policy.release_days * DAY)
-    likely = _likely(history, progress, ordinary, skipped, probes)
-    return progress._replace(likely=likely), latest_run(present)
+    estimate = _estimate_release_time(history, progress, ordinary, skipped, probes)
+    return progress._replace(likely=estimate), latest_run(present)
 
 
-def _needed(
-    case: Case, there: int, last_failure: int, probes: Sequence[Observation]
+def _passes_needed(
+    test: SingleTestHistory, runs: int, last_failure: int, probes: Sequence[Observation]
 ) -> tuple[int, int]:
-    """Return how many passes it takes, and how many of them must be in ordinary runs."""
-    history, policy = case.history, case.history.policy
+    """Return how many passes a test needs in all, and how many must be in ordinary runs.
+
+    A rare flake needs more passes than a frequent one. For example, a test that fails once in 200
+    runs passes 150 times in a row about half of the time, without having been fixed.
+    """
+    history, policy = test.history, test.history.policy
     if last_failure < 0:
         return policy.release_passes, policy.release_ordinary
-    # The rate while it was failing: the passes since must not water it down.
-    seen = case.flakiness(history.runs[last_failure].started, runs_before(there, last_failure + 1))
-    failed, runs = len(seen.flakes), seen.runs
-    if not failed and (failing := [each for each in probes if each.failed]):
-        tried = [each for each in probes if failing[0].run <= each.run <= last_failure]
-        failed, runs = sum(e.failed for e in tried), sum(e.failed + e.passed for e in tried)
-    # A test is quarantined after a bad patch, so its measured rate tends to be too high.
-    rate = statistics.interval(failed, runs)[0] if failed else 0
-    sure = statistics.passes_to_rule_out(rate, policy.release_confidence) if rate else 0
-    sure = min(sure, policy.release_most_passes)
-    in_suite = sure if _escapes_probes(case, seen, there, last_failure, probes) else 0
-    return max(policy.release_passes, sure), max(policy.release_ordinary, in_suite)
+    # The rate is measured up to the last failure. Otherwise each later pass would lower the rate,
+    # and so raise the number of passes needed.
+    until_last_failure = runs_before(runs, last_failure + 1)
+    flakiness = test.flakiness(history.runs[last_failure].started, until_last_failure)
+    failed, total = len(flakiness.flakes), flakiness.runs
+    if not failed and (failed_probes := [probe for probe in probes if probe.failed]):
+        # The ordinary runs show no flake, so the rate comes from the attempts in the probes.
+        counted = [probe for probe in probes if failed_probes[0].run <= probe.run <= last_failure]
+        failed = sum(probe.failed for probe in counted)
+        total = sum(probe.failed + probe.passed for probe in counted)
+    # A test tends to get its rule after a spell of bad luck, so the measured rate is often too
+    # high. We use the lower bound of its confidence interval, which asks for more passes.
+    rate, _ = statistics.interval(failed, total)
+    to_rule_out = 0
+    if failed and rate:
+        to_rule_out = statistics.passes_to_rule_out(rate, policy.release_confidence)
+        to_rule_out = min(to_rule_out, policy.release_most_passes)
+    ordinary_needed = policy.release_ordinary
+    if _probes_miss_the_flake(test, flakiness, runs, last_failure, probes):
+        ordinary_needed = max(ordinary_needed, to_rule_out)
+    return max(policy.release_passes, to_rule_out), ordinary_needed
 
 
-def _escapes_probes(
-    case: Case, seen: Flakiness, there: int, last_failure: int, probes: Sequence[Observation]
+def _probes_miss_the_flake(
+    test: SingleTestHistory,
+    flakiness: Flakiness,
+    runs: int,
+    last_failure: int,
+    probes: Sequence[Observation],
 ) -> bool:
-    """Say whether a test seems to flake only among the others, so that probes prove nothing."""
-    if not seen.flakes or any(each.failed and each.passed for each in probes):
+    """Return whether a test seems to flake only when it runs with the rest of the suite.
+
+    Such a test passes every probe whether or not it has been fixed, so only ordinary passes can
+    show a fix. We assume this if no probe has had both a failure and a pass, and one of these
+    signs is present:
+
+    - Probes passed so often during the time of the flakes that some should have failed. For
+      example, 100 attempts at a flake rate of 5% should give about five failures.
+    - In some run, the test failed in the suite and then passed alone in a new process.
+    """
+    if not flakiness.flakes or any(probe.failed and probe.passed for probe in probes):
         return False
-    meanwhile = sum(each.passed for each in probes if seen.flakes[0].run < each.run < last_failure)
-    if meanwhile * seen.rate >= _FAILURES_EXPECTED:
+    first_flake = flakiness.flakes[0].run
+    probe_passes = sum(probe.passed for probe in probes if first_flake < probe.run < last_failure)
+    if probe_passes * flakiness.rate >= _SIGNIFICANT_EXPECTED_FAILURES:
         return True
-    return any(map(passed_only_alone, among(case.history.failures[case.test], there)))
+    return any(map(passed_only_alone, among(test.history.failures[test.id], runs)))
 
 
-def _likely(
-    history: History, progress: Progress, ordinary: int, skipped: int, probes: Sequence[Observation]
+def _estimate_release_time(
+    history: History,
+    progress: PlatformProgress,
+    ordinary: int,
+    skipped: int,
+    probes: Sequence[Observation],
 ) -> float | None:
+    """Estimate when a test will be ready, if it keeps passing at the pace of the last days.
+
+    `ordinary` and `skipped` are the sets of runs that ran the test and that skipped it. The result
+    is None if the test would never be ready at that pace, or not within ten years.
+    """
     start = history.after(history.latest - history.policy.window_days * DAY)
-    days = max(history.latest - history.runs[min(start, len(history.runs) - 1)].started, DAY) / DAY
-    in_suite = (ordinary >> start).bit_count() / days
-    probed = sum(each.failed + each.passed for each in probes if each.run >= start) / days
-    is_skipped = skipped > ordinary
+    first_run = history.runs[min(start, len(history.runs) - 1)]
+    days = max(history.latest - first_run.started, DAY) / DAY
+    ordinary_per_day = (ordinary >> start).bit_count() / days
+    skips_per_day = (skipped >> start).bit_count() / days
+    probe_attempts = sum(probe.failed + probe.passed for probe in probes if probe.run >= start)
+    is_skipped = latest_run(skipped) > latest_run(ordinary)
 
-    def wait(missing: int, pace: float) -> float:
-        return 0 if missing <= 0 else missing / pace * DAY if pace else float("inf")
+    passes_per_day = probe_attempts / days
+    if not is_skipped:
+        passes_per_day += ordinary_per_day
+    wait_for_passes = _seconds_to_collect(progress.needed - progress.passes, passes_per_day)
+    stable_at = max(progress.until, history.latest + wait_for_passes)
+    # The runs that skip the test today will run it once its rule has stepped down to `mute`.
+    wait_for_ordinary = _seconds_to_collect(
+        progress.ordinary_needed - progress.ordinary, ordinary_per_day + skips_per_day
+    )
+    if is_skipped:
+        ready_at = stable_at + wait_for_ordinary
+    else:
+        ready_at = max(stable_at, history.latest + wait_for_ordinary)
+    return ready_at if ready_at < history.latest + _MAX_FORECAST_DAYS * DAY else None
 
-    pace = probed if is_skipped else probed + in_suite
-    quiet = max(progress.until, history.latest + wait(progress.needed - progress.passes, pace))
-    pace = in_suite + (skipped >> start).bit_count() / days
-    last_step = wait(progress.ordinary_needed - progress.ordinary, pace)
-    date = quiet + last_step if is_skipped else max(quiet, history.latest + last_step)
-    return date if date < history.latest + 3650 * DAY else None
+
+def _seconds_to_collect(missing_passes: int, passes_per_day: float) -> float:
+    if missing_passes <= 0:
+        return 0
+    return missing_passes / passes_per_day * DAY if passes_per_day else math.inf

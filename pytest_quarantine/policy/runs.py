@@ -1,4 +1,20 @@
-"""Sets of small numbers, held as the bits of an int, so that one operation covers every run."""
+"""The recorded runs in memory, and the helpers for sets of runs.
+
+`history.loading` fills a `History` from the database, and the rest of this package reads it.
+
+Runs are numbered from 0 in order of time. A set of runs is an int in which bit N is set if run N
+is in the set. For example, `0b1010` holds runs 1 and 3. These expressions are used throughout:
+
+    a & b, a | b, a & ~b    the runs in both sets, in either set, and only in `a`
+    1 << n                  the set that holds only run n
+    a >> n & 1              true if run n is in `a`
+    a >> n                  true if `a` holds run n or a later run
+    a.bit_count()           the number of runs in `a`
+    a.bit_length()          the number of the run that follows the latest run in `a`
+
+One such operation handles thousands of runs at once. An ordinary pass needs no object of its own,
+so the work for a test grows with its failures and hardly at all with its passes.
+"""
 
 from __future__ import annotations
 
@@ -12,252 +28,328 @@ from pytest_quarantine.core import conditions
 from pytest_quarantine.core.attempts import Failure
 from pytest_quarantine.policy.settings import DAY, Policy
 
-
-def run_set(numbers: Collection[int]) -> int:
-    if len(numbers) < 8:
-        return sum(1 << number for number in set(numbers))
-    low = min(numbers)
-    digits = bytearray(b"0") * (max(numbers) - low + 1)
-    for number in numbers:
-        digits[number - low] = 49
-    return int(digits[::-1], 2) << low
-
-
-def earliest_run(bits: int) -> int:
-    """Return the lowest member, or -1 if there is none."""
-    return (bits & -bits).bit_length() - 1
-
-
-def latest_run(bits: int) -> int:
-    """Return the highest member, or -1 if there is none."""
-    return bits.bit_length() - 1
-
-
-def runs_since(bits: int, start: int) -> int:
-    return bits >> start << start
-
-
-def runs_before(bits: int, end: int) -> int:
-    return bits & ((1 << end) - 1)
-
-
-def newest_runs(bits: int, count: int) -> int:
-    """Return the `count` highest members."""
-    low, high = 0, bits.bit_length()
-    while low < high:
-        middle = (low + high) // 2
-        if (bits >> middle).bit_count() > count:
-            low = middle + 1
-        else:
-            high = middle
-    return runs_since(bits, low)
-
-
-def newest_first(bits: int) -> Iterator[int]:
-    while bits:
-        yield (member := latest_run(bits))
-        bits ^= 1 << member
-
-
-# FORMER MODULE: Trunk's history, as the policy reads it.
-#
-# Runs are numbered in order of time, and a set of them is an int (see `bits`). So the work for a
-# test grows with its failures, and hardly with its passes.
+# Every bit of -1 is set, so it is the set of all runs. Intersect it with a real set before
+# counting or listing its members.
+ALL_RUNS = -1
+# Each shift copies the whole int. From this many items on, it is faster to convert between the
+# int and its binary digits once.
+_MANY_ITEMS = 8
 
 
 class Run(NamedTuple):
-    """One job, or those of its workers that had the same tags."""
+    """One run of the test suite in a CI job.
 
-    # In seconds since 1970.
+    If the job's workers had different tags, each set of tags is a run of its own.
+    """
+
+    # The start time is in seconds since 1970, like every time in this package.
     started: float
     tags: frozenset[str]
     commit: str = ""
+    # The job's name has no shard number, so all shards of a job share it.
     job: str = ""
-    # The same for jobs that were started together and have one name; empty if unknown.
+    # Jobs that were started together, such as the jobs of a matrix, share this value. It is empty
+    # if the CI did not report it.
     batch: str = ""
     url: str = ""
+    # This maps the name of each installed package to its version.
     packages: Mapping[str, str] = {}
-    # The same for runs with the same packages.
+    # Runs with the same packages share this digest, which is quicker to compare.
     environment: int = 0
     had_retries: bool = False
-    # How many tests ran, and how many of them failed an attempt under no rule.
+    # `tests` counts the tests that ran. `failed` counts the tests with a failed attempt that no
+    # rule took care of. The two numbers decide whether the run is an outage.
     tests: int = 0
     failed: int = 0
-    # What the database calls it.
+    # This is the run's id in the database, which differs from its number in the `History`.
     key: int = 0
 
     @property
-    def lane(self) -> Hashable:
-        """Return what is equal for runs that should give the same result on one commit."""
+    def job_key(self) -> Hashable:
+        """The tags and the job's name, which together identify one job from run to run.
+
+        Two runs of one commit should give the same results if they have the same key. Runs with
+        different keys may differ for good reasons, such as another version of Python.
+        """
         return self.tags, self.job
 
 
 class Observation(NamedTuple):
-    """A test in a run where it failed an attempt, or was probed or stressed."""
+    """The result of one test in one run, kept if an attempt failed or the run was a probe.
 
+    The history stores these fields in this order. `run` comes first, so observations sort by time.
+    """
+
+    # This is the run's number in the `History`.
     run: int
+    # These two count the test's attempts.
     failed: int
     passed: int
-    # The key of its failures in `History.causes`.
+    # `History.causes` returns the failures for this key.
     cause: int = 0
-    # It failed the run, or would have but for a rule that muted it.
+    # The test's verdict was one that fails the run.
     red: bool = False
     muted: bool = False
-    # How many of its attempts were made alone, in a new process.
+    # This counts the attempts that were made alone, in a new process.
     fresh: int = 0
-    # What its retries took.
+    # This is the time that retrying cost, which is the time of all attempts but the last.
     seconds: float = 0.0
-    # A rule could cover it: it is no wider fixture's teardown, for one.
+    # This is False for a failure that no rule could cover, such as an unexpected success or an
+    # error in the teardown of a fixture that other tests share.
     is_own: bool = True
-    # It was under a rule that the bot looks after.
+    # A managed rule applied to the test in this run.
     managed: bool = False
 
 
-class Causes(Protocol):
-    """What went wrong, by `Observation.cause`."""
+class FailureCauses(Protocol):
+    """Looks up the failures of an observation by its `cause` key."""
 
     def failures(self, cause: int) -> tuple[Failure, ...]: ...
 
     def signature(self, cause: int) -> str | None:
-        """Return the `error` that a rule would have for it."""
+        """Return the `error` pattern that a rule for these failures would get, if there is one."""
 
     def error(self, cause: int) -> str:
-        """Return its first error, or "" if none is known."""
+        """Return the error of the first failure, or "" if no error is known."""
 
 
-def platform_of(tags: frozenset[str]) -> str:
-    """Return the platform that rules name for a run: its system and the project's own tags."""
-    own = sorted(tag for tag in tags if not conditions.is_built_in_tag(tag))
-    return "+".join([*sorted(tags & conditions.SYSTEMS), *own])
+class Window(NamedTuple):
+    """The recent runs of one platform over which a flake rate is measured."""
+
+    platform: str
+    runs: int
+    # This is the number of runs in `runs`.
+    size: int
 
 
 class History:
+    """The runs of trunk, and the results of each test in those runs.
+
+    A new history is empty. Add the runs with `extend` and the observations with `observe`.
+    """
+
     def __init__(
         self,
         policy: Policy,
         tests: Sequence[str],
         ran: Callable[[str], int],
         ruled: Callable[[str], int],
-        causes: Causes,
+        causes: FailureCauses,
     ) -> None:
         self.policy = policy
         self.tests = tests
-        # The runs in which a test passed or failed, other than in a probe or under stress.
+        # Given a test, this returns the ordinary runs in which the test passed or failed.
         self.ran = ran
-        # The runs in which a rule skipped it, or stood by to mute or retry it.
+        # Given a test, this returns the ordinary runs in which a rule skipped the test, or would
+        # have muted or retried a failure.
         self.ruled = ruled
         self.causes = causes
-        # The tests that a selector was seen to reach, perhaps through aliases that only runs know.
+        # This maps a rule's selector to the tests that it matched in recorded runs. A selector
+        # can match through an alias, which cannot be worked out from the test's id.
         self.reached: dict[str, list[str]] = defaultdict(list)
         self.runs: list[Run] = []
+        # This is the set of runs that were outages.
         self.outages = 0
-        self.lanes: dict[Hashable, int] = defaultdict(int)
+        # These map each `Run.job_key`, and each platform, to its set of runs.
+        self.runs_by_job: dict[Hashable, int] = defaultdict(int)
         self.platforms: dict[str, int] = defaultdict(int)
-        # In order of time: the ordinary runs with a failure, and the probes and stress runs.
+        # These map a test to its observations, oldest first. `failures` has the ordinary runs in
+        # which an attempt failed, and `repeats` has the probes and stress runs.
         self.failures: dict[str, list[Observation]] = defaultdict(list)
         self.repeats: dict[str, list[Observation]] = defaultdict(list)
-        # The runs in which a test failed every attempt.
-        self.lost: dict[str, int] = defaultdict(int)
-        self.has_batches = False
-        self._times: list[float] = []
-        self._by_tags: dict[frozenset[str], int] = defaultdict(int)
-        self._groups: dict[Hashable, list[int]] = defaultdict(list)
-        self._known: dict[Hashable, int] = {}
-        self._windows: dict[tuple[int, float], list[tuple[str, int, int]]] = {}
+        # This maps a test to the set of ordinary runs in which it failed every attempt.
+        self.failed_runs: dict[str, int] = defaultdict(int)
+        # This is True if some run has a sibling in a matrix, as `matrix_siblings` defines it.
+        self.has_matrix_siblings = False
+        self._start_times: list[float] = []
+        self._runs_by_tags: dict[frozenset[str], int] = defaultdict(int)
+        # This lists the runs that share a commit or a batch. A list is turned into a set on its
+        # first use, because most lists are never needed.
+        self._related_runs: dict[Hashable, list[int]] = defaultdict(list)
+        self._related_cache: dict[Hashable, int] = {}
+        self._window_cache: dict[tuple[int, float], list[Window]] = {}
 
     def extend(self, runs: Iterable[Run]) -> None:
-        """Add runs that are later than all so far."""
-        lanes: dict[tuple[frozenset[str], str], list[int]] = defaultdict(list)
+        """Add runs, which must be in order of time and later than the runs already added."""
+        numbers_by_job: dict[tuple[frozenset[str], str], list[int]] = defaultdict(list)
         outages, policy = [], self.policy
         for number, run in enumerate(runs, len(self.runs)):
             self.runs.append(run)
-            self._times.append(run.started)
-            lanes[run.tags, run.job].append(number)
-            self._groups[run.lane, run.commit, run.environment].append(number)
+            self._start_times.append(run.started)
+            numbers_by_job[run.tags, run.job].append(number)
+            self._related_runs[run.job_key, run.commit, run.environment].append(number)
             if run.batch:
-                batch = self._groups[run.lane, run.batch]
-                self.has_batches |= bool(batch)
-                batch.append(number)
+                siblings = self._related_runs[run.job_key, run.batch]
+                if siblings:
+                    self.has_matrix_siblings = True
+                siblings.append(number)
             if run.failed >= policy.outage_tests and run.failed > policy.outage_share * run.tests:
                 outages.append(number)
         self.outages |= run_set(outages)
-        for (tags, job), numbers in lanes.items():
+        for (tags, job), numbers in numbers_by_job.items():
             added = run_set(numbers)
-            self.lanes[tags, job] |= added
-            self._by_tags[tags] |= added
+            self.runs_by_job[tags, job] |= added
+            self._runs_by_tags[tags] |= added
             self.platforms[platform_of(tags)] |= added
-        self._known.clear()
-        self._windows.clear()
+        self._related_cache.clear()
+        self._window_cache.clear()
 
-    def observe(self, test: str, seen: Observation, repeated: bool = False) -> None:
-        (self.repeats if repeated else self.failures)[test].append(seen)
-        if not (repeated or seen.passed):
-            self.lost[test] |= 1 << seen.run
+    def observe(self, test: str, observation: Observation, repeated: bool = False) -> None:
+        """Add a test's next observation. Set `repeated` if it is from a probe or a stress run."""
+        if repeated:
+            self.repeats[test].append(observation)
+            return
+        self.failures[test].append(observation)
+        if not observation.passed:
+            self.failed_runs[test] |= 1 << observation.run
+
+    def observed_tests(self) -> list[str]:
+        """Return the sorted ids of the tests that have failed an attempt or have been probed."""
+        return sorted(self.failures.keys() | self.repeats.keys())
 
     @functools.cached_property
-    def functions(self) -> Mapping[str, list[str]]:
-        """The tests, by their id without parameters."""
-        found = defaultdict(list)
+    def tests_by_function(self) -> Mapping[str, list[str]]:
+        """The tests, grouped by their id without the parameters in brackets."""
+        tests = defaultdict(list)
         for test in self.tests:
-            found[test.partition("[")[0]].append(test)
-        return found
+            tests[test.partition("[")[0]].append(test)
+        return tests
 
     @property
     def latest(self) -> float:
-        return self._times[-1] if self._times else 0.0
+        """The time at which the newest run started, or 0 if there are no runs."""
+        return self._start_times[-1] if self._start_times else 0.0
 
     def after(self, moment: float) -> int:
-        """Return the number of the first run that started after a time."""
-        return bisect.bisect_right(self._times, moment)
+        """Return the number of the first run that started after `moment`.
 
-    def where(self, listed: Sequence[str]) -> int:
-        """Return the runs on which a rule's platforms hold."""
-        held = tuple(listed)
-        return sum(
-            runs for tags, runs in self._by_tags.items() if conditions.platforms_hold(held, tags)
-        )
-
-    def windows(self, runs: int, end: float) -> list[tuple[str, int, int]]:
-        """Return each platform, the runs among these that count there, and how many they are.
-
-        They are those of the last days before `end`, or the last runs: whichever are more.
+        If no run did, the result is the number that the next run will get.
         """
-        if (runs, end) not in self._windows:
+        return bisect.bisect_right(self._start_times, moment)
+
+    def where(self, platforms: Sequence[str]) -> int:
+        """Return the set of runs that match a rule's `platforms`. An empty list matches all."""
+        wanted = tuple(platforms)
+        matching = 0
+        for tags, runs in self._runs_by_tags.items():
+            if conditions.platforms_hold(wanted, tags):
+                matching |= runs
+        return matching
+
+    def windows(self, runs: int, end: float) -> list[Window]:
+        """Return, for each platform, the members of `runs` that count toward a flake rate.
+
+        A window starts `window_days` before the time `end`. If it then has fewer than `window_runs`
+        runs, it reaches further back, so that a project with few runs has enough of them too.
+        Outages are left out. The caller must remove any runs after `end` from `runs`.
+        """
+        if (runs, end) not in self._window_cache:
             start = self.after(end - self.policy.window_days * DAY)
-            found = self._windows[runs, end] = []
-            for platform, there in self.platforms.items():
-                if usable := runs & there & ~self.outages:
-                    window = newest_runs(usable, self.policy.window_runs) | runs_since(
-                        usable, start
-                    )
-                    found.append((platform, window, window.bit_count()))
-        return self._windows[runs, end]
+            windows = self._window_cache[runs, end] = []
+            for platform, platform_runs in self.platforms.items():
+                if usable := runs & platform_runs & ~self.outages:
+                    counted = newest_runs(usable, self.policy.window_runs)
+                    counted |= runs_since(usable, start)
+                    windows.append(Window(platform, counted, counted.bit_count()))
+        return self._window_cache[runs, end]
 
-    def twins(self, number: int) -> int:
-        """Return the runs of the same job, commit, tags and packages."""
+    def runs_of_same_code(self, number: int) -> int:
+        """Return the set of runs with the same commit, job, tags and packages as run `number`.
+
+        The set is empty if the commit is not known.
+        """
         run = self.runs[number]
-        return self._group((run.lane, run.commit, run.environment)) if run.commit else 0
+        return self._related((run.job_key, run.commit, run.environment)) if run.commit else 0
 
-    def siblings(self, number: int) -> int:
-        """Return the legs of a matrix that neither tags nor a job's name tell from this run."""
+    def matrix_siblings(self, number: int) -> int:
+        """Return the set of run `number` and the runs that started with it under its `job_key`.
+
+        The jobs of a CI matrix can differ in something that no tag and no job name shows, such as
+        the database that they use. Their results may then differ without any test being flaky.
+        """
         run = self.runs[number]
-        return self._group((run.lane, run.batch)) if run.batch else 1 << number
+        return self._related((run.job_key, run.batch)) if run.batch else 1 << number
 
-    def _group(self, key: Hashable) -> int:
-        if key not in self._known:
-            self._known[key] = run_set(self._groups[key])
-        return self._known[key]
+    def _related(self, key: Hashable) -> int:
+        if key not in self._related_cache:
+            self._related_cache[key] = run_set(self._related_runs[key])
+        return self._related_cache[key]
+
+
+def platform_of(tags: frozenset[str]) -> str:
+    """Return the platform that a rule would name for a run with these tags.
+
+    The platform is the operating system plus the project's own tags. For example, the tags
+    `linux`, `x86_64`, `py3.12` and `rocm` give "linux+rocm".
+    """
+    own_tags = sorted(tag for tag in tags if not conditions.is_built_in_tag(tag))
+    return "+".join([*sorted(tags & conditions.SYSTEMS), *own_tags])
 
 
 def among(observations: Sequence[Observation], runs: int) -> list[Observation]:
-    """Return the observations that were made in these runs."""
-    if len(observations) < 8 or not runs:
-        return [each for each in observations if runs >> each.run & 1] if runs else []
-    low = earliest_run(runs)
-    start = bisect.bisect_left(observations, (low,))
-    end = bisect.bisect_left(observations, (runs.bit_length(),), start)
-    if end - start < 8:
-        return [each for each in observations[start:end] if runs >> each.run & 1]
-    # A shift copies the whole int.
-    digits = bin(runs >> low)
-    return [each for each in observations[start:end] if digits[low - each.run - 1] == "1"]
+    """Return the observations that were made in the set `runs`. They must be sorted by run."""
+    if not runs:
+        return []
+    if len(observations) >= _MANY_ITEMS:
+        first = earliest_run(runs)
+        start = bisect.bisect_left(observations, (first,))
+        end = bisect.bisect_left(observations, (runs.bit_length(),), start)
+        observations = observations[start:end]
+        if len(observations) >= _MANY_ITEMS:
+            # After the reversal, `digits[i]` is the bit of run `first + i`.
+            digits = bin(runs >> first)[::-1]
+            return [result for result in observations if digits[result.run - first] == "1"]
+    return [result for result in observations if runs >> result.run & 1]
+
+
+def run_set(numbers: Collection[int]) -> int:
+    """Return the set of the runs with these numbers. For example, `[1, 3]` gives `0b1010`."""
+    if len(numbers) < _MANY_ITEMS:
+        return sum(1 << number for number in set(numbers))
+    first, one = min(numbers), ord("1")
+    digits = bytearray(b"0") * (max(numbers) - first + 1)
+    for number in numbers:
+        digits[number - first] = one
+    return int(digits[::-1], 2) << first
+
+
+def earliest_run(runs: int) -> int:
+    """Return the number of the earliest run in a set, or -1 if the set is empty."""
+    # `runs & -runs` keeps only the lowest bit that is set.
+    return (runs & -runs).bit_length() - 1
+
+
+def latest_run(runs: int) -> int:
+    """Return the number of the latest run in a set, or -1 if the set is empty."""
+    return runs.bit_length() - 1
+
+
+def runs_since(runs: int, start: int) -> int:
+    """Return the part of a set from run `start` on, including `start`."""
+    return runs >> start << start
+
+
+def runs_before(runs: int, end: int) -> int:
+    """Return the part of a set before run `end`, not including `end`."""
+    return runs & ((1 << end) - 1)
+
+
+def newest_runs(runs: int, count: int) -> int:
+    """Return the set of the `count` latest runs in a set."""
+    # A binary search finds the first position that has at most `count` runs from there on.
+    low, high = 0, runs.bit_length()
+    while low < high:
+        middle = (low + high) // 2
+        if (runs >> middle).bit_count() > count:
+            low = middle + 1
+        else:
+            high = middle
+    return runs_since(runs, low)
+
+
+def newest_first(runs: int) -> Iterator[int]:
+    """Yield the numbers of the runs in a set, starting with the latest."""
+    while runs:
+        number = latest_run(runs)
+        yield number
+        runs ^= 1 << number

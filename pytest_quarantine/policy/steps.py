@@ -1,4 +1,9 @@
-"""What the policy is given to change, and what it decides."""
+"""The values that go into and come out of the policy, and the text that explains them.
+
+The `bot` package passes its rules to `decide` as `RuleGroup`s, and gets back a `Decision` that
+lists `Step`s. The `describe_*` functions word the evidence for `sync`, `status` and `report`. That
+text also goes into issues without escaping, so it must never contain anything that a test printed.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +16,32 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action, StrEnum
 from pytest_quarantine.policy.findings import Flakiness, Streak, is_covered
-from pytest_quarantine.policy.release import Progress, ReleaseStatus
+from pytest_quarantine.policy.release import PlatformProgress, ReleaseStatus
 from pytest_quarantine.policy.runs import History, Observation
 
 
 class RuleGroup(NamedTuple):
-    """An issue, or a `[[rule]]`. Its rules differ only in their test, and each has an action."""
+    """The rules that the bot edits as one unit: those of an issue, or one `[[rule]]` table.
 
+    The rules of a group differ only in their `test`, so `rules[0]` can stand for all of them.
+    Each rule has an action, because the caller has already filled in the default.
+    """
+
+    # This is the issue's number, or the rule's index in its file.
     key: int
     rules: tuple[Rule, ...]
-    # When a person asked for it, if that is known.
+    # This is when a person opened or reopened the issue, or 0 if no such time is known. Earlier
+    # passes do not count toward a release.
     since: float = 0.0
-    # When it was closed, and whether as not planned.
+    # This is when the issue was closed. It is None for an open issue and for a rule in a file.
     closed: float | None = None
+    # The issue was closed as not planned or as a duplicate, so its tests must get no new rule.
     declined: bool = False
 
 
 class Change(StrEnum):
+    """What a step does to a rule group. `sync` prints these values in its plan."""
+
     OPEN = "open"
     REOPEN = "reopen"
     CHANGE = "change"
@@ -35,95 +49,116 @@ class Change(StrEnum):
 
 
 class Step(NamedTuple):
+    """One edit that the policy wants to make to the rules, with the evidence for it."""
+
     change: Change
-    # None for one that is to be opened.
+    # This is the group to edit, or None if the step opens a new group.
     entry: RuleGroup | None
-    # What the entry holds afterwards, or what it held if it is released.
+    # These are the group's rules after the step. For a release, they are the rules that end.
     rules: tuple[Rule, ...]
+    # These lines tell the user why the step is taken.
     evidence: tuple[str, ...]
-    # For each test, the flakes that led to it.
+    # A step that opens or reopens a group lists each test here, with its flakes.
     flakiness: tuple[tuple[str, Flakiness], ...] = ()
 
-    def covers(self, history: History, seen: Observation) -> bool:
-        return is_covered(history, seen, self.rules[0].error)
+    def covers(self, history: History, observation: Observation) -> bool:
+        """Return whether the `error` of this step's rules matches an observation's failures."""
+        return is_covered(history, observation, self.rules[0].error)
 
 
 class Review(NamedTuple):
-    """How the tests of an open entry are doing."""
+    """How the tests of an open rule group are doing, for status comments and reports."""
 
+    # These are the recorded tests that the group's rules match.
     tests: tuple[str, ...]
     flakiness: Flakiness
+    # This says how close the group is to its release.
     standing: ReleaseStatus
     streaks: tuple[Streak, ...]
 
 
 @dataclass
 class Decision:
+    """Everything that one call of `decide` concluded."""
+
     steps: list[Step] = field(default_factory=list)
-    # Some test is flaky enough for a rule, so closed entries bear on the steps.
+    # Some test is flaky enough for a new rule. Closed issues matter only in that case, so `sync`
+    # does not download them otherwise.
     has_candidates: bool = False
-    # Of every test that is broken, whether or not a rule names it.
+    # These are the streaks of all broken tests, whether or not the tests have a rule.
     broken: list[Streak] = field(default_factory=list)
-    # What was left undone, and why.
+    # Each note tells the user why a flaky test got no rule.
     notes: list[str] = field(default_factory=list)
 
 
-# FORMER MODULE: The words for evidence. They hold counts, dates and platforms, and nothing that a test wrote.
-
-
 def format_utc(seconds: float) -> datetime.datetime:
+    """Convert seconds since 1970 to a datetime in UTC."""
     return datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc)
 
 
 def format_date(seconds: float) -> str:
+    """Format seconds since 1970 as a date in UTC, such as "2027-02-01"."""
     return format_utc(seconds).date().isoformat()
 
 
 def format_days(first: float, last: float) -> str:
-    return " to ".join(dict.fromkeys(map(format_date, (first, last))))
+    """Format two times as "2027-02-01 to 2027-02-03", or as one date if they are on one day."""
+    first_day, last_day = format_date(first), format_date(last)
+    return first_day if first_day == last_day else f"{first_day} to {last_day}"
 
 
 def on_platforms(*platforms: str) -> str:
+    """Return a phrase such as " on linux, macos", or "" unless all the platforms are known."""
     return f" on {', '.join(platforms)}" if platforms and all(platforms) else ""
 
 
-def describe_flakes(seen: Flakiness) -> str:
-    rate = statistics.rate_in_words(len(seen.flakes), seen.runs)
-    return f"{describe_reason(seen)}{on_platforms(*seen.platforms)} ({rate})"
+def describe_flakes(flakiness: Flakiness) -> str:
+    """Return text such as "flaky in 3 of 100 runs on linux (3%, likely 1% to 8.5%)"."""
+    rate = statistics.describe_rate(len(flakiness.flakes), flakiness.runs)
+    return f"{describe_reason(flakiness)}{on_platforms(*flakiness.platforms)} ({rate})"
 
 
-def describe_reason(seen: Flakiness) -> str:
-    return f"flaky in {len(seen.flakes):,} of {plural(seen.runs, 'run')}"
+def describe_reason(flakiness: Flakiness) -> str:
+    """Return text such as "flaky in 3 of 100 runs", which is short enough for a `reason`."""
+    return f"flaky in {len(flakiness.flakes):,} of {plural(flakiness.runs, 'run')}"
 
 
 def describe_outlook(rule: Rule, review: Review, now: float) -> str:
-    standing = review.standing
+    """Return one line that says when a rule can be released, or what prevents its release."""
+    status = review.standing
     if rules.has_expired(rule, format_utc(now).date()):
         return f"expired on {rule.expires}"
     if not review.tests:
         return "no recorded run has such a test"
-    if any(each.runs.bit_count() > 1 for each in review.streaks):
+    if any(streak.runs.bit_count() > 1 for streak in review.streaks):
         return "failing now"
-    by_hand = "" if rule.managed else "; it is not managed, so that is left to you"
-    if standing.is_ready:
-        return f"ready for release{by_hand}"
-    if standing.is_quiet and rule.action == Action.SKIP:
-        return f"ready to step down to mute{by_hand}"
-    if standing.likely:
-        return f"likely to be ready on {format_date(max(standing.likely, now))}"
-    needs = "probes (--quarantine-probe=N)" if rule.action == Action.SKIP else "runs"
-    return f"not ready, and will not be without more {needs}"
+    unmanaged_hint = "" if rule.managed else "; it is not managed, so that is left to you"
+    if status.is_ready:
+        return f"ready for release{unmanaged_hint}"
+    if status.is_stable and rule.action == Action.SKIP:
+        return f"ready to step down to mute{unmanaged_hint}"
+    if status.likely:
+        return f"likely to be ready on {format_date(max(status.likely, now))}"
+    missing = "probes (--quarantine-probe=N)" if rule.action == Action.SKIP else "runs"
+    return f"not ready, and will not be without more {missing}"
 
 
-def describe_progress(each: Progress) -> str:
-    if each.is_idle:
-        return f"no runs{on_platforms(each.platform)} for a long time, so they are left out"
-    if not each.since:
-        return f"no result{on_platforms(each.platform)} yet"
-    passes = _toward(each.passes, each.needed)
-    ordinary = _toward(each.ordinary, each.ordinary_needed)
-    return f"{passes} passes{on_platforms(each.platform)} since {format_date(each.since)}, {ordinary} in ordinary runs"
+def describe_progress(progress: PlatformProgress) -> str:
+    """Return one line that counts the passes toward a release on one platform.
+
+    An example is "60 of 150 passes on linux since 2027-02-01, 12 of 20 in ordinary runs".
+    """
+    on_platform = on_platforms(progress.platform)
+    if progress.is_idle:
+        return f"no runs{on_platform} for a long time, so they are left out"
+    if not progress.since:
+        return f"no result{on_platform} yet"
+    passes = _format_count(progress.passes, progress.needed)
+    ordinary = _format_count(progress.ordinary, progress.ordinary_needed)
+    since = format_date(progress.since)
+    return f"{passes} passes{on_platform} since {since}, {ordinary} in ordinary runs"
 
 
-def _toward(count: int, needed: int) -> str:
+def _format_count(count: int, needed: int) -> str:
+    """Return text such as "60 of 150", or only the count once it is more than is needed."""
     return f"{count:,} of {needed:,}" if count <= needed else f"{count:,}"

@@ -1,4 +1,12 @@
-"""What becomes of a rule that is in force: it is widened, stepped up or down, or released."""
+"""Plan the next change to an existing managed rule.
+
+`decide` makes an `UpkeepPlanner` for each open group that the bot may change. The planner can:
+
+- widen the rule to another platform on which the test has flaked;
+- step it up to more retries, more errors or a stronger action, if flakes got past it;
+- step it down from `skip` to `mute`, once the test has been passing its probes;
+- release it, once the test is healthy.
+"""
 
 from __future__ import annotations
 
@@ -10,127 +18,170 @@ from pytest_quarantine.core.matching import spells_out
 from pytest_quarantine.core.rules import DEFAULT_RERUNS, Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import findings, release, remedy, steps
-from pytest_quarantine.policy.findings import Case, Flakiness
-from pytest_quarantine.policy.runs import History, Observation, among, platform_of
+from pytest_quarantine.policy import findings, release, steps
+from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
+from pytest_quarantine.policy.remedy import LADDER, Remedy, choose_remedy, passed_only_alone
+from pytest_quarantine.policy.runs import ALL_RUNS, History, Observation, among, platform_of
 from pytest_quarantine.policy.settings import DAY
-from pytest_quarantine.policy.steps import Change, Review, RuleGroup, Step
+from pytest_quarantine.policy.steps import Change, RuleGroup, Step
 
 
-def review(history: History, entry: RuleGroup, cases: Sequence[Case], now: float) -> Review:
-    return Review(
-        tuple(case.test for case in cases),
-        findings.pooled(case.flakiness(now) for case in cases),
-        release.release_status(history, entry.rules[0], cases, now, entry.since),
-        tuple(streak for case in cases for streak in case.streaks()),
-    )
+class UpkeepPlanner:
+    """Works out the step, if any, for one open rule group. Call `plan` only once."""
 
-
-def _was_unhelped(seen: Observation) -> bool:
-    return seen.red or remedy.passed_only_alone(seen)
-
-
-class Upkeep:
     def __init__(
-        self, history: History, entry: RuleGroup, cases: Sequence[Case], now: float
+        self, history: History, group: RuleGroup, tests: Sequence[SingleTestHistory], now: float
     ) -> None:
         self._history = history
-        self._entry = entry
-        self._rule = entry.rules[0]
-        self._cases = cases
+        self._group = group
+        self._rule = group.rules[0]
+        self._tests = tests
         self._now = now
         policy = history.policy
-        # Flakes count from here: never from so far back that they could undo a step down.
-        self._start = now - min(policy.window_days, policy.release_days or 1) * DAY
+        # Only a flake after this time can trigger a change. The time is at most `release_days`
+        # ago. Otherwise, the old flakes of a rule that has just stepped down would step it up.
+        self._recent_since = now - min(policy.window_days, policy.release_days or 1) * DAY
+        # This maps each field of the rule that is to change to its new value.
         self._changes: dict[str, Any] = {}
         self._evidence: list[str] = []
 
-    def step(self, forced: Action | None, elsewhere: Sequence[Rule]) -> Step | None:
-        """`elsewhere` are other entries' rules for the same tests."""
-        history, entry, cases = self._history, self._entry, self._cases
-        lately = [each for case in cases for each in case.failures_since(self._start)]
-        # Evidence about one test must not loosen a rule for its whole class or file.
-        is_exact = len(cases) <= len(entry.rules) and not self._rule.versions
-        is_exact &= all(any(spells_out(rule, case.test) for rule in entry.rules) for case in cases)
-        if lately and is_exact and not any(case.may_be_broken(case.streaks()) for case in cases):
-            self._widen(elsewhere)
-            if not forced and any(map(_was_unhelped, lately)):
+    def plan(self, forced_action: Action | None, overlapping_rules: Sequence[Rule]) -> Step | None:
+        """Return the step for the group, or None if the group should stay as it is.
+
+        `overlapping_rules` are the rules outside this group that name any of its tests. If there
+        is a `forced_action`, the rule is not stepped up.
+        """
+        group = self._group
+        recent_failures = [
+            failure for test in self._tests for failure in test.failures_since(self._recent_since)
+        ]
+        if recent_failures and self._may_hide_more():
+            self._widen(overlapping_rules)
+            if not forced_action and any(map(_needs_stronger_rule, recent_failures)):
                 self._step_up()
-        counted = history.where(self._rule.platforms) & ~history.outages
-        has_failed = history.policy.release_days and among(lately[-1:], counted)
-        if not (self._changes or (has_failed and not self._rule.versions)):
-            standing = release.release_status(history, self._rule, cases, self._now, entry.since)
-            self._evidence += map(steps.describe_progress, standing.platforms)
-            if standing.is_ready:
-                return Step(Change.RELEASE, entry, entry.rules, tuple(self._evidence))
-            if standing.is_quiet and self._rule.action == Action.SKIP:
+        if not self._changes and not self._failed_too_recently(recent_failures):
+            status = release.release_status(
+                self._history, self._rule, self._tests, self._now, group.since
+            )
+            self._evidence += map(steps.describe_progress, status.platforms)
+            if status.is_ready:
+                return Step(Change.RELEASE, group, group.rules, tuple(self._evidence))
+            if status.is_stable and self._rule.action == Action.SKIP:
                 self._changes["action"] = Action.MUTE
                 self._evidence.append("mute, so that it can prove itself among the other tests")
         if not self._changes:
             return None
-        changed = tuple(dataclasses.replace(rule, **self._changes) for rule in entry.rules)
-        return Step(Change.CHANGE, entry, changed, tuple(self._evidence))
+        new_rules = tuple(dataclasses.replace(rule, **self._changes) for rule in group.rules)
+        return Step(Change.CHANGE, group, new_rules, tuple(self._evidence))
 
-    def _recent(self, seen: Flakiness) -> list[Observation]:
-        start = self._history.after(self._start)
-        return [each for each in seen.flakes if each.run >= start]
+    def _may_hide_more(self) -> bool:
+        """Return whether it is safe to widen the rule or to step it up.
 
-    def _widen(self, elsewhere: Sequence[Rule]) -> None:
+        Each rule must name a single test, because one test's flakes are no reason to hide more
+        failures of a whole class or file. The rule must have no `versions`, and none of the tests
+        may look broken.
+        """
+        rules, tests = self._group.rules, self._tests
+        if len(tests) > len(rules) or self._rule.versions:
+            return False
+        if not all(any(spells_out(rule, test.id) for rule in rules) for test in tests):
+            return False
+        return not any(test.may_be_broken(test.streaks()) for test in tests)
+
+    def _failed_too_recently(self, recent_failures: Sequence[Observation]) -> bool:
+        """Return whether a recent failure already rules a release out.
+
+        This is a shortcut that saves measuring the progress of a test that is still flaky. It does
+        not apply to a rule with `versions`, since the failure may have been with other versions.
+        """
+        history = self._history
+        if not history.policy.release_days or self._rule.versions:
+            return False
+        counted_runs = history.where(self._rule.platforms) & ~history.outages
+        return bool(among(recent_failures[-1:], counted_runs))
+
+    def _flakiness_in(self, runs: int) -> Flakiness:
+        return findings.combine_flakiness(test.flakiness(self._now, runs) for test in self._tests)
+
+    def _recent_flakes(self, flakiness: Flakiness) -> list[Observation]:
+        start = self._history.after(self._recent_since)
+        return [flake for flake in flakiness.flakes if flake.run >= start]
+
+    def _widen(self, overlapping_rules: Sequence[Rule]) -> None:
+        """Add the platforms that have no rule yet and had a recent flake with this rule's error."""
         history, rule = self._history, self._rule
-        outside = -1
-        for each in (rule, *elsewhere):
-            outside &= ~history.where(each.platforms)
-        seen = findings.pooled(case.flakiness(self._now, outside) for case in self._cases)
-        same = [
-            each for each in self._recent(seen) if findings.is_covered(history, each, rule.error)
+        uncovered_runs = ALL_RUNS
+        for existing in (rule, *overlapping_rules):
+            uncovered_runs &= ~history.where(existing.platforms)
+        flakiness = self._flakiness_in(uncovered_runs)
+        flakes = [
+            flake
+            for flake in self._recent_flakes(flakiness)
+            if findings.is_covered(history, flake, rule.error)
         ]
-        # To hide every failure, as a skip does whatever its error, takes a new rule's evidence.
+        # One flake is enough for a rule that hides little. A `skip`, or a `mute` with no error,
+        # hides every failure, so it needs as many flakes as a new rule would.
         hides_little = rule.action == Action.RERUN or (rule.action == Action.MUTE and rule.error)
-        if same and (hides_little or seen.is_enough(history)):
-            added = sorted({platform_of(history.runs[each.run].tags) for each in same} - {""})
-            if added:
-                self._changes["platforms"] = (*rule.platforms, *added)
-                self._evidence.append(
-                    f"also {plural(len(same), 'flake')}{steps.on_platforms(*added)}"
-                )
+        if not (hides_little or flakiness.is_enough(history)):
+            return
+        added = sorted({platform_of(history.runs[flake.run].tags) for flake in flakes} - {""})
+        if added:
+            self._changes["platforms"] = (*rule.platforms, *added)
+            self._evidence.append(
+                f"also {plural(len(flakes), 'flake')}{steps.on_platforms(*added)}"
+            )
 
     def _step_up(self) -> None:
+        """Make the rule stronger if recent flakes got past it."""
         history, rule = self._history, self._rule
-        there = history.where(self._changes.get("platforms", rule.platforms))
-        seen = findings.pooled(case.flakiness(self._now, there) for case in self._cases)
-        ruled = 0
-        for case in self._cases:
-            ruled |= history.ruled(case.test)
-        unhelped = [
-            each for each in self._recent(seen) if _was_unhelped(each) and ruled >> each.run & 1
+        platforms = self._changes.get("platforms", rule.platforms)
+        flakiness = self._flakiness_in(history.where(platforms))
+        runs_with_rule = 0
+        for test in self._tests:
+            runs_with_rule |= history.ruled(test.id)
+        missed = [
+            flake
+            for flake in self._recent_flakes(flakiness)
+            if _needs_stronger_rule(flake) and runs_with_rule >> flake.run & 1
         ]
-        if not unhelped or rule.action == Action.SKIP:
+        if not missed or rule.action == Action.SKIP:
             return
+        # If the missed flakes all have other errors, a `rerun` rule is extended to those errors.
+        # A `mute` rule never is, because it would then hide a failure that may be real.
         error = rule.error
-        is_other = not any(findings.is_covered(history, each, error) for each in unhelped)
-        if is_other and rule.action == Action.RERUN and seen.is_enough(history):
-            error = self._changes["error"] = remedy.choose(history, seen, Action.RERUN).error
+        has_other_errors = not any(findings.is_covered(history, flake, error) for flake in missed)
+        if has_other_errors and rule.action == Action.RERUN and flakiness.is_enough(history):
+            error = self._changes["error"] = choose_remedy(history, flakiness, Action.RERUN).error
             self._evidence.append(
-                f"{steps.describe_flakes(seen)}, also with an error that it did not cover"
+                f"{steps.describe_flakes(flakiness)}, also with an error that it did not cover"
             )
-        covered = tuple(each for each in seen.flakes if findings.is_covered(history, each, error))
-        if not set(covered).isdisjoint(unhelped):
-            self._strengthen(remedy.choose(history, seen._replace(flakes=covered)))
+        # If a missed flake matches the error, the action or the number of retries may be too weak.
+        covered = tuple(
+            flake for flake in flakiness.flakes if findings.is_covered(history, flake, error)
+        )
+        if not set(covered).isdisjoint(missed):
+            self._apply_if_stronger(choose_remedy(history, flakiness._replace(flakes=covered)))
         if self._changes.get("error", "") == rule.error:
             del self._changes["error"]
         if self._changes.keys() - {"platforms"}:
-            last = history.runs[max(each.run for each in unhelped)].started
+            last_missed = history.runs[max(flake.run for flake in missed)].started
             self._evidence.append(
-                f"its rule did not clear {plural(len(unhelped), 'flake')}, "
-                f"the last on {steps.format_date(last)}"
+                f"its rule did not clear {plural(len(missed), 'flake')}, "
+                f"the last on {steps.format_date(last_missed)}"
             )
 
-    def _strengthen(self, wanted: remedy.Remedy) -> None:
+    def _apply_if_stronger(self, remedy: Remedy) -> None:
+        """Change the rule to the remedy if the remedy has a stronger action or more retries."""
         rule = self._rule
-        has = DEFAULT_RERUNS if rule.reruns is None else rule.reruns
-        if remedy.LADDER.index(wanted.action) > remedy.LADDER.index(Action(rule.action)):
-            self._changes |= {"action": wanted.action, "reruns": None, "error": wanted.error}
-            self._evidence.append(f"{wanted.action}, since {wanted.why}")
-        elif rule.action == wanted.action == Action.RERUN and (wanted.reruns or 0) > has:
-            self._changes["reruns"] = wanted.reruns
-            self._evidence.append(f"{wanted.reruns} retries in place of {has}")
+        reruns = DEFAULT_RERUNS if rule.reruns is None else rule.reruns
+        if LADDER.index(remedy.action) > LADDER.index(Action(rule.action)):
+            self._changes |= {"action": remedy.action, "reruns": None, "error": remedy.error}
+            self._evidence.append(f"{remedy.action}, since {remedy.why}")
+        elif rule.action == remedy.action == Action.RERUN and (remedy.reruns or 0) > reruns:
+            self._changes["reruns"] = remedy.reruns
+            self._evidence.append(f"{remedy.reruns} retries in place of {reruns}")
+
+
+def _needs_stronger_rule(observation: Observation) -> bool:
+    """Return whether a failure failed the run, or passed only on a retry in a new process."""
+    return observation.red or passed_only_alone(observation)
