@@ -1,4 +1,5 @@
-# For .github/workflows/, beside tests.yml. It fails when a quarantine hides a likely regression.
+# This workflow loads the records of tests.yml into the history, and then runs the bot. It fails
+# when a rule hides a likely regression. Copy it to .github/workflows/, beside tests.yml.
 name: Quarantine bot
 
 on:
@@ -6,7 +7,7 @@ on:
     - cron: "47 * * * *"
   workflow_dispatch:
 
-# One at a time, since each starts from the history that the last one saved.
+# Runs must not overlap, because each run starts from the history that the previous run saved.
 concurrency: quarantine-bot
 
 permissions:
@@ -30,7 +31,8 @@ jobs:
           path: .quarantine
           key: quarantine-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: quarantine-
-      # Only runs of pushes and schedules: a pull request could upload any record that it likes.
+      # We download records only from pushes and scheduled runs, because a pull request could upload
+      # a forged record.
       - name: Download the records that are new
         run: |
           mkdir -p .quarantine records
@@ -51,7 +53,8 @@ jobs:
           done < runs.txt
       - id: ingest
         run: pytest-quarantine ingest records
-      # A damaged record fails the step above, but the others are loaded.
+      # A damaged record fails the step above, but the other records are still loaded. We therefore
+      # save the history and run the bot even after a failure.
       - if: ${{ !cancelled() && steps.ingest.outcome != 'skipped' }}
         uses: actions/cache/save@v4
         with:

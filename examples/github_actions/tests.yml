@@ -1,4 +1,5 @@
-# For .github/workflows/. Put pytest-quarantine, by its git URL, and pytest-split in
+# This workflow runs the tests in shards, and probes the quarantined tests every night. Copy it to
+# .github/workflows/. Add pytest-quarantine (by its git URL) and pytest-split to
 # requirements-test.txt.
 name: Tests
 
@@ -13,7 +14,7 @@ permissions:
   contents: read
 
 jobs:
-  # One request to the tracker, and the same rules for every shard.
+  # This job reads the rules from the tracker once, so that every shard gets the same rules.
   list:
     runs-on: ubuntu-latest
     permissions:
@@ -25,7 +26,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -r requirements-test.txt
-      # If the tracker is down, the list is empty: every test runs and counts.
+      # If the tracker is down, we write an empty list, so every test runs and can fail the build.
       - run: |
           pytest-quarantine export "github:$GITHUB_REPOSITORY?label=quarantine" -o pinned.json ||
             echo '{"version": 1, "rules": []}' > pinned.json
@@ -48,7 +49,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # So that "Fixes #N" is found in a pull request's commits.
+          # The plugin needs a pull request's commits to find "Fixes #N" in their messages.
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
@@ -69,7 +70,8 @@ jobs:
           name: records-${{ matrix.shard }}-${{ github.run_attempt }}
           path: records
 
-  # Give it the same platforms as `test`: a rule is released only where it has been probed.
+  # Run this job on the same platforms as `test`. A skipped test can be released only on the
+  # platforms where it has been probed.
   probe:
     if: github.event_name == 'schedule'
     needs: list

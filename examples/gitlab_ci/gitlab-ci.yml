@@ -1,7 +1,9 @@
-# For .gitlab-ci.yml. Put pytest-quarantine, by its git URL, and pytest-split in
-# requirements-test.txt. Add a nightly pipeline schedule, and two masked variables:
-#   GITLAB_TOKEN          a project access token: role Reporter, scope read_api
-#   QUARANTINE_BOT_TOKEN  another: role Developer, scope api. Make this one protected.
+# This pipeline runs the tests in shards, probes the quarantined tests every night, and runs the
+# bot. Copy it to .gitlab-ci.yml. Add pytest-quarantine (by its git URL) and pytest-split to
+# requirements-test.txt. Then create a nightly pipeline schedule, and two masked variables:
+#   GITLAB_TOKEN          A project access token with the role Reporter and the scope read_api.
+#   QUARANTINE_BOT_TOKEN  A project access token with the role Developer and the scope api.
+#                         Mark this variable as protected.
 stages: [list, test, bot]
 
 default:
@@ -17,8 +19,8 @@ workflow:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
-# One request to the tracker, and the same rules for every shard.
-# If the tracker is down, the list is empty: every test runs and counts.
+# This job reads the rules from the tracker once, so that every shard gets the same rules.
+# If the tracker is down, we write an empty list, so every test runs and can fail the build.
 list:
   stage: list
   script:
@@ -42,7 +44,8 @@ test:
     when: always
     paths: [records]
 
-# Give it the same platforms as `test`: a rule is released only where it has been probed.
+# Run this job on the same platforms as `test`. A skipped test can be released only on the
+# platforms where it has been probed.
 probe:
   stage: test
   rules:
@@ -53,14 +56,16 @@ probe:
     when: always
     paths: [records]
 
-# It fails when a quarantine hides a likely regression.
+# This job loads the records into the history, and then runs the bot. It fails when a rule hides a
+# likely regression.
 bot:
   stage: bot
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       when: always
-  # One at a time, since each starts from the history that the last one saved. Runners must share
-  # their cache; if yours do not, set PYTEST_QUARANTINE_HISTORY to a postgresql:// URL.
+  # These jobs must not overlap, because each starts from the history that the previous job saved.
+  # Your runners must share their cache. If they do not, set PYTEST_QUARANTINE_HISTORY to a
+  # postgresql:// URL.
   resource_group: quarantine-bot
   cache:
     key: quarantine-history
