@@ -1,6 +1,7 @@
-"""Make a month of history from real pytest runs, and build its report: `python run.py [FILE]`.
+"""Build an example report from a month of pytest runs: `python run.py [FILE]`.
 
-The one pretence is the date: each record's start is set back to the day that it stands for.
+The script runs the tests in `shop/` about forty times, and loads the records into a history. The
+runs are real, but their dates and commits are made up, so that they seem to span thirty days.
 """
 
 import datetime
@@ -33,26 +34,27 @@ expires = 2026-01-31
 
 
 def install_ranking(shop, version, code):
-    """An upstream package, whose next release breaks a test."""
+    """Put a version of the package `ranking` into the shop. Its upgrade will break a test."""
     (shop / "ranking-0.dist-info").mkdir(exist_ok=True)
     (shop / "ranking-0.dist-info/METADATA").write_text(f"Name: ranking\nVersion: {version}\n")
     (shop / "ranking.py").write_text(code)
 
 
 def run_tests(shop, day, *options):
+    """Run pytest as a CI job of the main branch, and save its record with the date of `day`."""
     ci = {"GITLAB_CI": "1", "CI_COMMIT_REF_NAME": "main"}
     ci |= {"CI_COMMIT_SHA": f"{hash((day, 1)) % 16**12:012x}", "SHOP_DAY": str(day)}
-    # Other installed plugins would only slow forty runs down.
+    # We load no other plugins, because they would only slow the runs down.
     environ = {**os.environ, **ci, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "GITHUB_ACTIONS": ""}
-    words = ["-p", "quarantine", "--quarantine-record=new", *options]
+    arguments = ["-p", "quarantine", "--quarantine-record=new", *options]
     subprocess.run(
-        [sys.executable, "-m", "pytest", *words], cwd=shop, env=environ, capture_output=True
+        [sys.executable, "-m", "pytest", *arguments], cwd=shop, env=environ, capture_output=True
     )
     (record,) = (shop / "new").iterdir()
     first, rest = record.read_text().split("\n", 1)
     started = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(DAYS - day)
-    facts = {**json.loads(first), "started": started.isoformat()}
-    (shop / "records" / record.name).write_text(f"{json.dumps(facts)}\n{rest}")
+    run_line = {**json.loads(first), "started": started.isoformat()}
+    (shop / "records" / record.name).write_text(f"{json.dumps(run_line)}\n{rest}")
     record.unlink()
 
 
@@ -66,9 +68,9 @@ def main(output):
         )
         install_ranking(shop, "1.8.2", "best = min\n")
 
-        def command(*words):
+        def run_command(*arguments):
             subprocess.run(
-                [sys.executable, "-m", "pytest_quarantine", *words], cwd=shop, check=True
+                [sys.executable, "-m", "pytest_quarantine", *arguments], cwd=shop, check=True
             )
 
         for day in range(DAYS):
@@ -76,15 +78,18 @@ def main(output):
                 print(f"running the tests of days {day + 1} to {day + 10}", flush=True)
             if day == 27:
                 install_ranking(shop, "2.0.0", "def best(items, key): ...\n")
-            for hour in (0, 0.3) if day > 24 else (0,):
-                run_tests(shop, day + hour)
+            run_tests(shop, day)
+            # The last days have two runs each, so that a broken test soon has enough failures.
+            if day > 24:
+                run_tests(shop, day + 0.3)
             if day % 5 == 2:
                 run_tests(shop, day + 0.6, "--quarantine-probe=60", "-k", "refund")
+            # The bot runs once, so the flakes that start after this day have no rule.
             if day == 24:
-                command("ingest", "records")
-                command("sync", "--apply")
-        command("ingest", "records")
-        command("report", "-o", output)
+                run_command("ingest", "records")
+                run_command("sync", "--apply")
+        run_command("ingest", "records")
+        run_command("report", "-o", output)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,7 @@
-"""What runs leave behind."""
+"""The history: a database of past runs, from which we learn which tests are flaky or broken.
+
+`storing` adds the runs that the `records` package has read. `loading` reads them back in the form
+that the `policy` package works on, for the commands `status`, `sync` and `report`. Both use
+`database` for the connection and the tables, and `encoding` for the values that are kept as bytes.
+A pytest run never opens the history; it only writes a record.
+"""

@@ -1,4 +1,9 @@
-"""The history's tables, the same on SQLite and PostgreSQL. docs/history.md describes them."""
+"""Connect to the history's database, and create or upgrade its tables.
+
+The history is an SQLite file or a PostgreSQL database, and both have the same tables. Callers open
+it with `connect`. The `Database` that they get hides the differences between the two, so `storing`
+and `loading` write each statement once. docs/history.md says what each table holds.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +19,23 @@ from urllib.parse import unquote
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import MASK, without_credentials
 
-# Each takes a database from the version that is its place here to the next. Once released, one
-# is never edited. BYTEA is PostgreSQL's word; SQLite keeps bytes as they are under any type.
+# This location gives an empty SQLite database that is gone when it is closed.
+IN_MEMORY = ":memory:"
+_POSTGRES_SCHEME = re.compile(r"postgres(ql)?://", re.IGNORECASE)
+# A writer waits this long for another writer to finish.
+_LOCK_TIMEOUT_SECONDS = 600
+_CONNECT_TIMEOUT_SECONDS = 15
+
+# The statements at index n upgrade a database from schema version n to n + 1. Never edit a
+# migration that has been released; add a new one. BYTEA is PostgreSQL's type for bytes. SQLite
+# accepts it too, because it stores bytes unchanged in a column of any type.
+#
+# Some columns of `quarantine_runs` need explaining:
+# - `record` is the digest of the record's id. A record has one row for each set of tags.
+# - `weight` says how complete the stored copy of the record is. See `storing._completeness`.
+# - `packages`, `ran` and `ruled` are digests of blobs: the package versions, the set of tests that
+#   ran, and the set of tests that had a rule.
+# In `quarantine_results`, the columns from `failed` on are the fields of `Observation`, in order.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE quarantine_tests (id INTEGER PRIMARY KEY, name TEXT NOT NULL)",
@@ -66,71 +86,94 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 )
 
 
-# FORMER MODULE: A connection to the history: SQLite by path, or PostgreSQL by URL.
-
-
-IN_MEMORY = ":memory:"
-_POSTGRES = re.compile(r"postgres(ql)?://", re.IGNORECASE)
-_WAIT_SECONDS = 600
-
-
 class MissingError(InputError):
-    """Nothing has been stored there yet."""
+    """The database does not exist, or has no history tables yet."""
 
 
 class Database(abc.ABC):
-    """Statements have `?` for values. Writers take turns, so ids need no sequence."""
+    """An open connection to the history. Statements use `?` for their parameters.
+
+    Only one write transaction runs at a time, also on PostgreSQL. A writer can therefore pick the
+    next free id itself, and the tables need no sequences.
+    """
 
     _BEGIN_READING: tuple[str, ...]
     _BEGIN_WRITING: tuple[str, ...]
-    _HAS_VERSION: str
+    # This query returns 1 if the table `quarantine_schema` exists, and otherwise 0.
+    _COUNT_SCHEMA_TABLES: str
     connection: Any
-    error: type[Exception]
+    # All errors of the database driver derive from this class.
+    driver_error: type[Exception]
 
     @abc.abstractmethod
-    def _spelt(self, statement: str) -> str: ...
+    def open(self, location: str, creates: bool) -> None:
+        """Set `self.connection`. With `creates`, a missing SQLite file is created."""
 
-    def run(self, statement: str, *values: object) -> Any:
-        return self.connection.execute(self._spelt(statement), values)
+    @abc.abstractmethod
+    def _with_placeholders(self, statement: str) -> str:
+        """Return a statement with each `?` replaced by the driver's own placeholder."""
+
+    def execute(self, statement: str, *values: object) -> Any:
+        """Execute one statement, and return a cursor over its rows."""
+        return self.connection.execute(self._with_placeholders(statement), values)
+
+    def fetch_value(self, query: str, *values: object) -> Any:
+        """Return the value of a query that selects one column, or None if it finds no row."""
+        row = self.execute(query, *values).fetchone()
+        return row[0] if row else None
 
     def insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:
-        """Add the rows whose key is not there yet."""
-        if listed := list(rows):
-            marks = ", ".join("?" * len(listed[0]))
+        """Add rows to the table `quarantine_<table>`, skipping each row whose key is there."""
+        rows = list(rows)
+        if rows:
+            marks = ", ".join("?" * len(rows[0]))
             statement = f"INSERT INTO quarantine_{table} VALUES ({marks}) ON CONFLICT DO NOTHING"
-            self.connection.cursor().executemany(self._spelt(statement), listed)
+            self.connection.cursor().executemany(self._with_placeholders(statement), rows)
 
     @contextlib.contextmanager
     def transaction(self, writes: bool) -> Iterator[None]:
+        """Run the block in a transaction, which is rolled back if the block raises.
+
+        A transaction that writes first waits for other writers. One that only reads sees the same
+        data from start to end.
+        """
         for statement in self._BEGIN_WRITING if writes else self._BEGIN_READING:
-            self.run(statement)
+            self.execute(statement)
         try:
             yield
         except BaseException:
-            with contextlib.suppress(self.error):
-                self.run("ROLLBACK")
+            with contextlib.suppress(self.driver_error):
+                self.execute("ROLLBACK")
             raise
-        self.run("COMMIT")
+        self.execute("COMMIT")
 
-    def version(self) -> int:
-        if not self.run(self._HAS_VERSION).fetchone()[0]:
+    def schema_version(self) -> int:
+        """Return the number of migrations that have been applied, which is 0 in a new database."""
+        if not self.fetch_value(self._COUNT_SCHEMA_TABLES):
             return 0
-        return int(self.run("SELECT max(version) FROM quarantine_schema").fetchone()[0] or 0)
+        return int(self.fetch_value("SELECT max(version) FROM quarantine_schema") or 0)
 
     def migrate(self, name: str, creates: bool) -> None:
+        """Apply the migrations that the database lacks, all in one transaction.
+
+        A database with no tables is an error unless `creates` is true. A database that a newer
+        release has upgraded is always an error. Messages call the database `name`.
+        """
         newest = len(MIGRATIONS)
-        version = self.version()
-        if not (version or creates):
+        version = self.schema_version()
+        if version == 0 and not creates:
             raise MissingError(f"{name}: it holds no history yet")
         if version < newest:
             with self.transaction(writes=True):
-                self.run("CREATE TABLE IF NOT EXISTS quarantine_schema (version INTEGER NOT NULL)")
-                # Another process may have been quicker.
-                version = self.version()
+                self.execute(
+                    "CREATE TABLE IF NOT EXISTS quarantine_schema (version INTEGER NOT NULL)"
+                )
+                # Another process may have migrated the database while we waited for the lock.
+                version = self.schema_version()
                 for number, statements in enumerate(MIGRATIONS[version:], version + 1):
                     for statement in statements:
-                        self.run(statement)
-                    self.run("INSERT INTO quarantine_schema VALUES (?)", number)
+                        self.execute(statement)
+                    self.execute("INSERT INTO quarantine_schema VALUES (?)", number)
         if version > newest:
             raise InputError(
                 f"{name}: its schema version is {version}, and this release reads only up to "
@@ -138,21 +181,51 @@ class Database(abc.ABC):
             )
 
 
+@contextlib.contextmanager
+def connect(location: str, creates: bool = False) -> Iterator[Database]:
+    """Open the history at a path or a `postgresql://` URL, and upgrade it to the newest schema.
+
+    A history that does not exist yet is an error unless `creates` is true. Errors of the database,
+    including those inside the `with` block, become InputErrors that do not show the password.
+    """
+    name, is_url = shown(location), "://" in location
+    if is_url and not _POSTGRES_SCHEME.match(location):
+        raise InputError(f"{name}: the history is a path or a postgresql:// URL")
+    database = _PostgreSQL() if is_url else _SQLite()
+    try:
+        database.open(location, creates)
+        with contextlib.closing(database.connection):
+            database.migrate(name, creates)
+            yield database
+    except database.driver_error as error:
+        raise InputError(f"{name}: {_safe_message(str(error), location)}") from None
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"{name}: it cannot be opened: {error.strerror}") from None
+
+
+def shown(location: str) -> str:
+    """Return the history's path or URL in a form that is safe to print, without credentials."""
+    return without_credentials(location.replace(" ", "%20")) if "://" in location else location
+
+
 class _SQLite(Database):
     _BEGIN_READING = ("BEGIN",)
     _BEGIN_WRITING = ("BEGIN IMMEDIATE",)
-    _HAS_VERSION = "SELECT count(*) FROM sqlite_master WHERE name = 'quarantine_schema'"
-    error = sqlite3.Error
+    _COUNT_SCHEMA_TABLES = "SELECT count(*) FROM sqlite_master WHERE name = 'quarantine_schema'"
+    driver_error = sqlite3.Error
 
-    def connect(self, where: str, creates: bool) -> None:
-        if where != IN_MEMORY:
-            if not (creates or Path(where).exists()):
-                raise MissingError(f"{where}: it holds no history yet")
-            Path(where).parent.mkdir(parents=True, exist_ok=True)
-        # Not WAL: the one file must be the whole history when a CI cache takes it.
-        self.connection = sqlite3.connect(where, _WAIT_SECONDS, isolation_level=None)
+    def open(self, location: str, creates: bool) -> None:
+        if location != IN_MEMORY:
+            if not (creates or Path(location).exists()):
+                raise MissingError(f"{location}: it holds no history yet")
+            Path(location).parent.mkdir(parents=True, exist_ok=True)
+        # We do not turn on SQLite's write-ahead log. It keeps recent changes in a second file,
+        # which a CI cache that saves only the database file would lose.
+        self.connection = sqlite3.connect(
+            location, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None
+        )
 
-    def _spelt(self, statement: str) -> str:
+    def _with_placeholders(self, statement: str) -> str:
         return statement
 
 
@@ -160,60 +233,46 @@ class _PostgreSQL(Database):
     _BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
     _BEGIN_WRITING = (
         "BEGIN ISOLATION LEVEL READ COMMITTED",
-        f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'",
-        # A machine that vanishes while it has the lock must not keep it.
+        f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT_SECONDS}s'",
+        # If a CI machine disappears while it holds the lock, this timeout releases the lock.
         "SET LOCAL idle_in_transaction_session_timeout = '300s'",
         "SELECT pg_advisory_xact_lock(hashtext('pytest-quarantine'))",
     )
-    _HAS_VERSION = (
+    _COUNT_SCHEMA_TABLES = (
         "SELECT count(*) FROM pg_tables "
         "WHERE tablename = 'quarantine_schema' AND schemaname = ANY (current_schemas(false))"
     )
 
     def __init__(self) -> None:
+        # psycopg is an optional dependency, so it is imported only for a PostgreSQL URL.
         try:
             import psycopg
         except ImportError:
             raise InputError('PostgreSQL needs psycopg: pip install "psycopg[binary]"') from None
-        self.error = psycopg.Error
+        self.driver_error = psycopg.Error
 
-    def connect(self, where: str, creates: bool) -> None:
+    def open(self, location: str, creates: bool) -> None:
         import psycopg
 
-        patience: dict[str, Any] = {} if "connect_timeout" in where else {"connect_timeout": 15}
-        url = _POSTGRES.sub("postgresql://", where, 1)
-        self.connection = psycopg.connect(url, autocommit=True, client_encoding="utf8", **patience)
+        options: dict[str, Any] = {}
+        if "connect_timeout" not in location:
+            options["connect_timeout"] = _CONNECT_TIMEOUT_SECONDS
+        url = _POSTGRES_SCHEME.sub("postgresql://", location, count=1)
+        self.connection = psycopg.connect(url, autocommit=True, client_encoding="utf8", **options)
 
-    def _spelt(self, statement: str) -> str:
+    def _with_placeholders(self, statement: str) -> str:
         return statement.replace("?", "%s")
 
 
-def shown(where: str) -> str:
-    return without_credentials(where.replace(" ", "%20")) if "://" in where else where
+def _safe_message(message: str, location: str) -> str:
+    """Return the first line of a driver's error message, with the URL's password masked.
 
-
-@contextlib.contextmanager
-def connect(where: str, creates: bool = False) -> Iterator[Database]:
-    """Yield a database of the newest schema, whose faults are InputErrors."""
-    name = shown(where)
-    if "://" in where and not _POSTGRES.match(where):
-        raise InputError(f"{name}: the history is a path or a postgresql:// URL")
-    database = _PostgreSQL() if "://" in where else _SQLite()
-    try:
-        database.connect(where, creates)
-        with contextlib.closing(database.connection):
-            database.migrate(name, creates)
-            yield database
-    except database.error as error:
-        raise InputError(f"{name}: {_without_secrets(str(error), where)}") from None
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{name}: it cannot be opened: {error.strerror}") from None
-
-
-def _without_secrets(message: str, where: str) -> str:
-    """libpq quotes the parts of a URL that it cannot make sense of."""
-    found = re.findall(r"://[^:/]*:(.+)@|password=([^&]+)", where)
-    for secret in filter(None, (each for pair in found for each in pair)):
-        for part in (secret, unquote(secret), *re.findall(r"[^@/:?]{3,}", secret)):
-            message = message.replace(part, MASK)
-    return " ".join(message.partition("\n")[0].split())
+    When libpq cannot parse a URL, its message quotes pieces of the URL. We therefore mask the whole
+    password, its percent-decoded form, and each piece that lies between URL delimiters.
+    """
+    for after_user, in_query in re.findall(r"://[^:/]*:(.+)@|password=([^&]+)", location):
+        password = after_user or in_query
+        for piece in (password, unquote(password), *re.findall(r"[^@/:?]{3,}", password)):
+            message = message.replace(piece, MASK)
+    first_line, _, _ = message.partition("\n")
+    return " ".join(first_line.split())

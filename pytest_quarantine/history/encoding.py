@@ -1,4 +1,9 @@
-"""How sets of tests, tables and failures become the bytes that the history stores."""
+"""Convert sets of tests, package versions and failures to and from the bytes in the database.
+
+`storing` packs these values, and `loading` unpacks them. Most are stored as blobs under their
+digest, so a value that many runs share takes up space only once. The bytes are part of the stored
+format: a change here needs a new schema version.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +20,13 @@ from pytest_quarantine.core.text import encodable
 from pytest_quarantine.policy import runs
 from pytest_quarantine.records import reading
 
-_LONGEST_ERROR = 500
-_MOST_FAILURES = 8
+_MAX_ERROR_LENGTH = 500
+# A cause keeps at most this many failures, and this many errors of each exception group.
+_MAX_FAILURES = 8
 
 
-class Detail(NamedTuple):
-    """What is kept of a failure for a while."""
+class FailureDetail(NamedTuple):
+    """The texts that show a failure to a person. They are large, so they are dropped when old."""
 
     error: str
     traceback: str
@@ -28,25 +34,36 @@ class Detail(NamedTuple):
 
 
 def digest(body: bytes) -> int:
+    """Return a hash of some bytes that fits a BIGINT column: 64 bits of SHA-256, with a sign."""
     return int.from_bytes(hashlib.sha256(body).digest()[:8], "big", signed=True)
 
 
 def storable(text: str | None) -> str:
-    """PostgreSQL takes no NUL, and neither database a lone surrogate."""
+    """Escape the characters that a TEXT column cannot hold, and turn None into "".
+
+    PostgreSQL refuses a NUL character, and both databases refuse a lone surrogate.
+    """
     return encodable(text or "").replace("\0", "\\x00")
 
 
 def pack_set(numbers: Collection[int]) -> bytes:
-    members = runs.run_set(numbers)
-    return zlib.compress(members.to_bytes((members.bit_length() + 7) // 8, "little"))
+    """Return a set of test numbers as a compressed bitmap."""
+    bits = runs.run_set(numbers)
+    return zlib.compress(bits.to_bytes((bits.bit_length() + 7) // 8, "little"))
 
 
 def unpack_set(body: bytes) -> bytes:
-    """Return bytes in which member n is bit `n % 8` of byte `n // 8`."""
+    """Return the bitmap of a packed set, in which test n is bit `n % 8` of byte `n // 8`."""
     return zlib.decompress(body)
 
 
+def unpack_set_as_int(body: bytes) -> int:
+    """Return a packed set as an int in which test n is bit n, for use with `&` and `|`."""
+    return int.from_bytes(unpack_set(body), "little")
+
+
 def pack_json(value: object) -> bytes:
+    """Return compressed JSON. The keys are sorted, so that equal values have equal digests."""
     return zlib.compress(json.dumps(value, sort_keys=True).encode())
 
 
@@ -55,36 +72,60 @@ def unpack_json(body: bytes) -> Any:
 
 
 def pack_cause(failures: Iterable[Failure]) -> bytes:
-    """Return the `error` that a rule would have, then each failure once, for rules to match."""
-    rows = dict.fromkeys(
-        (
-            failure.phase,
-            failure.kind.value,
-            *(text[:_LONGEST_ERROR] for text in (failure.error, failure.statement)),
-            *(leaf[0].text[:_LONGEST_ERROR] for leaf in failure.leaves[1:_MOST_FAILURES]),
-        )
-        for failure in failures
-    )
-    kept = list(rows)[:_MOST_FAILURES]
-    return json.dumps([error_pattern(list(map(_failure, kept))), *kept]).encode()
+    """Encode a cause, which is the list of distinct failures that one test had in one run.
 
-
-def _failure(row: Sequence[str]) -> Failure:
-    named = dict(zip(("phase", "kind", "error", "statement"), row, strict=False))
-    return reading.failure({**named, "other_errors": row[4:]})
+    The result is a JSON array. Its first item is the `error` pattern that a rule for these failures
+    would have, or null. Each other item is one failure, with enough text for a rule to match it:
+    `[phase, kind, error, statement, *other_errors]`.
+    """
+    rows = list(dict.fromkeys(map(_failure_to_row, failures)))[:_MAX_FAILURES]
+    # The pattern is made from the shortened rows, so that it matches what is read back.
+    pattern = error_pattern([_failure_from_row(row) for row in rows])
+    return json.dumps([pattern, *rows]).encode()
 
 
 class StoredCauses:
-    """Unpacks a cause when it is first asked about."""
+    """Answers the policy's questions about causes, given the bytes of each cause by its digest.
+
+    A history may hold many causes and few are looked at, so each is decoded on first use.
+    """
 
     def __init__(self, bodies: Mapping[int, bytes]) -> None:
-        self._read = functools.cache(lambda cause: json.loads(bodies[cause].decode()))
-        self.failures = functools.cache(lambda cause: tuple(map(_failure, self._read(cause)[1:])))
+        self._decode = functools.cache(lambda cause: json.loads(bodies[cause].decode()))
+        self.failures = functools.cache(self._decode_failures)
 
     def signature(self, cause: int) -> str | None:
-        found: str | None = self._read(cause)[0]
-        return found
+        """Return the `error` pattern that a rule for this cause would have, if there is one."""
+        pattern: str | None = self._decode(cause)[0]
+        return pattern
 
     def error(self, cause: int) -> str:
-        unpacked = self._read(cause)
-        return str(unpacked[1][2]) if len(unpacked) > 1 else ""
+        """Return the error of the cause's first failure, or "" if no failure is known."""
+        _pattern, *rows = self._decode(cause)
+        if not rows:
+            return ""
+        _phase, _kind, error, *_ = rows[0]
+        return str(error)
+
+    def _decode_failures(self, cause: int) -> tuple[Failure, ...]:
+        _pattern, *rows = self._decode(cause)
+        return tuple(map(_failure_from_row, rows))
+
+
+def _failure_to_row(failure: Failure) -> tuple[str, ...]:
+    other_errors = (error.text for error, *_ in failure.leaves[1:_MAX_FAILURES])
+    texts = (failure.error, failure.statement, *other_errors)
+    return (failure.phase, failure.kind.value, *(text[:_MAX_ERROR_LENGTH] for text in texts))
+
+
+def _failure_from_row(row: Sequence[str]) -> Failure:
+    phase, kind, error, statement, *other_errors = row
+    return reading.parse_failure(
+        {
+            "phase": phase,
+            "kind": kind,
+            "error": error,
+            "statement": statement,
+            "other_errors": other_errors,
+        }
+    )

@@ -1,4 +1,13 @@
-"""Add runs to the history. Each record is stored whole or not at all, and once."""
+"""Add records to the history, and check the added runs for shards that had different rules.
+
+`ingest` stores each record that it reads. `report` does the same with a database in memory, when it
+is given records. A record is stored in one transaction and only once, so an ingest that was killed
+can be run again.
+
+A record becomes one run for each set of tags that its workers had. A test that passed costs only a
+bit in the run's set of tests. A test gets a row of its own if it failed an attempt, or if it was
+repeated on purpose, as in a probe or a stress run.
+"""
 
 from __future__ import annotations
 
@@ -15,65 +24,97 @@ from pytest_quarantine.core.text import clip
 from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.history import encoding
 from pytest_quarantine.history.database import Database
-from pytest_quarantine.history.encoding import Detail, storable
+from pytest_quarantine.history.encoding import FailureDetail, storable
 from pytest_quarantine.policy.runs import Observation
 from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.records.reading import Record, RecordedTest, Tags
 
+# Tracebacks and repro commands are kept for this many days.
 DETAIL_DAYS = 90
-_LONGEST_TRACEBACK = 8000
-_NOT_OWN = (FailureKind.FINAL, FailureKind.PASSED_UNEXPECTEDLY)
-_SUCCESS = "Unexpected success: it passed, but is expected to fail"
-_UNEXPECTED = Attempt(
-    Outcome.FAILED, 0, (Failure("call", _SUCCESS, kind=FailureKind.PASSED_UNEXPECTEDLY),)
+_MAX_ERROR_LENGTH = 2000
+_MAX_TRACEBACK_LENGTH = 8000
+# No rule can cover a failure of one of these kinds.
+_KINDS_WITHOUT_RULES = (FailureKind.FINAL, FailureKind.PASSED_UNEXPECTEDLY)
+# A test that passes against an `xfail` rule fails the run, so we store it as this failed attempt.
+_UNEXPECTED_SUCCESS = Attempt(
+    Outcome.FAILED,
+    0,
+    (
+        Failure(
+            "call",
+            "Unexpected success: it passed, but is expected to fail",
+            kind=FailureKind.PASSED_UNEXPECTEDLY,
+        ),
+    ),
 )
+# Outside a known CI, runs that start within this time of each other may be shards of one run.
+_SHARD_SECONDS = 3600
 
 
-class _Result(NamedTuple):
+class _ResultToStore(NamedTuple):
+    """A future row of `quarantine_results`. The run's id and the cause's digest are added later."""
+
     repeated: bool
-    seen: Observation
-    cause: bytes
+    observation: Observation
+    packed_cause: bytes
 
 
 @dataclass
-class _Part:
-    """What a record says about the workers that had one set of tags."""
+class _RunToStore:
+    """The results of those workers of a record that had the same tags."""
 
+    # The run's package versions are taken from this one of the workers.
     worker: str = ""
+    # These tests passed or failed. A probe or a stress run does not count.
     ran: list[str] = field(default_factory=list)
+    # A rule skipped these tests, or applied to them while they ran.
     ruled: list[str] = field(default_factory=list)
-    results: dict[str, _Result] = field(default_factory=dict)
-    details: dict[str, Detail] = field(default_factory=dict)
-    reached: list[tuple[str, str]] = field(default_factory=list)
+    results: dict[str, _ResultToStore] = field(default_factory=dict)
+    details: dict[str, FailureDetail] = field(default_factory=dict)
+    # Each pair is a rule's selector and a test that it matched, unless the two are the same text.
+    selector_matches: list[tuple[str, str]] = field(default_factory=list)
+    # This many tests failed an attempt, not counting those whose failure a rule covered. The policy
+    # uses the number to recognise an outage.
     failed: int = 0
     had_retries: bool = False
 
     def add(self, entry: RecordedTest) -> None:
+        """Add one test's result to the sets, counts and rows of this run."""
         self.worker = entry.worker
         test, verdict = entry.test, entry.verdict
         actions = {rule.action for rule in entry.rules}
-        self.reached += ((rule.test, test) for rule in entry.rules if rule.test != test)
+        self.selector_matches += ((rule.test, test) for rule in entry.rules if rule.test != test)
         if verdict is Verdict.UNEXPECTED_SUCCESS:
-            entry = entry._replace(attempts=(_UNEXPECTED,))
+            entry = entry._replace(attempts=(_UNEXPECTED_SUCCESS,))
         elif "xfail" in actions and verdict not in (Verdict.FAILED, Verdict.MUTED):
+            # An expected failure says nothing about whether a test is flaky or broken.
             return
         outcomes = [attempt.outcome for attempt in entry.attempts]
         failed, passed = outcomes.count(Outcome.FAILED), outcomes.count(Outcome.PASSED)
         repeated = entry.mode is not Mode.RETRY
         if not repeated:
-            self.ran += [test] * bool(failed or passed)
-            self.ruled += [test] * bool("skip" in actions or (actions and (failed or passed)))
-            self.failed += bool(failed and (verdict.fails_run or not actions))
-            self.had_retries |= len(outcomes) > 1
+            has_run = failed > 0 or passed > 0
+            if has_run:
+                self.ran.append(test)
+            if "skip" in actions or (actions and has_run):
+                self.ruled.append(test)
+            if failed and (verdict.fails_run or not actions):
+                self.failed += 1
+            if len(outcomes) > 1:
+                self.had_retries = True
         if failed or (passed and repeated):
-            self._observe(entry, failed, passed, repeated)
+            self._add_result(entry, failed, passed, repeated)
 
-    def _observe(self, entry: RecordedTest, failed: int, passed: int, repeated: bool) -> None:
+    def _add_result(self, entry: RecordedTest, failed: int, passed: int, repeated: bool) -> None:
+        """Prepare a test's row. `failed` and `passed` are the numbers of such attempts."""
+        # A test can have several results in one run, as under xdist's `--dist each`. We keep the
+        # result with the most failed attempts.
+        earlier = self.results.get(entry.test)
+        if earlier and earlier.observation.failed >= failed:
+            return
         attempts = entry.attempts
         failures = [failure for attempt in attempts for failure in attempt.failures]
-        if (earlier := self.results.get(entry.test)) and earlier.seen.failed >= failed:
-            return  # As under xdist's `--dist each`.
-        seen = Observation(
+        observation = Observation(
             0,
             failed,
             passed,
@@ -81,174 +122,237 @@ class _Part:
             muted=entry.verdict is Verdict.MUTED,
             fresh=sum(attempt.fresh for attempt in attempts),
             seconds=0.0 if repeated else sum(attempt.duration for attempt in attempts[:-1]),
-            is_own=not any(failure.kind in _NOT_OWN for failure in failures),
+            is_own=not any(failure.kind in _KINDS_WITHOUT_RULES for failure in failures),
             managed=any(rule.managed for rule in entry.rules),
         )
-        self.results[entry.test] = _Result(repeated, seen, encoding.pack_cause(failures))
+        cause = encoding.pack_cause(failures)
+        self.results[entry.test] = _ResultToStore(repeated, observation, cause)
         if failures:
-            traceback = tracebacks_of(attempts)
-            self.details[entry.test] = Detail(
-                failures[0].error[:2000], clip(traceback, _LONGEST_TRACEBACK), entry.repro
-            )
-
-
-def _parts(record: Record) -> dict[Tags, _Part]:
-    parts: dict[Tags, _Part] = defaultdict(_Part)
-    for worker, tests in record.passes.items():
-        part = parts[record.worker(worker).tags]
-        part.worker = worker
-        part.ran += tests
-    for entry in record.entries:
-        parts[entry.tags].add(entry)
-    return parts or {record.workers[None].tags: _Part()}
-
-
-def size_of(record: Record) -> int:
-    return len(record.entries) + sum(map(len, record.passes.values()))
-
-
-def _weight(record: Record) -> int:
-    """A fuller copy of a run replaces what is stored: a longer one, or one that says where from."""
-    told = bool(record.provenance.commit) + bool(record.provenance.branch)
-    told += bool(record.workers[None].tags)
-    return 4 * size_of(record) + told + (0 if record.is_junit else 1 << 40)
+            error = failures[0].error[:_MAX_ERROR_LENGTH]
+            traceback = clip(tracebacks_of(attempts), _MAX_TRACEBACK_LENGTH)
+            self.details[entry.test] = FailureDetail(error, traceback, entry.repro)
 
 
 class Store:
+    """Writes records to a history. `now` decides which runs are too old to keep tracebacks for.
+
+    The tables refer to a test by a number, counted from 0. This class keeps the numbers in memory.
+    Before each record, it reads the numbers that other processes have assigned in the meantime.
+    """
+
     def __init__(self, database: Database, now: float) -> None:
         self._database = database
-        self._oldest_detail = int(now - DETAIL_DAYS * DAY)
-        self._ids: dict[str, int] = {}
-        self._count = 0
-        self._reached: set[tuple[str, str]] = set()
+        self._keep_details_since = int(now - DETAIL_DAYS * DAY)
+        self._test_numbers: dict[str, int] = {}
+        self._next_test_number = 0
+        self._stored_matches: set[tuple[str, str]] = set()
 
     def tests(self) -> list[str]:
-        self._catch_up()
-        return list(self._ids)
-
-    def _catch_up(self) -> None:
-        query = "SELECT name, id FROM quarantine_tests WHERE id >= ?"
-        added = self._database.run(query, self._count).fetchall()
-        self._ids.update(added)
-        self._count += len(added)
+        """Return the ids of all tests in the history."""
+        self._read_new_test_numbers()
+        return list(self._test_numbers)
 
     def add(self, record: Record) -> bool:
-        """Return False if the history had it already."""
+        """Store a record, and return False if the history has it already.
+
+        A stored copy of the same run is replaced if this copy is more complete.
+        """
         database = self._database
-        key, weight = encoding.digest(os.fsencode(storable(record.id))), _weight(record)
-        parts = _parts(record)
+        record_key = encoding.digest(os.fsencode(storable(record.id)))
+        completeness = _completeness(record)
+        runs = _split_by_tags(record)
         with database.transaction(writes=True):
-            query = "SELECT id, weight FROM quarantine_runs WHERE record = ?"
-            stored = database.run(query, key).fetchall()
-            if stored and stored[0][1] >= weight:
-                return False
-            for (run, _), table in itertools.product(stored, ("results", "details")):
-                database.run(f"DELETE FROM quarantine_{table} WHERE run = ?", run)
-            database.run("DELETE FROM quarantine_runs WHERE record = ?", key)
-            self._catch_up()
-            last = database.run("SELECT max(id) FROM quarantine_runs").fetchone()[0] or 0
-            for run, (tags, part) in enumerate(parts.items(), last + 1):
-                self._add_run((run, key, weight), record, tags, part)
-                self._add_results(run, record, part)
+            query = "SELECT weight FROM quarantine_runs WHERE record = ?"
+            stored_completeness = database.fetch_value(query, record_key)
+            if stored_completeness is not None:
+                if stored_completeness >= completeness:
+                    return False
+                self._delete_record(record_key)
+            self._read_new_test_numbers()
+            last_id = database.fetch_value("SELECT max(id) FROM quarantine_runs") or 0
+            for run_id, (tags, run) in enumerate(runs.items(), last_id + 1):
+                columns = self._run_columns(record, tags, run)
+                database.insert("runs", [(run_id, record_key, completeness, *columns)])
+                self._add_results(run_id, run)
+                if run.details and record.started >= self._keep_details_since:
+                    self._add_details(run_id, run)
+                self._add_selector_matches(run)
         return True
 
-    def _add_run(self, keys: tuple[int, int, int], record: Record, tags: Tags, part: _Part) -> None:
-        ran = self._numbers(part.ran)
+    def drop_old_details(self) -> None:
+        """Delete the tracebacks and repro commands of runs older than `DETAIL_DAYS`."""
+        with self._database.transaction(writes=True):
+            self._database.execute(
+                "DELETE FROM quarantine_details WHERE run IN "
+                "(SELECT id FROM quarantine_runs WHERE started < ?)",
+                self._keep_details_since,
+            )
+
+    def _delete_record(self, record_key: int) -> None:
+        """Delete a record's runs with their results. Blobs stay, since other runs may use them."""
+        database = self._database
+        query = "SELECT id FROM quarantine_runs WHERE record = ?"
+        for (run_id,) in database.execute(query, record_key).fetchall():
+            database.execute("DELETE FROM quarantine_results WHERE run = ?", run_id)
+            database.execute("DELETE FROM quarantine_details WHERE run = ?", run_id)
+        database.execute("DELETE FROM quarantine_runs WHERE record = ?", record_key)
+
+    def _run_columns(self, record: Record, tags: Tags, run: _RunToStore) -> tuple[object, ...]:
+        """Store a run's blobs, and return its row of `quarantine_runs` from `started` onward."""
+        ran = self._number_tests(run.ran)
         blobs = [
-            encoding.pack_json(record.worker(part.worker).packages),
+            encoding.pack_json(record.worker(run.worker).packages),
             encoding.pack_set(ran),
-            encoding.pack_set(self._numbers(part.ruled)),
+            encoding.pack_set(self._number_tests(run.ruled)),
         ]
         digests = list(map(encoding.digest, blobs))
         self._database.insert("blobs", zip(digests, blobs, strict=True))
-        texts = (*record.provenance, record.list_digest, " ".join(sorted(tags)))
-        counts = (int(part.had_retries or record.reruns > 0), len(ran), part.failed)
-        row = (*keys, int(record.started), *map(storable, texts), *counts, *digests)
-        self._database.insert("runs", [row])
+        texts = map(storable, (*record.provenance, record.list_digest, " ".join(sorted(tags))))
+        had_retries = int(run.had_retries or record.reruns > 0)
+        return (int(record.started), *texts, had_retries, len(ran), run.failed, *digests)
 
-    def _add_results(self, run: int, record: Record, part: _Part) -> None:
-        database = self._database
-        causes = {result.cause: encoding.digest(result.cause) for result in part.results.values()}
-        database.insert("blobs", ((digest, body) for body, digest in causes.items()))
-        numbered = zip(self._numbers(list(part.results)), part.results.values(), strict=True)
-        rows = (
-            (run, test, repeated, *seen._replace(cause=causes[cause])[1:])
-            for test, (repeated, seen, cause) in numbered
-        )
-        # PostgreSQL takes no True for an integer.
-        database.insert("results", ([+value for value in row] for row in rows))
-        if part.details and record.started >= self._oldest_detail:
-            details = {self._ids[test]: detail for test, detail in part.details.items()}
-            database.insert("details", [(run, encoding.pack_json(details))])
-        reached = [pair for pair in part.reached if pair not in self._reached]
-        self._reached.update(reached)
-        tests = self._numbers([test for _, test in reached])
-        pairs = [(storable(pair[0]), test) for pair, test in zip(reached, tests, strict=True)]
-        database.insert("reached", ((encoding.digest(ascii(p).encode()), *p) for p in pairs))
+    def _add_results(self, run_id: int, run: _RunToStore) -> None:
+        results = run.results.values()
+        digests = {result.packed_cause: encoding.digest(result.packed_cause) for result in results}
+        self._database.insert("blobs", ((digest, body) for body, digest in digests.items()))
+        rows = []
+        for test, result in zip(self._number_tests(list(run.results)), results, strict=True):
+            _, *fields = result.observation._replace(cause=digests[result.packed_cause])
+            row = (run_id, test, result.repeated, *fields)
+            # PostgreSQL does not accept True or False for an integer column.
+            rows.append([int(value) if isinstance(value, bool) else value for value in row])
+        self._database.insert("results", rows)
 
-    def _numbers(self, tests: list[str]) -> list[int]:
-        ids = self._ids
+    def _add_details(self, run_id: int, run: _RunToStore) -> None:
+        # The details of a run are compressed together, because its tracebacks are often alike.
+        details = {self._test_numbers[test]: detail for test, detail in run.details.items()}
+        self._database.insert("details", [(run_id, encoding.pack_json(details))])
+
+    def _add_selector_matches(self, run: _RunToStore) -> None:
+        matches = [match for match in run.selector_matches if match not in self._stored_matches]
+        self._stored_matches.update(matches)
+        numbers = self._number_tests([test for _, test in matches])
+        rows = []
+        for (selector, _), number in zip(matches, numbers, strict=True):
+            columns = (storable(selector), number)
+            rows.append((encoding.digest(ascii(columns).encode()), *columns))
+        self._database.insert("reached", rows)
+
+    def _read_new_test_numbers(self) -> None:
+        query = "SELECT name, id FROM quarantine_tests WHERE id >= ?"
+        rows = self._database.execute(query, self._next_test_number).fetchall()
+        self._test_numbers.update(rows)
+        self._next_test_number += len(rows)
+
+    def _number_tests(self, tests: list[str]) -> list[int]:
+        """Return the number of each test. A test that is new to the history gets the next one."""
+        look_up = self._test_numbers.__getitem__
         try:
-            return list(map(ids.__getitem__, tests))
+            # Most runs have no new test, and `map` is the quickest way to look up thousands.
+            return list(map(look_up, tests))
         except KeyError:
-            added: list[tuple[int, str]] = []
+            self._add_new_tests(tests)
+            return list(map(look_up, tests))
+
+    def _add_new_tests(self, tests: list[str]) -> None:
+        numbers = self._test_numbers
+        rows: list[tuple[int, str]] = []
         for test in tests:
-            if test not in ids:
-                if (name := storable(test)) not in ids:
-                    ids[name] = self._count + len(added)
-                    added.append((ids[name], name))
-                ids[test] = ids[name]
-        self._database.insert("tests", added)
-        self._count += len(added)
-        return self._numbers(tests)
-
-    def drop_old_details(self) -> None:
-        with self._database.transaction(writes=True):
-            self._database.run(
-                "DELETE FROM quarantine_details WHERE run IN "
-                "(SELECT id FROM quarantine_runs WHERE started < ?)",
-                self._oldest_detail,
-            )
+            if test in numbers:
+                continue
+            # An id with unusual characters is stored escaped. We remember it under both spellings.
+            stored_name = storable(test)
+            if stored_name not in numbers:
+                numbers[stored_name] = self._next_test_number + len(rows)
+                rows.append((numbers[stored_name], stored_name))
+            numbers[test] = numbers[stored_name]
+        self._database.insert("tests", rows)
+        self._next_test_number += len(rows)
 
 
-# FORMER MODULE: Notice when the shards of one run did not have the same rules.
+def size_of(record: Record) -> int:
+    """Return the number of test results in a record."""
+    return len(record.entries) + sum(map(len, record.passes.values()))
 
 
-# Outside a known CI, runs this close together may be shards of one.
-_CLOSE_SECONDS = 3600
+def _completeness(record: Record) -> int:
+    """Return a score that says which of two copies of one run the history should keep.
+
+    A run record beats a JUnit file. Among files of one kind, the one with more results wins. If
+    those are equal too, the one that gives more of the commit, the branch and the tags wins.
+    """
+    origin = (record.provenance.commit, record.provenance.branch, record.workers[None].tags)
+    score = 4 * size_of(record) + sum(1 for part in origin if part)
+    if not record.is_junit:
+        score += 1 << 40
+    return score
+
+
+def _split_by_tags(record: Record) -> dict[Tags, _RunToStore]:
+    """Group a record's results into one run for each set of tags."""
+    runs: dict[Tags, _RunToStore] = defaultdict(_RunToStore)
+    for worker, tests in record.passes.items():
+        run = runs[record.worker(worker).tags]
+        run.worker = worker
+        run.ran += tests
+    for entry in record.entries:
+        runs[entry.tags].add(entry)
+    # A record without results is stored as one empty run.
+    return runs or {record.workers[None].tags: _RunToStore()}
+
+
+class _PossibleShard(NamedTuple):
+    """A stored run that may be one shard of a larger run."""
+
+    started: int
+    list_digest: str
+    # This is the digest of the set of tests that ran.
+    ran: int
+    ci_url: str
 
 
 def disagreements(database: Database, since: float) -> Iterator[str]:
-    """Yield a warning for each such run that started at `since` or later."""
-    groups = defaultdict(list)
-    for pipeline, url, commit, job, tags, *shard in database.run(
-        "SELECT pipeline, ci_url, commit_id, job, tags, started, list_digest, ran "
+    """Yield a warning for each sharded run whose shards did not all have the same rules.
+
+    That can happen when each shard fetches a list for itself and the list changes meanwhile. We
+    check only the runs that have a shard which started at `since` or later.
+    """
+    rows = database.execute(
+        "SELECT pipeline, ci_url, commit_id, tags, started, list_digest, ran "
         "FROM quarantine_runs WHERE started >= ? AND list_digest <> '' ORDER BY started",
-        int(since) - _CLOSE_SECONDS,
-    ).fetchall():
-        # Other platforms and jobs may rightly have other sources.
-        groups[pipeline or url, commit, tags].append((*shard, job, url))
+        int(since) - _SHARD_SECONDS,
+    ).fetchall()
+    groups = defaultdict(list)
+    for pipeline, ci_url, commit, tags, started, list_digest, ran in rows:
+        # Runs with other tags are not compared, since another platform may use other sources.
+        build = pipeline or ci_url
+        groups[build, commit, tags].append(_PossibleShard(started, list_digest, ran, ci_url))
     for (build, commit, _), shards in groups.items():
-        lists = {digest for _, digest, *_ in shards}
-        if len(lists) > 1 and shards[-1][0] >= since and (build or _split(database, shards)):
-            when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(shards[0][0]))
-            about = ", ".join(filter(None, (when, commit[:10], shards[0][-1])))
+        list_count = len({shard.list_digest for shard in shards})
+        first, last = shards[0], shards[-1]
+        if list_count > 1 and last.started >= since and (build or _are_shards(database, shards)):
+            when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(first.started))
+            run_name = ", ".join(filter(None, (when, commit[:10], first.ci_url)))
             yield (
-                f"the shards of one run ({about}) used {len(lists)} different lists; "
+                f"the shards of one run ({run_name}) used {list_count} different lists; "
                 "let one job run `export`, and hand its file to every shard"
             )
 
 
-def _split(database: Database, runs: Sequence[tuple[int, str, int, str, str]]) -> bool:
-    """Say whether two runs with different lists look like shards: close, and of other tests."""
+def _are_shards(database: Database, runs: Sequence[_PossibleShard]) -> bool:
+    """Guess whether runs with different rules are shards, when no CI links them to each other.
 
-    def tests(digest: int) -> int:
-        row = database.run("SELECT body FROM quarantine_blobs WHERE digest = ?", digest).fetchone()
-        return int.from_bytes(encoding.unpack_set(row[0]), "little")
+    We take two consecutive runs for shards if they started close together and share no test.
+    """
 
-    for one, other in itertools.pairwise(runs):
-        if one[1] != other[1] and other[0] - one[0] < _CLOSE_SECONDS:
-            first, second = tests(one[2]), tests(other[2])
-            if first and second and not first & second:
+    def tests_of(run: _PossibleShard) -> int:
+        body = database.fetch_value("SELECT body FROM quarantine_blobs WHERE digest = ?", run.ran)
+        return encoding.unpack_set_as_int(body)
+
+    for earlier, later in itertools.pairwise(runs):
+        is_close = later.started - earlier.started < _SHARD_SECONDS
+        if is_close and earlier.list_digest != later.list_digest:
+            earlier_tests, later_tests = tests_of(earlier), tests_of(later)
+            if earlier_tests and later_tests and not earlier_tests & later_tests:
                 return True
     return False

@@ -1,4 +1,9 @@
-"""From JUnit's `classname` and `name` back to a test id, which the text alone cannot give."""
+"""Recover pytest's test ids from the `classname` and `name` of JUnit testcases.
+
+pytest writes the test `tests/test_io.py::TestRead::test_utf16` with the classname
+`tests.test_io.TestRead`. That text does not say where the path ends and the classes begin, nor
+which dots were slashes. The JUnit reader needs the real id, because rules and records use it.
+"""
 
 from __future__ import annotations
 
@@ -10,60 +15,102 @@ from pathlib import Path
 
 from pytest_quarantine.core.selectors import file_of
 
-_USUAL_FILE = re.compile(r"test_\w*|\w+_test|tests|conftest")
-_DEEPEST = 50
-
-
-def _dotted(path: str) -> str:
-    return path.replace("\\", "/").removesuffix(".py").replace("/", ".")
+# Test modules usually have one of these names.
+_USUAL_MODULE_NAME = re.compile(r"test_\w*|\w+_test|tests|conftest")
+# The search tries every way to split a classname, so we limit the number of parts.
+_MAX_PARTS = 50
 
 
 class Ids:
-    def __init__(self, rootdir: Path, known: Callable[[], Iterable[str]]) -> None:
+    """Finds the test id for a JUnit testcase.
+
+    The test's file is looked for among the tests that the history has, and on disk below `rootdir`.
+    If it is in neither place, we guess from the usual names of test modules. `known_tests` returns
+    the history's test ids. It is called at most once, when the ids are first needed.
+    """
+
+    def __init__(self, rootdir: Path, known_tests: Callable[[], Iterable[str]]) -> None:
         self._rootdir = rootdir
-        self._known = known
-        self._file = functools.cache(self._find_file)
+        self._known_tests = known_tests
+        self._cached_split = functools.cache(self._split_classname)
+
+    def resolve(self, classname: str, name: str, file: str, may_be_pytest: bool) -> str:
+        """Return pytest's id for a testcase, or `classname::name` if no test file fits.
+
+        `file` is the testcase's attribute of that name, or "" if it has none.
+        """
+        if classname:
+            dotted_name, test_names = classname, [name]
+        else:
+            # For a file that could not be collected, pytest puts the dotted path in `name`.
+            dotted_name, test_names = name, []
+        file_and_classes = None
+        if may_be_pytest and "::" not in dotted_name:
+            file_and_classes = self._cached_split(dotted_name, file)
+        return "::".join([*(file_and_classes or [dotted_name]), *test_names])
+
+    def _split_classname(self, classname: str, file: str) -> list[str] | None:
+        """Return the path of the test's file followed by its classes, or None if no file fits."""
+        parts = classname.split(".")[:_MAX_PARTS]
+        # The second round leaves out the first part, which `--junit-prefix` may have added.
+        for start in (0, 1):
+            for end in range(len(parts), start, -1):
+                if path := self._find_file(parts[start:end], file):
+                    return [path, *parts[end:]]
+        return _guess_from_names(parts)
+
+    def _find_file(self, parts: list[str], file: str) -> str | None:
+        """Return the path of the test file whose dotted name has these parts, if there is one."""
+        dotted_name = ".".join(parts)
+        if path := self._known_files.get(dotted_name) or _find_on_disk(self._rootdir, parts):
+            return path
+        # The xunit1 format has a `file` attribute, which says where the test is defined. An
+        # inherited test is defined in another file, so the attribute must agree with the classname.
+        if file.endswith(".py") and _dotted_name(file) == dotted_name:
+            return file.replace("\\", "/")
+        return None
 
     @functools.cached_property
     def _known_files(self) -> dict[str, str]:
-        files = {file_of(test) for test in self._known()}
-        return {_dotted(file): file for file in sorted(files) if file.endswith(".py")}
-
-    def of(self, classname: str, name: str, file: str, may_be_pytest: bool) -> str:
-        """Return pytest's id where that can be told, and else `classname::name`."""
-        # That is how pytest writes a file that could not be collected.
-        holder, names = (classname, [name]) if classname else (name, [])
-        found = self._file(holder, file) if may_be_pytest and "::" not in holder else None
-        return "::".join([*(found or [holder]), *names])
-
-    def _find_file(self, holder: str, file: str) -> list[str] | None:
-        """Return the path of the file, followed by the classes."""
-        parts = holder.split(".")[:_DEEPEST]
-        # `--junit-prefix` adds a part in front.
-        for start in (0, 1):
-            for end in range(len(parts), start, -1):
-                dotted = ".".join(parts[start:end])
-                path = self._known_files.get(dotted) or _on_disk(self._rootdir, parts[start:end])
-                # xunit1's `file` is where the test is defined, perhaps by a base class.
-                if not path and file.endswith(".py") and _dotted(file) == dotted:
-                    path = file.replace("\\", "/")
-                if path:
-                    return [path, *parts[end:]]
-        ends = [end for end, part in enumerate(parts, 1) if _USUAL_FILE.fullmatch(part)]
-        if ends and all(part[:1].isupper() for part in parts[ends[-1] :]):
-            return ["/".join(parts[: ends[-1]]) + ".py", *parts[ends[-1] :]]
-        return None
+        """The paths of the history's test files, by their dotted names."""
+        files = {file_of(test) for test in self._known_tests()}
+        return {_dotted_name(file): file for file in sorted(files) if file.endswith(".py")}
 
 
-def _on_disk(folder: Path, parts: list[str]) -> str | None:
-    """Find a file by its dotted name, in which some dots may be a folder's own."""
+def _dotted_name(path: str) -> str:
+    """Turn `tests/test_io.py` into `tests.test_io`, as pytest does for JUnit."""
+    return path.replace("\\", "/").removesuffix(".py").replace("/", ".")
+
+
+def _find_on_disk(folder: Path, parts: list[str]) -> str | None:
+    """Return the path below `folder` of the file whose dotted name has these parts.
+
+    A dot may stand for a slash or belong to a name, so `a.b.c` could be `a/b/c.py` or `a.b/c.py`.
+    """
+    # The parts come from an input file, and must not lead out of the folder.
     if not all(parts) or re.search(r"[/\\:\0]", "".join(parts)):
         return None
-    if os.path.isfile(folder / (name := ".".join(parts) + ".py")):  # noqa: PTH113 (never raises)
-        return name
-    for cut in range(1, len(parts)):
-        head = ".".join(parts[:cut])
-        is_folder = os.path.isdir(folder / head)  # noqa: PTH112 (never raises)
-        if is_folder and (rest := _on_disk(folder / head, parts[cut:])):
-            return f"{head}/{rest}"
+    # We use `os.path` because pathlib can raise an error, for example for a name that is too long.
+    file_name = ".".join(parts) + ".py"
+    if os.path.isfile(folder / file_name):  # noqa: PTH113
+        return file_name
+    for end in range(1, len(parts)):
+        subfolder = ".".join(parts[:end])
+        is_folder = os.path.isdir(folder / subfolder)  # noqa: PTH112
+        if is_folder and (rest := _find_on_disk(folder / subfolder, parts[end:])):
+            return f"{subfolder}/{rest}"
+    return None
+
+
+def _guess_from_names(parts: list[str]) -> list[str] | None:
+    """Split a classname after the last part that is named like a test module.
+
+    The remaining parts must start with a capital, as class names do. Otherwise we return None.
+    """
+    ends = [end for end, part in enumerate(parts, 1) if _USUAL_MODULE_NAME.fullmatch(part)]
+    if not ends:
+        return None
+    path, classes = parts[: ends[-1]], parts[ends[-1] :]
+    if all(name[:1].isupper() for name in classes):
+        return ["/".join(path) + ".py", *classes]
     return None

@@ -1,8 +1,12 @@
-"""Read a run record back. One that was cut off gives what it holds."""
+"""Read a run record into a `Record`.
+
+The history is filled from records, and commands such as `replay` and `expect` read them directly.
+A record whose run was killed is not an error: we return the lines that were written. Damage
+anywhere but in the last line is an error, because skipping a line could hide a failure.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import re
@@ -28,38 +32,45 @@ from pytest_quarantine.system.environment import Provenance
 
 Tags = frozenset[str]
 
-# Nearly every line of a record, as we write it. Any other spelling is read as JSON.
+# This matches the output of `writing.passed_line`, and captures the test and the worker. Nearly
+# every line of a record has this form. A pass that is written in any other way is parsed as JSON.
 _PLAIN_PASS = re.compile(
     r'\{"kind": "test", "test": "([^"]*)", "verdict": "passed", "worker": "([^"]*)", '
     r'"attempts": \[\{"outcome": "passed", "duration": [0-9.e-]+\}\]\}(?=\r?\n)'
 )
+# Parsing raises one of these for a line that is not JSON, lacks a key or has a wrong value.
+_BAD_LINE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 
-class Applied(NamedTuple):
-    """A rule that applied to a test."""
+class AppliedRule(NamedTuple):
+    """A rule that applied to a test in a recorded run."""
 
+    # This is the rule's selector, which may name a file or a pattern instead of one test.
     test: str
     action: str
-    # Where it was written.
+    # The source says where the rule was written, such as "quarantine.toml, rule 3".
     source: str
+    # The bot looks after a managed rule.
     managed: bool = False
 
 
 class RecordedTest(NamedTuple):
-    """One test in one run."""
+    """The result of one test in one run."""
 
     test: str
     verdict: Verdict
     attempts: tuple[Attempt, ...]
-    # Of the worker that ran it.
+    # These are the tags of the worker that ran the test.
     tags: Tags
-    rules: tuple[Applied, ...] = ()
+    rules: tuple[AppliedRule, ...] = ()
     mode: Mode = Mode.RETRY
     repro: str = ""
     worker: str = "main"
 
 
-class Worker(NamedTuple):
+class RecordedWorker(NamedTuple):
+    """The environment of one process of a run. An xdist worker may be on another machine."""
+
     tags: Tags
     packages: Mapping[str, str]
     hash_seed: str | None = None
@@ -67,38 +78,51 @@ class Worker(NamedTuple):
 
 @dataclass
 class Record:
-    """One run, from a run record or a JUnit file."""
+    """One run, read from a run record or from a JUnit file."""
 
     id: str
-    # In seconds since 1970.
+    # The start time is in seconds since 1970.
     started: float
     provenance: Provenance
-    # By name; None is the controller.
-    workers: dict[str | None, Worker]
+    # The keys are the workers' names. The key None stands for the controller, and is always there.
+    workers: dict[str | None, RecordedWorker]
     entries: list[RecordedTest] = field(default_factory=list)
-    # If it was read quickly: the tests that simply passed, by worker. They have no entry.
+    # With `parse(quickly=True)`, the ids of plain passes go here instead of into `entries`. They
+    # are grouped by worker, except that workers with equal tags may share one group.
     passes: dict[str, list[str]] = field(default_factory=dict)
+    # Two runs that had the same rules have the same digest.
     list_digest: str = ""
     reruns: int = 0
-    # The start-up folder from the rootdir, and what a repro command keeps.
+    # pytest was started in this folder, which is relative to the rootdir.
     folder: str = "."
+    # A repro command needs these command-line options and environment variables.
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
-    # All that were collected, in order.
+    # pytest collected these files, in this order.
     files: tuple[str, ...] = ()
+    # This is false if the record has no `end` line, as when its run was killed.
     is_whole: bool = False
     is_junit: bool = False
 
-    def worker(self, name: str) -> Worker:
+    def worker(self, name: str) -> RecordedWorker:
+        """Return a worker's environment, or the controller's if the record has no line for it."""
         return self.workers.get(name) or self.workers[None]
 
 
+class _UnsupportedVersionError(InputError):
+    """The file is a run record, but this release cannot read its version of the format."""
+
+
 def files_in(path: Path) -> list[Path]:
-    """Return the records below a folder, oldest first, or else the path itself."""
-    return sorted(path.rglob("*.jsonl"), key=lambda each: each.name) if path.is_dir() else [path]
+    """Return the records below a folder, oldest first. Any other path is returned as it is."""
+    if not path.is_dir():
+        return [path]
+    # A record's name holds the time at which its run started.
+    return sorted(path.rglob("*.jsonl"), key=lambda file: file.name)
 
 
 def read(path: Path, name: str) -> Record:
+    """Read a record from a file, or raise InputError. Messages call the file `name`."""
     try:
         return parse(path.read_bytes(), name)
     except OSError as error:
@@ -106,146 +130,183 @@ def read(path: Path, name: str) -> Record:
 
 
 def parse(data: bytes, name: str, quickly: bool = False) -> Record:
+    """Parse the content of a record, or raise InputError. Messages call the file `name`.
+
+    A plain pass is a test that had no rule and passed its first attempt. With `quickly`, plain
+    passes are found by a regular expression and put in `Record.passes`. That is much faster than
+    parsing their JSON, but it loses their durations and their order among the other tests.
+    """
     text = data.decode(json.detect_encoding(data), "replace")
-    pieces = _PLAIN_PASS.split(text) if quickly else [text]
-    lines = "".join(pieces[::3]).split("\n")
-    record = None
-    for number, line in enumerate(lines, 1):
-        try:
-            if not line or line.isspace():
-                continue
-            if record is None:
-                record = _start(json.loads(line), name)
-            else:
-                _add(json.loads(line), record)
-        except _VersionError:
-            raise
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError, OverflowError):
-            if record is None:
-                break
-            # Only the last line can have been cut off by a kill.
-            if any(map(str.strip, lines[number:])) or _is_json(line):
-                raise InputError(f"{name}, line {number}: it is damaged") from None
-    if record is None:
-        raise InputError(f"{name}: it is not a run record; make one with --quarantine-record=DIR")
-    tests, workers = pieces[1::3], pieces[2::3]
+    if not quickly:
+        return _parse_lines(text, name)
+
+    # `split` returns the text between the matches, and the two groups of each match. The pattern
+    # leaves each newline in place, so messages still have the right line numbers.
+    pieces = _PLAIN_PASS.split(text)
+    other_lines, tests, workers = pieces[::3], pieces[1::3], pieces[2::3]
+    record = _parse_lines("".join(other_lines), name)
     if "\\" in "".join(tests):
+        # Some ids have JSON escapes. Decoding them all as one array is quicker than one by one.
         try:
             tests = json.loads('["' + '","'.join(tests) + '"]')
         except ValueError:
-            return parse(data, name)
-    names = workers[:1] if len(record.workers) < 2 else set(workers)
-    if len({record.worker(each).tags for each in names}) == 1:
-        record.passes[workers[0]] = tests
-    else:
-        for test, worker in zip(tests, workers, strict=True):
-            record.passes.setdefault(worker, []).append(test)
+            return _parse_lines(text, name)
+    _add_passes(record, tests, workers)
+    return record
+
+
+def parse_seconds(value: Any) -> float:
+    """Convert a duration to a float. A negative, infinite or NaN duration becomes 0."""
+    seconds = float(value)
+    return seconds if math.isfinite(seconds) and seconds > 0 else 0.0
+
+
+def parse_failure(fields: Any) -> Failure:
+    """Build a `Failure` from one item of an attempt's `failures`, ready for rules to match."""
+    error, statement = str(fields["error"]), str(fields.get("statement", ""))
+    first_leaf: tuple[ErrorText, ...] = (ErrorText(error),)
+    if statement:
+        first_leaf += (ErrorText(mark_statement_end(statement)),)
+    other_leaves = [(ErrorText(str(other)),) for other in fields.get("other_errors", ())]
+    return Failure(
+        str(fields["phase"]),
+        error,
+        str(fields.get("traceback", "")),
+        FailureKind(fields["kind"]),
+        statement,
+        leaves=(first_leaf, *other_leaves),
+    )
+
+
+def _parse_lines(text: str, name: str) -> Record:
+    """Parse each line as JSON. The first line starts the record, and the others add to it."""
+    lines = text.split("\n")
+    record = None
+    for number, line in enumerate(lines, 1):
+        if not line or line.isspace():
+            continue
+        try:
+            if record is None:
+                record = _parse_run_line(json.loads(line), name)
+            else:
+                _add_line(record, json.loads(line))
+        except _UnsupportedVersionError:
+            raise
+        except _BAD_LINE_ERRORS:
+            if record is None:
+                break
+            # Killing a run can cut off only the last line, and a line that is cut off is not JSON.
+            is_last = not any(map(str.strip, lines[number:]))
+            if not is_last or _is_json(line):
+                raise InputError(f"{name}, line {number}: it is damaged") from None
+    if record is None:
+        raise InputError(f"{name}: it is not a run record; make one with --quarantine-record=DIR")
     return record
 
 
 def _is_json(line: str) -> bool:
-    with contextlib.suppress(ValueError, RecursionError):
+    try:
         json.loads(line)
-        return True
-    return False
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
-class _VersionError(InputError):
-    pass
+def _add_passes(record: Record, tests: list[str], workers: list[str]) -> None:
+    """Fill in `record.passes` from two parallel lists: the tests, and the worker of each."""
+    if not tests:
+        return
+    # The history only tells workers apart by their tags. If all have the same tags, as they usually
+    # do, we put every pass under the first worker and save a loop over the tests.
+    has_only_controller = len(record.workers) == 1
+    if has_only_controller or len({record.worker(name).tags for name in set(workers)}) == 1:
+        record.passes[workers[0]] = tests
+    else:
+        for test, worker in zip(tests, workers, strict=True):
+            record.passes.setdefault(worker, []).append(test)
 
 
-def _start(line: Any, name: str) -> Record:
+def _parse_run_line(line: Any, name: str) -> Record:
+    """Return a record that has the fields of its first line, and no tests yet."""
     if line["format"] != writing.FORMAT:
         raise ValueError
     if str(line["version"]) != str(writing.VERSION):
-        raise _VersionError(
+        raise _UnsupportedVersionError(
             f"{name}: its format version is {line['version']!r}, and this release reads only "
             f"{writing.VERSION}; upgrade pytest-quarantine"
         )
-    told = (line.get(key) for key in Provenance._fields)
     return Record(
         str(line["id"]),
         parse_time(line["started"]),
-        Provenance(*(None if each is None else str(each) for each in told)),
-        {None: _worker(line, {})},
+        Provenance(*(_optional_string(line.get(key)) for key in Provenance._fields)),
+        {None: _parse_worker(line, default_packages={})},
         list_digest=str(line.get("list_digest") or ""),
         reruns=int(line.get("reruns") or 0),
         folder=str(line.get("folder") or "."),
         options=tuple(map(str, line.get("options") or ())),
-        variables=_texts(line.get("variables") or {}),
+        variables=_string_mapping(line.get("variables") or {}),
     )
 
 
-def _texts(table: Any) -> dict[str, str]:
-    return {str(name): str(value) for name, value in table.items()}
-
-
-def _worker(line: Any, packages: Mapping[str, str]) -> Worker:
-    seed = line.get("hash_seed")
-    return Worker(
-        frozenset(map(conditions.parse_tag, line["tags"])),
-        _texts(line.get("packages") or packages),
-        None if seed is None else str(seed),
-    )
-
-
-def _add(line: Any, record: Record) -> None:
-    if line["kind"] == "test":
-        worker = str(line["worker"])
-        applied = (
-            Applied(
-                str(rule["test"]),
-                str(rule.get("action")),
-                str(rule["source"]),
-                rule.get("managed") is True,
-            )
-            for rule in line.get("rules", ())
-        )
-        entry = RecordedTest(
-            str(line["test"]),
-            Verdict(line["verdict"]),
-            tuple(map(_attempt, line["attempts"])),
-            record.worker(worker).tags,
-            tuple(applied),
-            Mode(line.get("mode", "retry")),
-            str(line.get("repro", "")),
-            worker,
-        )
-        record.entries.append(entry)
-    elif line["kind"] == "worker":
-        record.workers[str(line["worker"])] = _worker(line, record.workers[None].packages)
+def _add_line(record: Record, line: Any) -> None:
+    """Add a line other than the first to a record. A line of an unknown kind is ignored."""
+    kind = line["kind"]
+    if kind == "test":
+        record.entries.append(_parse_test(line, record))
+    elif kind == "worker":
+        record.workers[str(line["worker"])] = _parse_worker(line, record.workers[None].packages)
         record.files = record.files or tuple(map(str, line.get("files", ())))
-    elif line["kind"] == "end":
+    elif kind == "end":
         record.is_whole = True
-    elif line["kind"] == "run" or "verdict" in line:
-        # Joined files would mix two commits, and a misspelt kind would lose a result.
+    elif kind == "run" or "verdict" in line:
+        # A second `run` line means that two records were joined, which would mix two commits. A
+        # verdict under an unknown kind is a test's result, which we must not drop silently.
         raise ValueError
 
 
-def seconds(value: Any) -> float:
-    number = float(value)
-    return number if math.isfinite(number) and number > 0 else 0.0
-
-
-def _attempt(data: Any) -> Attempt:
-    failures = tuple(map(failure, data.get("failures", ())))
-    outcome = Outcome(data["outcome"])
-    return Attempt(outcome, seconds(data["duration"]), failures, fresh=bool(data.get("fresh")))
-
-
-def failure(data: Any) -> Failure:
-    error, statement = str(data["error"]), str(data.get("statement", ""))
-    first = (
-        (ErrorText(error), ErrorText(mark_statement_end(statement)))
-        if statement
-        else (ErrorText(error),)
+def _parse_worker(line: Any, default_packages: Mapping[str, str]) -> RecordedWorker:
+    return RecordedWorker(
+        frozenset(map(conditions.parse_tag, line["tags"])),
+        _string_mapping(line.get("packages") or default_packages),
+        _optional_string(line.get("hash_seed")),
     )
-    others = ((ErrorText(str(each)),) for each in data.get("other_errors", ()))
-    return Failure(
-        str(data["phase"]),
-        error,
-        str(data.get("traceback", "")),
-        FailureKind(data["kind"]),
-        statement,
-        leaves=(first, *others),
+
+
+def _parse_test(line: Any, record: Record) -> RecordedTest:
+    worker = str(line["worker"])
+    return RecordedTest(
+        str(line["test"]),
+        Verdict(line["verdict"]),
+        tuple(map(_parse_attempt, line["attempts"])),
+        record.worker(worker).tags,
+        tuple(map(_parse_rule, line.get("rules", ()))),
+        Mode(line.get("mode", "retry")),
+        str(line.get("repro", "")),
+        worker,
     )
+
+
+def _parse_rule(fields: Any) -> AppliedRule:
+    return AppliedRule(
+        str(fields["test"]),
+        str(fields.get("action")),
+        str(fields["source"]),
+        fields.get("managed") is True,
+    )
+
+
+def _parse_attempt(fields: Any) -> Attempt:
+    return Attempt(
+        Outcome(fields["outcome"]),
+        parse_seconds(fields["duration"]),
+        tuple(map(parse_failure, fields.get("failures", ()))),
+        fresh=bool(fields.get("fresh")),
+    )
+
+
+def _optional_string(value: Any) -> str | None:
+    return None if value is None else str(value)
+
+
+def _string_mapping(table: Any) -> dict[str, str]:
+    return {str(name): str(value) for name, value in table.items()}

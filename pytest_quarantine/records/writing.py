@@ -1,11 +1,18 @@
-"""The run record: JSON Lines, written as the run goes. docs/records.md describes it."""
+"""Build the lines of a run record, whose format docs/records.md defines.
+
+A record has a `run` line, then `worker` and `test` lines, and an `end` line. Each `..._line`
+function returns one line of JSON with its newline. The plugin writes the lines to the file.
+"""
 
 from __future__ import annotations
 
-import datetime
-import json
 from collections.abc import Mapping
-from json.encoder import encode_basestring_ascii as _quoted
+
+# Lines are built during the run, while a test or a session fixture may have mocked `json.dumps` or
+# the `datetime` module's classes. Importing by name keeps the real ones for us.
+from datetime import datetime, timezone
+from json import dumps
+from json.encoder import encode_basestring_ascii as _json_string
 from typing import Any
 
 from pytest_quarantine.core import rules
@@ -15,77 +22,91 @@ from pytest_quarantine.core.verdicts import Mode, Result
 
 FORMAT = "pytest-quarantine-record"
 VERSION = 1
-# In our folder of pytest's cache.
+# The record of the last run that had a failure or a flake has this name in pytest's cache.
 LAST_RUN = "last-run.jsonl"
-# A JUnit file names the record of its run, so that the two are not counted as two runs.
+# A JUnit file holds the id of its run's record in this property. The history uses the id to count
+# the two files as one run.
 JUNIT_PROPERTY = "quarantine-record"
 
-
-def timestamp(moment: datetime.datetime) -> str:
-    return moment.astimezone(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def run_line(facts: Mapping[str, Any]) -> str:
-    return json_line({"kind": "run", "format": FORMAT, "version": VERSION, **facts})
+_FAILURE_FIELDS = ("phase", "kind", "error", "statement", "subtest", "traceback")
+_MAX_ERROR_LENGTH = 2000
 
 
-def worker_line(name: str, facts: Mapping[str, Any]) -> str:
-    return json_line({"kind": "worker", "worker": name, **facts})
+def timestamp(moment: datetime) -> str:
+    """Format a time in UTC, for example `2027-01-04T17:40:00Z`."""
+    return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def passed_line(test: str, duration: float, worker: str) -> str:
-    """Return what `result_lines.test_line` would for a pass at the first try under no rule."""
-    return (
-        f'{{"kind": "test", "test": {_quoted(test)}, "verdict": "passed", '
-        f'"worker": {_quoted(worker)}, '
-        f'"attempts": [{{"outcome": "passed", "duration": {duration:.6f}}}]}}\n'
-    )
+def run_line(fields: Mapping[str, Any]) -> str:
+    """Return the first line of a record, which names the format and describes the run."""
+    return _json_line({"kind": "run", "format": FORMAT, "version": VERSION, **fields})
 
 
-def end_line(exit_code: int, moment: datetime.datetime) -> str:
-    return json_line({"kind": "end", "exit": exit_code, "finished": timestamp(moment)})
-
-
-def json_line(data: Mapping[str, Any]) -> str:
-    return json.dumps(data) + "\n"
-
-
-# FORMER MODULE: A test's result as a line of the run record.
+def worker_line(name: str, fields: Mapping[str, Any]) -> str:
+    """Return the line that describes a worker. It goes before that worker's first test."""
+    return _json_line({"kind": "worker", "worker": name, **fields})
 
 
 def test_line(result: Result) -> str:
-    line: dict[str, Any] = {
+    """Return the line for one test, with its verdict and all of its attempts."""
+    fields: dict[str, Any] = {
         "kind": "test",
         "test": result.test,
         "verdict": result.verdict.value,
         "worker": result.worker,
-        "attempts": [_attempt(attempt) for attempt in result.attempts],
+        "attempts": [_attempt_fields(attempt) for attempt in result.attempts],
     }
     if result.mode is not Mode.RETRY:
-        line["mode"] = result.mode.value
+        fields["mode"] = result.mode.value
     if result.rules:
-        line["rules"] = [rules.to_shown(rule) for rule in result.rules]
+        fields["rules"] = [rules.to_shown(rule) for rule in result.rules]
     if result.repro:
-        line["repro"] = result.repro
-    return json_line(line)
+        fields["repro"] = result.repro
+    return _json_line(fields)
 
 
-def _attempt(attempt: Attempt) -> dict[str, Any]:
-    data: dict[str, Any] = {
+def passed_line(test: str, duration: float, worker: str) -> str:
+    """Return the line for a test that has no rule and passed its first attempt.
+
+    This is a faster `test_line` for the most common result. `reading._PLAIN_PASS` matches this
+    exact text, so a change to the spacing or the order of keys would slow the reader down.
+    """
+    return (
+        f'{{"kind": "test", "test": {_json_string(test)}, "verdict": "passed", '
+        f'"worker": {_json_string(worker)}, '
+        f'"attempts": [{{"outcome": "passed", "duration": {duration:.6f}}}]}}\n'
+    )
+
+
+def end_line(exit_code: int, moment: datetime) -> str:
+    """Return the last line of a record. A record without this line is of a run that was cut off."""
+    return _json_line({"kind": "end", "exit": exit_code, "finished": timestamp(moment)})
+
+
+def _json_line(fields: Mapping[str, Any]) -> str:
+    return dumps(fields) + "\n"
+
+
+def _attempt_fields(attempt: Attempt) -> dict[str, Any]:
+    fields: dict[str, Any] = {
         "outcome": attempt.outcome.value,
         "duration": round(attempt.duration, 6),
     }
     if attempt.fresh:
-        data["fresh"] = True
+        fields["fresh"] = True
     if attempt.failures:
-        data["error"] = attempt.error
-        data["failures"] = [_failure(failure) for failure in attempt.failures]
-    return data
+        fields["error"] = attempt.error
+        fields["failures"] = [_failure_fields(failure) for failure in attempt.failures]
+    return fields
 
 
-def _failure(failure: Failure) -> dict[str, Any]:
-    names = ("phase", "kind", "error", "statement", "subtest", "traceback")
-    data: dict[str, Any] = {name: str(value) for name in names if (value := getattr(failure, name))}
-    if others := failure.leaves[1:]:
-        data["other_errors"] = list(dict.fromkeys(clip(leaf[0].text, 2000) for leaf in others))
-    return data
+def _failure_fields(failure: Failure) -> dict[str, Any]:
+    """Return the fields of a failure that are not empty."""
+    fields: dict[str, Any] = {
+        name: str(value) for name in _FAILURE_FIELDS if (value := getattr(failure, name))
+    }
+    # An exception group has several leaves. The field `error` describes only the first one.
+    other_errors = [clip(error.text, _MAX_ERROR_LENGTH) for error, *_ in failure.leaves[1:]]
+    if other_errors:
+        fields["other_errors"] = list(dict.fromkeys(other_errors))
+    return fields

@@ -1,4 +1,8 @@
-"""What needs a person."""
+"""Build the cards at the top of the report, under the heading "Needs a person".
+
+Each card lists the problems of one kind, such as broken tests or expired rules. The `policy`
+package has already found them. This module groups and words them for the template.
+"""
 
 from __future__ import annotations
 
@@ -17,130 +21,171 @@ from pytest_quarantine.policy.overview import Overview
 from pytest_quarantine.policy.runs import History, Observation
 from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.policy.steps import Review
-from pytest_quarantine.report.rows import failed_repeat
+from pytest_quarantine.report.rows import latest_failed_repeat
+
+_MAX_CHANGED_PACKAGES = 5
 
 
-class Item(NamedTuple):
+class CardEntry(NamedTuple):
+    """One problem on a card: a test, a rule, an outage or a damaged record."""
+
     name: str
-    # The test that it leads to; empty if there is none.
+    # The name links to the details of this test. An entry without a test has "" here.
     test: str
-    about: str
+    description: str
     error: str = ""
+    # The reader can copy this command to mute the tests.
     command: str = ""
-    tests: int = 1
+    # Tests that broke together with the same error share one entry.
+    test_count: int = 1
 
 
-class Group(NamedTuple):
-    kind: str
+class AttentionCard(NamedTuple):
+    """The problems of one kind, with a sentence on what they mean or what to do."""
+
+    # This class in page.css gives the card its colour and its symbol.
+    css_class: str
     title: str
     advice: str
-    items: list[Item]
+    entries: list[CardEntry]
 
 
-def groups(
+def build_cards(
     history: History,
-    found: Overview,
+    summary: Overview,
     reviews: Sequence[tuple[Rule, Review]],
     commands_for: Callable[[breakages.Breakage], list[str]],
     gaps: Sequence[str],
     now: float,
-) -> list[Group]:
-    """`gaps` say which records are damaged or cut off."""
-    stopped: dict[str, list[Item]] = {"regression": [], "broken": [], "failing": []}
-    for each in found.breakages:
-        for state, item in _stopped(history, each, commands_for):
-            stopped[state].append(item)
-    for test in history.repeats:
-        if (last := failed_repeat(history, test)) and last.red:
-            about = f"failed {last.failed} of {last.failed + last.passed} runs under stress"
-            stopped["failing"].append(
-                Item(test, test, about, headline(history.causes.error(last.cause)))
-            )
+) -> list[AttentionCard]:
+    """Return the cards that have at least one entry. `page.render` describes the arguments."""
+    by_state: dict[str, list[CardEntry]] = {"regression": [], "broken": [], "failing": []}
+    for breakage in summary.breakages:
+        for state, entry in _breakage_entries(history, breakage, commands_for):
+            by_state[state].append(entry)
+    by_state["failing"] += _failed_stress_runs(history)
 
     today = steps.format_utc(now).date()
-    expired = [pair for pair in reviews if rules.has_expired(pair[0], today)]
-    in_force = [pair for pair in reviews if not rules.has_expired(pair[0], today)]
-    ruled: dict[str, list[Rule]] = defaultdict(list)
-    for rule, review in in_force:
-        for test in review.tests:
-            ruled[test].append(rule)
-    flakes = [
-        Item(
-            test,
-            test,
-            steps.describe_flakes(seen),
-            headline(history.causes.error(seen.flakes[-1].cause)),
-        )
-        for test, seen, *_ in found.flaky
-        if not (seen.flakes[-1].muted or _is_covered(history, seen.flakes[-1], ruled[test]))
-    ]
+    in_force, expired, ready = [], [], []
+    for rule, review in reviews:
+        if rules.has_expired(rule, today):
+            expired.append(_rule_entry(rule, review, f"expired on {rule.expires}"))
+            continue
+        in_force.append((rule, review))
+        if review.standing.is_ready:
+            progress = steps.describe_progress(review.standing.platforms[0])
+            ready.append(_rule_entry(rule, review, progress))
+    new_flakes = list(_new_flakes(history, summary, in_force))
+    unreliable_runs = [*_outages(history), *(CardEntry(message, "", "") for message in gaps)]
 
-    def of_rule(rule: Rule, review: Review, about: str) -> Item:
-        where = rule.issue or rules.origin(rule)
-        return Item(rule.test, next(iter(review.tests), ""), f"{rule.action}, {about} ({where})")
-
-    lapsed = [of_rule(*pair, f"expired on {pair[0].expires}") for pair in expired]
-    ready = [
-        of_rule(rule, review, steps.describe_progress(review.standing.platforms[0]))
-        for rule, review in in_force
-        if review.standing.is_ready
-    ]
-    listed = [
-        Group(
+    cards = [
+        AttentionCard(
             "regression",
             "Likely regressions",
             "A rule hides that these stopped passing.",
-            stopped["regression"],
+            by_state["regression"],
         ),
-        Group("broken", "Broken tests", "These fail every time.", stopped["broken"]),
-        Group("failing", "Failing now", "These failed their latest runs.", stopped["failing"]),
-        Group("flaky", "New flakes", "No rule covers these.", flakes),
-        Group("expired", "Expired rules", "Remove or renew them.", lapsed),
-        Group("ready", "Ready for release", "Their tests have passed for long enough.", ready),
-    ]
-    listed.append(
-        Group(
+        AttentionCard("broken", "Broken tests", "These fail every time.", by_state["broken"]),
+        AttentionCard(
+            "failing", "Failing now", "These failed their latest runs.", by_state["failing"]
+        ),
+        AttentionCard("flaky", "New flakes", "No rule covers these.", new_flakes),
+        AttentionCard("expired", "Expired rules", "Remove or renew them.", expired),
+        AttentionCard(
+            "ready", "Ready for release", "Their tests have passed for long enough.", ready
+        ),
+        AttentionCard(
             "expired",
-            "Runs that say too little",
-            "Do not take them for all clear.",
-            [*_outages(history), *(Item(each, "", "") for each in gaps)],
-        )
-    )
-    return [group for group in listed if group.items]
+            "Outages and incomplete runs",
+            "This report may be missing failures from these runs.",
+            unreliable_runs,
+        ),
+    ]
+    return [card for card in cards if card.entries]
 
 
-def _is_covered(history: History, seen: Observation, listed: Sequence[Rule]) -> bool:
-    return any(
-        history.where(rule.platforms) >> seen.run & 1
-        and (rule.action == Action.SKIP or findings.is_covered(history, seen, rule.error))
-        for rule in listed
-    )
-
-
-def _outages(history: History) -> Iterator[Item]:
-    start = history.after(history.latest - history.policy.window_days * DAY)
-    for number in runs.newest_first(runs.runs_since(history.outages, start)):
-        run = history.runs[number]
-        about = f"{run.failed:,} of {plural(run.tests, 'test')} failed an attempt"
-        yield Item(f"An outage at {steps.format_utc(run.started):%Y-%m-%d %H:%M}", "", about)
-
-
-def _stopped(
+def _breakage_entries(
     history: History,
     breakage: breakages.Breakage,
     commands_for: Callable[[breakages.Breakage], list[str]],
-) -> Iterator[tuple[str, Item]]:
-    """Yield an item for each error of the tests that stopped passing together."""
-    by_error: dict[str | None, list[Streak]] = defaultdict(list)
+) -> Iterator[tuple[str, CardEntry]]:
+    """Yield a state and an entry for each distinct error of tests that stopped passing together."""
+    streaks_by_error: dict[str | None, list[Streak]] = defaultdict(list)
     for streak in breakage.streaks:
-        seen = breakages.latest_failure(history, streak)
-        if streak.is_regression or not seen.muted:
-            by_error[history.causes.signature(seen.cause)].append(streak)
-    bad = breakage.first_bad
-    parts = [f"since {steps.format_date(bad.started)}" + f" ({bad.commit[:10]})" * bool(bad.commit)]
-    parts += ["with " + ", ".join(map(str, breakage.changed[:5]))] * bool(breakage.changed)
-    for first, *others in by_error.values():
+        failure = breakages.latest_failure(history, streak)
+        # A muted failure is known already, so it needs a person only if it is a regression.
+        if streak.is_regression or not failure.muted:
+            streaks_by_error[history.causes.signature(failure.cause)].append(streak)
+    for streaks in streaks_by_error.values():
+        first = streaks[0]
         error = headline(history.causes.error(breakages.latest_failure(history, first).cause))
-        command = next(iter(commands_for(breakage._replace(streaks=(first, *others)))), "")
-        about = ", ".join([f"and {plural(len(others), 'more test')}"] * bool(others) + parts)
-        yield first.state, Item(first.test, first.test, about, error, command, 1 + len(others))
+        commands = commands_for(breakage._replace(streaks=tuple(streaks)))
+        command = commands[0] if commands else ""
+        description = _describe_breakage(breakage, other_tests=len(streaks) - 1)
+        entry = CardEntry(first.test, first.test, description, error, command, len(streaks))
+        yield first.state, entry
+
+
+def _describe_breakage(breakage: breakages.Breakage, other_tests: int) -> str:
+    """Return text like "and 2 more tests, since 2027-01-12 (c02d55e1a9), with numpy 2.3 -> 2.4"."""
+    first_bad = breakage.first_bad
+    description = f"since {steps.format_date(first_bad.started)}"
+    if first_bad.commit:
+        description += f" ({first_bad.commit[:10]})"
+    if breakage.changed:
+        description += ", with " + ", ".join(map(str, breakage.changed[:_MAX_CHANGED_PACKAGES]))
+    if other_tests:
+        description = f"and {plural(other_tests, 'more test')}, {description}"
+    return description
+
+
+def _failed_stress_runs(history: History) -> Iterator[CardEntry]:
+    """Yield the tests whose latest result is a repeated run that turned the build red."""
+    for test in history.repeats:
+        latest = latest_failed_repeat(history, test)
+        if latest and latest.red:
+            attempts = latest.failed + latest.passed
+            description = f"failed {latest.failed} of {attempts} runs under stress"
+            yield CardEntry(test, test, description, headline(history.causes.error(latest.cause)))
+
+
+def _new_flakes(
+    history: History, summary: Overview, in_force: Sequence[tuple[Rule, Review]]
+) -> Iterator[CardEntry]:
+    """Yield the flaky tests whose latest flake was not muted and is not covered by a rule."""
+    rules_of_test: dict[str, list[Rule]] = defaultdict(list)
+    for rule, review in in_force:
+        for test in review.tests:
+            rules_of_test[test].append(rule)
+    for test, flakiness, *_ in summary.flaky:
+        latest = flakiness.flakes[-1]
+        if latest.muted or any(_covers(history, rule, latest) for rule in rules_of_test[test]):
+            continue
+        error = headline(history.causes.error(latest.cause))
+        yield CardEntry(test, test, steps.describe_flakes(flakiness), error)
+
+
+def _covers(history: History, rule: Rule, flake: Observation) -> bool:
+    """Say whether a rule matches a flake's platform and error. A `skip` rule covers any error."""
+    is_on_platform = history.where(rule.platforms) >> flake.run & 1
+    if not is_on_platform:
+        return False
+    return rule.action == Action.SKIP or findings.is_covered(history, flake, rule.error)
+
+
+def _rule_entry(rule: Rule, review: Review, status: str) -> CardEntry:
+    """Return an entry that names a rule's selector, and links to the first test that it matches."""
+    first_test = review.tests[0] if review.tests else ""
+    where = rule.issue or rules.origin(rule)
+    return CardEntry(rule.test, first_test, f"{rule.action}, {status} ({where})")
+
+
+def _outages(history: History) -> Iterator[CardEntry]:
+    """Yield the recent runs in which so many tests failed that the policy ignores them."""
+    first_recent = history.after(history.latest - history.policy.window_days * DAY)
+    for index in runs.newest_first(runs.runs_since(history.outages, first_recent)):
+        run = history.runs[index]
+        name = f"An outage at {steps.format_utc(run.started):%Y-%m-%d %H:%M}"
+        yield CardEntry(
+            name, "", f"{run.failed:,} of {plural(run.tests, 'test')} failed an attempt"
+        )

@@ -1,4 +1,9 @@
-"""Put the page together. It loads nothing, and its policy lets no other script run."""
+"""Fill in the template page.html, and return the whole report as one string.
+
+The page needs no other file, so it works offline and as a CI artifact. It shows text from tests and
+rules, which we cannot trust. Jinja escapes that text. As a second defence, the page's
+Content-Security-Policy forbids all requests, and allows only our own script and style sheet.
+"""
 
 from __future__ import annotations
 
@@ -15,20 +20,12 @@ from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, decide, steps
 from pytest_quarantine.policy.overview import overview
 from pytest_quarantine.report import attention, trends
-from pytest_quarantine.report.rows import Rows
-
-
-def _asset(name: str) -> str:
-    return (resources.files("pytest_quarantine.report") / name).read_text("utf-8")
-
-
-def _digest(text: str) -> str:
-    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+from pytest_quarantine.report.rows import TableBuilder
 
 
 def render(
-    loaded: StoredHistory,
-    listed: Sequence[Rule],
+    stored: StoredHistory,
+    rules: Sequence[Rule],
     *,
     name: str,
     about: str,
@@ -38,24 +35,46 @@ def render(
     commands_for: Callable[[breakages.Breakage], list[str]],
     now: float,
 ) -> str:
-    history = loaded.history
-    found = overview(history, now)
-    reviews = list(zip(listed, decide.reviews(history, listed, now), strict=True))
+    """Return the HTML of the report. The history's database must still be open.
+
+    - `name` is the project's name, and `about` says which runs the page shows.
+    - `notes` are warnings for the top of the page.
+    - `gaps` are messages about records that are damaged or cut off.
+    - `owner_of` returns the owners of a test file.
+    - `commands_for` returns the `add` commands that would mute a group of broken tests.
+    """
+    history = stored.history
+    summary = overview(history, now)
+    reviews = list(zip(rules, decide.reviews(history, rules, now), strict=True))
+    return _load_template().render(
+        name=name,
+        about=about,
+        created=f"{steps.format_utc(now):%Y-%m-%d %H:%M}",
+        notes=notes,
+        has_runs=bool(history.runs),
+        cards=attention.build_cards(history, summary, reviews, commands_for, gaps, now),
+        charts=trends.build_charts(stored),
+        data=TableBuilder(stored, summary, reviews, owner_of, now).build(),
+        style=_read_asset("page.css"),
+        script=_read_asset("page.js"),
+    )
+
+
+def _load_template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    # The table's data can take megabytes, so its JSON has no spaces.
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters["digest"] = _digest
-    environment.filters["link"] = lambda test: f"#test={quote(test, safe='/:')}"
-    return environment.from_string(_asset("page.html")).render(
-        name=name,
-        about=about,
-        made=f"{steps.format_utc(now):%Y-%m-%d %H:%M}",
-        notes=notes,
-        has_runs=bool(history.runs),
-        groups=attention.groups(history, found, reviews, commands_for, gaps, now),
-        charts=trends.charts(loaded),
-        data=Rows(loaded, found, reviews, owner_of, now).data(),
-        style=_asset("page.css"),
-        script=_asset("page.js"),
-    )
+    environment.filters["csp_hash"] = _csp_hash
+    environment.filters["test_link"] = lambda test: f"#test={quote(test, safe='/:')}"
+    return environment.from_string(_read_asset("page.html"))
+
+
+def _read_asset(name: str) -> str:
+    return (resources.files("pytest_quarantine.report") / name).read_text("utf-8")
+
+
+def _csp_hash(text: str) -> str:
+    """Return the hash by which a Content-Security-Policy allows an inline script or style."""
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,4 +1,8 @@
-"""The charts: a value for each day, or for each run where the history is short."""
+"""Compute the three bar charts under the report's heading "Over time".
+
+The charts show flaky or muted results, tests in quarantine, and time lost to retries. A bar stands
+for a day, or for one run if all runs lie within two days. The template draws the bars as SVG.
+"""
 
 from __future__ import annotations
 
@@ -11,69 +15,107 @@ from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.settings import DAY
 
-_MOST_BARS = 90
+_MAX_BARS = 90
 
 
-class Bar(NamedTuple):
+class ChartBar(NamedTuple):
+    """One bar of a chart. Its label is a date or a time of day."""
+
     label: str
-    shown: str
-    # From 0 to 100; None where nothing ran.
+    value_text: str
+    # The height goes from 0 to 100. It is None for a day that had no runs.
     height: float | None
 
 
-class Chart(NamedTuple):
+class BarChart(NamedTuple):
+    """One chart, with all of its text ready for the template."""
+
     title: str
+    # The line below the title gives the latest value, or the total.
     headline: str
-    top: str
-    bars: list[Bar]
+    # This is the value at the top of the vertical axis.
+    maximum_text: str
+    bars: list[ChartBar]
 
 
-def charts(loaded: StoredHistory) -> list[Chart]:
-    history = loaded.history
+class _Period(NamedTuple):
+    """The runs that one bar stands for, as indexes into `History.runs`."""
+
+    label: str
+    runs: list[int]
+
+
+def build_charts(stored: StoredHistory) -> list[BarChart]:
+    """Return the three charts, or none if there are fewer than two runs."""
+    history = stored.history
     runs = history.runs
     if len(runs) < 2:
         return []
-    flakes, seconds = [0] * len(runs), [0.0] * len(runs)
-    for seen in (each for listed in history.failures.values() for each in listed):
-        flakes[seen.run] += bool(seen.passed or seen.muted)
-        seconds[seen.run] += seen.seconds
-    buckets = _buckets([run.started for run in runs])
+    flakes_in_run, retry_seconds_in_run = [0] * len(runs), [0.0] * len(runs)
+    for failures in history.failures.values():
+        for failure in failures:
+            if failure.passed or failure.muted:
+                flakes_in_run[failure.run] += 1
+            retry_seconds_in_run[failure.run] += failure.seconds
 
-    def chart(
-        title: str, measure: Callable[[Sequence[int]], float], form: Callable[[float], str]
-    ) -> Chart:
-        values = [measure(numbers) if numbers else None for _, numbers in buckets]
-        top = max(1, *(value or 0 for value in values))
-        bars = [
-            Bar(label, "no runs", None)
-            if value is None
-            else Bar(label, form(value), 100 * value / top)
-            for (label, _), value in zip(buckets, values, strict=True)
-        ]
-        return Chart(title, f"{bars[-1].shown} at {bars[-1].label}", form(top), bars)
+    def flakes_per_thousand(indexes: Sequence[int]) -> float:
+        # An outage is left out, because its failures are not the fault of the tests.
+        counted = [index for index in indexes if not history.outages >> index & 1]
+        results = sum(runs[index].tests for index in counted)
+        return 1000 * sum(flakes_in_run[index] for index in counted) / max(results, 1)
 
-    def rate(numbers: Sequence[int]) -> float:
-        counted = [n for n in numbers if not history.outages >> n & 1]
-        return 1000 * sum(flakes[n] for n in counted) / max(sum(runs[n].tests for n in counted), 1)
+    def retry_seconds(indexes: Sequence[int]) -> float:
+        return sum(retry_seconds_in_run[index] for index in indexes)
 
-    lost = chart(
-        "Time lost to retries", lambda numbers: sum(seconds[n] for n in numbers), format_duration
-    )
-    total = sum(seconds[n] for _, numbers in buckets for n in numbers)
+    periods = _split_into_periods([run.started for run in runs])
+    total_seconds = retry_seconds([index for period in periods for index in period.runs])
+    time_lost = _build_chart("Time lost to retries", periods, retry_seconds, format_duration)
     return [
-        chart("Flaky or muted results", rate, lambda value: f"{float(f'{value:.3g}'):,g} in 1,000"),
-        chart("Tests in quarantine", loaded.count_ruled, lambda value: plural(int(value), "test")),
-        lost._replace(headline=f"{format_duration(total)} in all"),
+        _build_chart("Flaky or muted results", periods, flakes_per_thousand, _format_rate),
+        _build_chart("Tests in quarantine", periods, stored.count_tests_with_rules, _format_tests),
+        time_lost._replace(headline=f"{format_duration(total_seconds)} in all"),
     ]
 
 
-def _buckets(times: Sequence[float]) -> list[tuple[str, list[int]]]:
-    first, last = int(times[0] // DAY), int(times[-1] // DAY)
-    if last - first < 2:
-        each_run = [(f"{steps.format_utc(when):%H:%M}", [n]) for n, when in enumerate(times)]
-        return each_run[-_MOST_BARS:]
-    by_day = defaultdict(list)
-    for number, when in enumerate(times):
-        by_day[int(when // DAY)].append(number)
-    days = range(max(first, last - _MOST_BARS + 1), last + 1)
-    return [(steps.format_date(day * DAY), by_day[day]) for day in days]
+def _build_chart(
+    title: str,
+    periods: Sequence[_Period],
+    measure: Callable[[Sequence[int]], float],
+    format_value: Callable[[float], str],
+) -> BarChart:
+    """Return a chart with one bar for each period. `measure` computes a value from some runs."""
+    values = [measure(period.runs) if period.runs else None for period in periods]
+    maximum = max(1, *(value or 0 for value in values))
+    bars = []
+    for period, value in zip(periods, values, strict=True):
+        if value is None:
+            bars.append(ChartBar(period.label, "no runs", None))
+        else:
+            bars.append(ChartBar(period.label, format_value(value), 100 * value / maximum))
+    latest = bars[-1]
+    return BarChart(title, f"{latest.value_text} at {latest.label}", format_value(maximum), bars)
+
+
+def _split_into_periods(start_times: Sequence[float]) -> list[_Period]:
+    """Return the latest periods, oldest first, given the runs' start times in order."""
+    first_day, last_day = int(start_times[0] // DAY), int(start_times[-1] // DAY)
+    if last_day - first_day < 2:
+        single_runs = [
+            _Period(f"{steps.format_utc(started):%H:%M}", [index])
+            for index, started in enumerate(start_times)
+        ]
+        return single_runs[-_MAX_BARS:]
+    runs_by_day = defaultdict(list)
+    for index, started in enumerate(start_times):
+        runs_by_day[int(started // DAY)].append(index)
+    days = range(max(first_day, last_day - _MAX_BARS + 1), last_day + 1)
+    return [_Period(steps.format_date(day * DAY), runs_by_day[day]) for day in days]
+
+
+def _format_rate(per_thousand: float) -> str:
+    three_digits = float(f"{per_thousand:.3g}")
+    return f"{three_digits:,g} in 1,000"
+
+
+def _format_tests(count: float) -> str:
+    return plural(int(count), "test")

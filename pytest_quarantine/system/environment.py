@@ -1,4 +1,8 @@
-"""Which code a run tested, and where: from the CI's variables, or else from git."""
+"""Find out where this process runs: in which CI, on which commit, and with which packages.
+
+The answers go into run records and decide the `ci` tag and a rule's `versions`. Every pytest run
+imports this module, so it must not import anything that pytest has not loaded.
+"""
 
 from __future__ import annotations
 
@@ -14,24 +18,34 @@ from pytest_quarantine.core.text import without_credentials
 from pytest_quarantine.core.values import is_true
 from pytest_quarantine.system.git import ask_git
 
+# A package's name and version are nearly always within this many bytes of the start of METADATA.
+_METADATA_HEAD_BYTES = 1024
+
 
 class Provenance(NamedTuple):
+    """Which code a run tested, and which CI job ran it. A field is None if it is unknown."""
+
     repository: str | None = None
     commit: str | None = None
     branch: str | None = None
-    # `pull_request`, `local`, or the CI's own word, such as `push` or `schedule`.
+    # The event is `pull_request`, `local`, `unknown`, or the CI's own word, such as `schedule`.
     event: str | None = None
     ci_url: str | None = None
     job: str | None = None
-    # The same for all the jobs that one push, or one click on "re-run", has started.
+    # All jobs that one push, or one click on "re-run", has started have the same pipeline.
     pipeline: str | None = None
 
 
-class _System(NamedTuple):
-    """Templates over a CI's variables. Of those joined by `|`, the first that is complete wins."""
+class _CISystem(NamedTuple):
+    """How to recognise a CI system, and how to read a `Provenance` from its variables.
+
+    Each field after `marker` is a template over environment variables. A template may list
+    alternatives with `|`, and we use the first alternative whose variables are all set.
+    """
 
     name: str
-    detect: str
+    # The CI sets the variable of this name in every job.
+    marker: str
     repository: str
     commit: str
     branch: str
@@ -39,96 +53,93 @@ class _System(NamedTuple):
     ci_url: str
     job: str
     pipeline: str
+    # This template has a value only in a job that tests a pull request.
     pull_request: str
 
 
-_GITHUB = _System(
-    "github",
-    "GITHUB_ACTIONS",
-    "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}",
-    "{GITHUB_SHA}",
-    "{GITHUB_HEAD_REF}|{GITHUB_REF_NAME}",
-    "{GITHUB_EVENT_NAME}",
-    "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}",
-    "{GITHUB_JOB}",
-    "{GITHUB_RUN_ID}.{GITHUB_RUN_ATTEMPT}|{GITHUB_RUN_ID}",
-    "{GITHUB_HEAD_REF}",
+_GITHUB = _CISystem(
+    name="github",
+    marker="GITHUB_ACTIONS",
+    repository="{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}",
+    commit="{GITHUB_SHA}",
+    branch="{GITHUB_HEAD_REF}|{GITHUB_REF_NAME}",
+    event="{GITHUB_EVENT_NAME}",
+    ci_url="{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}",
+    job="{GITHUB_JOB}",
+    pipeline="{GITHUB_RUN_ID}.{GITHUB_RUN_ATTEMPT}|{GITHUB_RUN_ID}",
+    pull_request="{GITHUB_HEAD_REF}",
 )
-_SYSTEMS = (
+_CI_SYSTEMS = (
     # Gitea Actions sets GitHub's variables too, so it must come first.
-    _GITHUB._replace(name="gitea", detect="GITEA_ACTIONS"),
+    _GITHUB._replace(name="gitea", marker="GITEA_ACTIONS"),
     _GITHUB,
-    _System(
-        "gitlab",
-        "GITLAB_CI",
-        "{CI_PROJECT_URL}",
-        "{CI_COMMIT_SHA}",
-        "{CI_COMMIT_REF_NAME}",
-        "{CI_PIPELINE_SOURCE}",
-        "{CI_JOB_URL}|{CI_PIPELINE_URL}",
-        "{CI_JOB_NAME}",
-        "{CI_PIPELINE_ID}|{CI_PIPELINE_URL}",
-        "{CI_MERGE_REQUEST_IID}",
+    _CISystem(
+        name="gitlab",
+        marker="GITLAB_CI",
+        repository="{CI_PROJECT_URL}",
+        commit="{CI_COMMIT_SHA}",
+        branch="{CI_COMMIT_REF_NAME}",
+        event="{CI_PIPELINE_SOURCE}",
+        ci_url="{CI_JOB_URL}|{CI_PIPELINE_URL}",
+        job="{CI_JOB_NAME}",
+        pipeline="{CI_PIPELINE_ID}|{CI_PIPELINE_URL}",
+        pull_request="{CI_MERGE_REQUEST_IID}",
     ),
-    _System(
-        "buildkite",
-        "BUILDKITE",
-        "{BUILDKITE_REPO}",
-        "{BUILDKITE_COMMIT}",
-        "{BUILDKITE_BRANCH}",
-        "",
-        "{BUILDKITE_BUILD_URL}#{BUILDKITE_JOB_ID}|{BUILDKITE_BUILD_URL}",
-        "{BUILDKITE_LABEL}",
-        "{BUILDKITE_BUILD_URL}",
-        "{BUILDKITE_PULL_REQUEST}",
+    _CISystem(
+        name="buildkite",
+        marker="BUILDKITE",
+        repository="{BUILDKITE_REPO}",
+        commit="{BUILDKITE_COMMIT}",
+        branch="{BUILDKITE_BRANCH}",
+        event="",
+        ci_url="{BUILDKITE_BUILD_URL}#{BUILDKITE_JOB_ID}|{BUILDKITE_BUILD_URL}",
+        job="{BUILDKITE_LABEL}",
+        pipeline="{BUILDKITE_BUILD_URL}",
+        pull_request="{BUILDKITE_PULL_REQUEST}",
     ),
-    _System(
-        "jenkins",
-        "JENKINS_URL",
-        "{GIT_URL}",
-        "{GIT_COMMIT}",
-        "{BRANCH_NAME}|{GIT_BRANCH}",
-        "",
-        "{BUILD_URL}",
-        "{JOB_NAME}",
-        "{BUILD_URL}",
-        "{CHANGE_ID}",
+    _CISystem(
+        name="jenkins",
+        marker="JENKINS_URL",
+        repository="{GIT_URL}",
+        commit="{GIT_COMMIT}",
+        branch="{BRANCH_NAME}|{GIT_BRANCH}",
+        event="",
+        ci_url="{BUILD_URL}",
+        job="{JOB_NAME}",
+        pipeline="{BUILD_URL}",
+        pull_request="{CHANGE_ID}",
     ),
-    _System(
-        "circleci",
-        "CIRCLECI",
-        "{CIRCLE_REPOSITORY_URL}",
-        "{CIRCLE_SHA1}",
-        "{CIRCLE_BRANCH}",
-        "",
-        "{CIRCLE_BUILD_URL}",
-        "{CIRCLE_JOB}",
-        "{CIRCLE_WORKFLOW_ID}",
-        "{CIRCLE_PR_NUMBER}|{CIRCLE_PULL_REQUEST}",
+    _CISystem(
+        name="circleci",
+        marker="CIRCLECI",
+        repository="{CIRCLE_REPOSITORY_URL}",
+        commit="{CIRCLE_SHA1}",
+        branch="{CIRCLE_BRANCH}",
+        event="",
+        ci_url="{CIRCLE_BUILD_URL}",
+        job="{CIRCLE_JOB}",
+        pipeline="{CIRCLE_WORKFLOW_ID}",
+        pull_request="{CIRCLE_PR_NUMBER}|{CIRCLE_PULL_REQUEST}",
     ),
-    _System(
-        "azure",
-        "TF_BUILD",
-        "{BUILD_REPOSITORY_URI}",
-        "{SYSTEM_PULLREQUEST_SOURCECOMMITID}|{BUILD_SOURCEVERSION}",
-        "{SYSTEM_PULLREQUEST_SOURCEBRANCH}|{BUILD_SOURCEBRANCH}",
-        "",
-        "{SYSTEM_TEAMFOUNDATIONSERVERURI}{SYSTEM_TEAMPROJECTID}"
+    _CISystem(
+        name="azure",
+        marker="TF_BUILD",
+        repository="{BUILD_REPOSITORY_URI}",
+        commit="{SYSTEM_PULLREQUEST_SOURCECOMMITID}|{BUILD_SOURCEVERSION}",
+        branch="{SYSTEM_PULLREQUEST_SOURCEBRANCH}|{BUILD_SOURCEBRANCH}",
+        event="",
+        ci_url="{SYSTEM_TEAMFOUNDATIONSERVERURI}{SYSTEM_TEAMPROJECTID}"
         "/_build/results?buildId={BUILD_BUILDID}",
-        "{SYSTEM_JOBDISPLAYNAME}",
-        "{BUILD_BUILDID}",
-        "{SYSTEM_PULLREQUEST_PULLREQUESTNUMBER}|{SYSTEM_PULLREQUEST_SOURCEBRANCH}",
+        job="{SYSTEM_JOBDISPLAYNAME}",
+        pipeline="{BUILD_BUILDID}",
+        pull_request="{SYSTEM_PULLREQUEST_PULLREQUESTNUMBER}|{SYSTEM_PULLREQUEST_SOURCEBRANCH}",
     ),
 )
-
-
-def _detect(environ: Mapping[str, str]) -> _System | None:
-    return next((each for each in _SYSTEMS if environ.get(each.detect)), None)
 
 
 def ci_system(environ: Mapping[str, str]) -> str | None:
     """Return the name of the CI system that set these variables, if it is one that we know."""
-    system = _detect(environ)
+    system = _detect_ci(environ)
     return system.name if system else None
 
 
@@ -138,48 +149,34 @@ def is_ci(environ: Mapping[str, str]) -> bool:
 
 
 def find_provenance(environ: Mapping[str, str], folder: Path) -> Provenance:
-    told = _from_ci(environ)
-    # Buildkite may say "HEAD".
-    commit = told.commit if re.fullmatch(r"[0-9a-f]{7,}", told.commit or "") else None
-    branch = told.branch or ask_git(folder, "symbolic-ref", "--short", "-q", "HEAD")
-    return told._replace(
-        repository=repository_url(environ, folder),
-        commit=commit or ask_git(folder, "rev-parse", "--verify", "-q", "HEAD"),
-        branch=branch and branch.removeprefix("refs/heads/").removeprefix("origin/"),
-    )
+    """Describe the code under test from the CI's variables. Git in `folder` supplies the rest."""
+    from_ci = _provenance_from_ci(environ)
+    commit = from_ci.commit
+    # Buildkite may give "HEAD" instead of a hash.
+    if not re.fullmatch(r"[0-9a-f]{7,}", commit or ""):
+        commit = ask_git(folder, "rev-parse", "--verify", "-q", "HEAD")
+    branch = from_ci.branch or ask_git(folder, "symbolic-ref", "--short", "-q", "HEAD")
+    if branch:
+        branch = branch.removeprefix("refs/heads/").removeprefix("origin/")
+    repository = repository_url(environ, folder)
+    return from_ci._replace(repository=repository, commit=commit, branch=branch)
 
 
 def repository_url(environ: Mapping[str, str], folder: Path) -> str | None:
-    url = _from_ci(environ).repository or ask_git(folder, "config", "--get", "remote.origin.url")
-    return url and without_credentials(url)
-
-
-def _from_ci(environ: Mapping[str, str]) -> Provenance:
-    system = _detect(environ)
-    if system is None:
-        return Provenance(event="unknown" if environ.get("CI") else "local")
-    # Buildkite says "false" where there is no pull request.
-    known = {name: value for name, value in environ.items() if value not in ("", "false")}
-    *values, pull_request = (_fill(template, known) for template in system[2:])
-    told = Provenance(*values)
-    return told._replace(event="pull_request" if pull_request else told.event or "push")
-
-
-def _fill(templates: str, variables: Mapping[str, str]) -> str | None:
-    for template in templates.split("|"):
-        try:
-            return template.format_map(variables) or None
-        except KeyError:
-            continue
-    return None
-
-
-# FORMER MODULE: What is installed where this process runs.
+    """Return the repository's URL from the CI or from git's `origin`, without any credentials."""
+    url = _provenance_from_ci(environ).repository
+    if not url:
+        url = ask_git(folder, "config", "--get", "remote.origin.url")
+    return without_credentials(url) if url else url
 
 
 def installed_version(package: str) -> str | None:
-    """Return the version of a package, without importing it. `python` counts as one."""
+    """Return a package's version without importing it, or None if it is not installed.
+
+    The name `python` stands for the interpreter.
+    """
     if package.lower() == "python":
+        # A Python that was built between two releases has a version such as "3.13.0+".
         return platform.python_version().rstrip("+")
     try:
         return importlib.metadata.version(package)
@@ -188,18 +185,81 @@ def installed_version(package: str) -> str | None:
 
 
 def installed_packages() -> dict[str, str]:
-    """Return the version of every installed package, by its normalised name."""
-    found: dict[str, str] = {}
+    """Return the versions of Python and of every installed package, by normalised name.
+
+    If a package is installed twice, the copy that comes first on `sys.path` counts.
+    """
+    versions: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():
-        # Parsing all of each package's metadata would take a second in a large environment.
+        # We do not use `distribution.name` and `.version`. Each parses the whole metadata file,
+        # which would take about a second in a large environment.
+        name, version = _name_and_version(_metadata_head(distribution))
+        if not (name and version):
+            name, version = _name_and_version(_whole_metadata(distribution))
+        if name and version:
+            versions.setdefault(conditions.normalize_package_name(name), version)
+    return {"python": platform.python_version(), **dict(sorted(versions.items()))}
+
+
+def _detect_ci(environ: Mapping[str, str]) -> _CISystem | None:
+    return next((system for system in _CI_SYSTEMS if environ.get(system.marker)), None)
+
+
+def _provenance_from_ci(environ: Mapping[str, str]) -> Provenance:
+    """Return what the environment variables alone say about the run."""
+    system = _detect_ci(environ)
+    if system is None:
+        return Provenance(event="unknown" if environ.get("CI") else "local")
+    # Buildkite sets its pull request variable to "false" when there is no pull request.
+    variables = {name: value for name, value in environ.items() if value not in ("", "false")}
+    fields = {name: _fill_template(getattr(system, name), variables) for name in Provenance._fields}
+    if _fill_template(system.pull_request, variables):
+        fields["event"] = "pull_request"
+    elif not fields["event"]:
+        fields["event"] = "push"
+    return Provenance(**fields)
+
+
+def _fill_template(template: str, variables: Mapping[str, str]) -> str | None:
+    """Fill in the first of a template's `|` alternatives whose variables are all set."""
+    for alternative in template.split("|"):
         try:
-            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
-        except (OSError, ValueError):
+            return alternative.format_map(variables) or None
+        except KeyError:
             continue
-        if (name := _header("Name", text)) and (version := _header("Version", text)):
-            found.setdefault(conditions.normalize_package_name(name), version)
-    return {"python": platform.python_version(), **dict(sorted(found.items()))}
+    return None
 
 
-def _header(name: str, metadata: str) -> str:
-    return f"\n{metadata}".partition(f"\n{name}:")[2].partition("\n")[0].strip()
+def _metadata_head(distribution: importlib.metadata.Distribution) -> str:
+    """Return the first lines of a package's METADATA, or "" if that is not a plain file.
+
+    The rest of the file is mostly the package's README, and skipping it saves most of the work.
+    """
+    # importlib has no public way to read part of the file. If this private attribute goes away,
+    # the caller reads the whole file and gets the same result.
+    folder = getattr(distribution, "_path", None)
+    if folder is None:
+        return ""
+    try:
+        with open(f"{folder}/METADATA", "rb", buffering=0) as file:  # noqa: PTH123
+            head = file.read(_METADATA_HEAD_BYTES)
+        # The last line may be cut off, so we drop it.
+        return head.rpartition(b"\n")[0].decode()
+    except (OSError, ValueError):
+        return ""
+
+
+def _whole_metadata(distribution: importlib.metadata.Distribution) -> str:
+    """Return a package's metadata as text, or "" if it cannot be read."""
+    try:
+        return distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    except (OSError, ValueError):
+        return ""
+
+
+def _name_and_version(metadata: str) -> tuple[str, str]:
+    """Return the values of the `Name` and `Version` headers, with "" for one that is missing."""
+    text = f"\n{metadata}"
+    _, _, after_name = text.partition("\nName:")
+    _, _, after_version = text.partition("\nVersion:")
+    return after_name.partition("\n")[0].strip(), after_version.partition("\n")[0].strip()

@@ -1,63 +1,84 @@
-"""Paths as users see them, and where the repository keeps its quarantine.toml."""
+"""Work with paths, find the project's quarantine.toml, and replace files atomically.
+
+Every pytest run imports this module, so it must not import anything that pytest has not loaded.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
+
+# `relative` may be called while a test or a fixture has mocked `os.sep` or `os.path.relpath`.
+# Importing the two by name keeps the real ones for us.
+from os import sep
+from os.path import relpath
 from pathlib import Path
 
 DEFAULT_FILE = "quarantine.toml"
+# The top folder of a Git, Mercurial, Jujutsu or Sapling repository holds one of these.
+_REPOSITORY_MARKERS = (".git", ".hg", ".jj", ".sl")
 
 
 def absolute(path: str, folder: Path) -> str:
-    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    """Return a path that the user wrote, with `~` expanded and a relative path joined to `folder`.
+
+    Symbolic links are not resolved, and the file need not exist.
+    """
+    # Unlike `Path.expanduser`, this function does not raise for an unknown user.
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
 
 def relative(path: Path, start: Path) -> str:
-    """Return a path as seen from `start`, with forward slashes, where there is a way."""
-    # By text alone where that will do: a running test may have patched pathlib or os.path.
-    text, top = str(path), f"{start}{os.sep}"
-    if text.startswith(top) and ".." not in text:
-        text = text[len(top) :]
-    else:
-        with contextlib.suppress(ValueError):  # Another drive.
-            text = os.path.relpath(text, start)
-    return text.replace(os.sep, "/")
+    """Return `path` relative to the folder `start`, with forward slashes.
+
+    On Windows, a path on another drive has no relative form, and is returned in full.
+    """
+    text, prefix = str(path), f"{start}{sep}"
+    # Most paths lie below `start`. We handle that case with string methods alone, because `relpath`
+    # calls other functions of `os.path`, which a test may have mocked.
+    if text.startswith(prefix) and ".." not in text:
+        return text.removeprefix(prefix).replace(sep, "/")
+    try:
+        return relpath(text, start).replace(sep, "/")
+    except ValueError:
+        return text.replace(sep, "/")
 
 
 def find_default_list(rootdir: Path) -> Path | None:
     """Return the quarantine.toml in the rootdir, or the nearest one above it in the repository."""
-    folders = [rootdir, *rootdir.parents]
-    found = (
-        folder / DEFAULT_FILE for folder in folders[: folders.index(repository_root(rootdir)) + 1]
-    )
-    return next((path for path in found if os.path.lexists(path)), None)
+    top = repository_root(rootdir)
+    for folder in (rootdir, *rootdir.parents):
+        # A broken link counts as found, so that it is reported instead of silently ignored.
+        if os.path.lexists(folder / DEFAULT_FILE):
+            return folder / DEFAULT_FILE
+        if folder == top:
+            break
+    return None
 
 
 def repository_root(rootdir: Path) -> Path:
-    """Return the top of the repository, or the rootdir if it is in none."""
-    return next(filter(_is_checkout, [rootdir, *rootdir.parents]), rootdir)
-
-
-def _is_checkout(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in (".git", ".hg", ".jj", ".sl"))
-
-
-# FORMER MODULE: Write a file that others may be reading.
+    """Return the top folder of the repository, or the rootdir if it is not in a repository."""
+    for folder in (rootdir, *rootdir.parents):
+        if any(os.path.lexists(folder / marker) for marker in _REPOSITORY_MARKERS):
+            return folder
+    return rootdir
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Whenever this is cut short, the file is whole: the old one or the new."""
+    """Write a file atomically, so that a reader sees either the old content or the new.
+
+    The content goes to a temporary file in the same folder, which is then renamed. An existing
+    file keeps its permissions. If `path` is a symbolic link, the link's target is replaced.
+    """
     path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Each test runs on SQLite and on a real PostgreSQL."""
+"""The history stays consistent under concurrent, killed and odd writes, on both databases."""
 
 import shutil
 import subprocess
@@ -25,26 +25,30 @@ def new_postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def where(request, tmp_path):
+def location(request, tmp_path):
+    """The path or URL of a new history, once for SQLite and once for a real PostgreSQL."""
     if request.param == "sqlite":
         return str(tmp_path / "a folder" / "history.db")
     return request.getfixturevalue("new_postgres")()
 
 
-def contents(where):
+def contents(location):
     """Return, for each test, how often it ran and how often it failed."""
-    with database.connect(where) as connection:
+    with database.connect(location) as connection:
         history = StoredHistory(connection, Policy(), time.time()).history
     return {t: (history.ran(t).bit_count(), len(history.failures[t])) for t in history.tests}
 
 
-def start_ingest(where, *paths):
-    command = [sys.executable, "-m", "pytest_quarantine", "ingest", "--history", where, *paths]
+def start_ingest(location, *paths):
+    command = [sys.executable, "-m", "pytest_quarantine", "ingest", "--history", location, *paths]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
 
-def many(count):
-    """Every run has tests of its own, so that writers compete for new ids."""
+def runs_with_new_tests(count):
+    """Return some runs, and the `contents` that they should give.
+
+    Every run has tests of its own, so that concurrent writers compete for new test numbers.
+    """
     runs = Runs(20)
     for number in range(count):
         own = {f"t.py::test_{number}_{n}": "P" for n in range(50)}
@@ -53,116 +57,123 @@ def many(count):
     return runs, {TEST: (count, count), "t.py::test_steady": (count, 0), **expected}
 
 
-def test_records_in_and_status_out(project, where):
+def test_status_reports_the_records_that_were_ingested(project, location):
     folder = Runs(3).add("P", 7).add("FP", 3).save(project.path / "records")
     assert (
         "loaded 10 runs with 10 results"
-        in project.command("ingest", folder, "--history", where).stdout
+        in project.command("ingest", folder, "--history", location).stdout
     )
-    again = project.command("ingest", folder, PYTEST_QUARANTINE_HISTORY=where)
+    again = project.command("ingest", folder, PYTEST_QUARANTINE_HISTORY=location)
     assert "loaded 0 runs" in again.stdout and "s3cret" not in again.stdout
-    (flaky,) = project.command("status", "--history", where, "--json").json["flaky"]
+    (flaky,) = project.command("status", "--history", location, "--json").json["flaky"]
     assert (flaky["flakes"], flaky["runs"], flaky["retry_seconds"]) == (3, 10, 4.5)
     assert flaky["errors"] == [{"error": ERROR, "count": 3}]
 
 
-def test_eight_ingests_at_once_lose_and_double_nothing(where, tmp_path):
-    runs, expected = many(64)
+def test_eight_ingests_at_once_store_each_run_exactly_once(location, tmp_path):
+    runs, expected = runs_with_new_tests(64)
     files = sorted(runs.save(tmp_path / "records").iterdir())
-    # Each file is given to two of them, and there is no schema yet.
-    started = [start_ingest(where, *(files * 2)[n * 8 : n * 8 + 16]) for n in range(8)]
-    assert [each.wait(120) for each in started] == [0] * 8
-    assert contents(where) == expected
+    # Each file goes to two of the processes, and all of them find a database without tables.
+    processes = [start_ingest(location, *(files * 2)[n * 8 : n * 8 + 16]) for n in range(8)]
+    assert [process.wait(120) for process in processes] == [0] * 8
+    assert contents(location) == expected
 
 
-def test_an_ingest_that_is_killed_leaves_whole_runs(where, tmp_path):
-    runs, expected = many(400)
+def test_an_ingest_that_is_killed_leaves_whole_runs(location, tmp_path):
+    runs, expected = runs_with_new_tests(400)
     folder = runs.save(tmp_path / "records")
-    with database.connect(where, creates=True) as connection:
-        process = start_ingest(where, folder)
-        while not connection.run("SELECT count(*) FROM quarantine_runs").fetchone()[0]:
+    with database.connect(location, creates=True) as connection:
+        process = start_ingest(location, folder)
+        while not connection.execute("SELECT count(*) FROM quarantine_runs").fetchone()[0]:
             assert process.poll() is None
         process.kill()
         process.wait()
-    partial = contents(where)
+    partial = contents(location)
     count = partial[TEST][0]
     assert 0 < count < 400
-    assert partial == many(count)[1]
-    assert start_ingest(where, folder).wait(120) == 0
-    assert contents(where) == expected
+    assert partial == runs_with_new_tests(count)[1]
+    assert start_ingest(location, folder).wait(120) == 0
+    assert contents(location) == expected
 
 
-def test_a_failure_in_the_middle_of_a_record_stores_none_of_it(where, monkeypatch):
+def test_a_failure_in_the_middle_of_a_record_stores_none_of_it(location, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Store, "_add_results", interrupt)
-    with database.connect(where, creates=True) as connection, pytest.raises(KeyboardInterrupt):
+    with database.connect(location, creates=True) as connection, pytest.raises(KeyboardInterrupt):
         Store(connection, 0).add(reading.parse(Runs().add("FP").texts[0].encode(), "run"))
-    assert contents(where) == {}
+    assert contents(location) == {}
 
 
-def test_a_whole_record_replaces_its_cut_off_copy_and_not_the_reverse(project, where):
+def test_a_whole_record_replaces_its_cut_off_copy_and_not_the_reverse(project, location):
     (text,) = Runs(1).add({TEST: "FP", "t.py::test_later": "P"}).texts
     cut = project.write("cut.jsonl", text[: text.index("test_later")])
-    done = project.command("ingest", cut, "--history", where)
-    assert (done.returncode, contents(where)) == (0, {TEST: (1, 1)})
+    done = project.command("ingest", cut, "--history", location)
+    assert (done.returncode, contents(location)) == (0, {TEST: (1, 1)})
     assert "cut.jsonl: its run was cut off" in done.stderr
-    project.command("ingest", project.write("whole.jsonl", text), cut, "--history", where)
-    assert contents(where) == {TEST: (1, 1), "t.py::test_later": (1, 0)}
+    project.command("ingest", project.write("whole.jsonl", text), cut, "--history", location)
+    assert contents(location) == {TEST: (1, 1), "t.py::test_later": (1, 0)}
 
 
-def test_any_id_and_error_can_be_stored(project, where):
+def test_any_id_and_error_can_be_stored(project, location):
     odd = ["t.py::test[\0]", "t.py::test[\ud800]", "t.py::test[%s ? ';--]", "t.py::é" + "x" * 9000]
     runs = Runs(1).add({test: result("FP", f"Error: {test}") for test in odd}, 2, job="\0")
     assert (
-        project.command("ingest", runs.save(project.path / "r"), "--history", where).returncode == 0
+        project.command("ingest", runs.save(project.path / "r"), "--history", location).returncode
+        == 0
     )
-    assert list(contents(where).values()) == [(2, 2)] * 4
+    assert list(contents(location).values()) == [(2, 2)] * 4
 
 
-def test_details_are_kept_for_90_days_and_counts_for_longer(where):
+def test_details_are_kept_for_90_days_and_counts_for_longer(location):
     runs = Runs(10).add("FP")
-    with database.connect(where, creates=True) as connection:
+    with database.connect(location, creates=True) as connection:
         Store(connection, runs.now).add(reading.parse(runs.texts[0].encode(), "run"))
         details = []
         for days in (89, 91):
             Store(connection, runs.now + days * DAY).drop_old_details()
-            loaded = StoredHistory(connection, Policy(), runs.now)
-            details.append(loaded.detail(TEST, loaded.history.failures[TEST][0]))
+            stored = StoredHistory(connection, Policy(), runs.now)
+            details.append(stored.detail(TEST, stored.history.failures[TEST][0]))
     assert details == [(ERROR, f"E   {ERROR}", "python -m pytest it"), (ERROR, "", "")]
 
 
-def test_a_newer_schema_is_refused_and_left_as_it_is(project, where):
+def test_a_newer_schema_is_refused_and_left_as_it_is(project, location):
     runs = Runs(1).add("FP")
-    project.command("ingest", runs.save(project.path / "old"), "--history", where)
-    with database.connect(where) as connection:
-        connection.run("INSERT INTO quarantine_schema VALUES (99)")
-        for words in (["ingest", runs.add("FP").save(project.path / "new")], ["status"], ["sync"]):
-            done = project.command(*words, "--history", where)
+    project.command("ingest", runs.save(project.path / "old"), "--history", location)
+    with database.connect(location) as connection:
+        connection.execute("INSERT INTO quarantine_schema VALUES (99)")
+        for arguments in (
+            ["ingest", runs.add("FP").save(project.path / "new")],
+            ["status"],
+            ["sync"],
+        ):
+            done = project.command(*arguments, "--history", location)
             assert done.returncode == 1
             assert "its schema version is 99" in done.stderr and "upgrade" in done.stderr
-        connection.run("DELETE FROM quarantine_schema WHERE version = 99")
-    assert contents(where) == {TEST: (1, 1)}
+        connection.execute("DELETE FROM quarantine_schema WHERE version = 99")
+    assert contents(location) == {TEST: (1, 1)}
 
 
-def test_a_migration_is_made_once_and_whole_or_not_at_all(project, where, monkeypatch):
-    project.command("ingest", Runs(1).add("FP").save(project.path / "r"), "--history", where)
+def test_a_migration_is_applied_once_and_a_failed_one_is_rolled_back(
+    project, location, monkeypatch
+):
+    project.command("ingest", Runs(1).add("FP").save(project.path / "r"), "--history", location)
     released, added = database.MIGRATIONS, "ALTER TABLE quarantine_runs ADD COLUMN more INTEGER"
     monkeypatch.setattr(database, "MIGRATIONS", (*released, (added, "NONSENSE")))
     with pytest.raises(InputError, match="syntax error"):
-        contents(where)
+        contents(location)
     monkeypatch.setattr(database, "MIGRATIONS", (*released, (added,)))
-    assert contents(where) == contents(where) == {TEST: (1, 1)}
+    assert contents(location) == contents(location) == {TEST: (1, 1)}
 
 
-def test_status_says_what_to_do_when_there_is_no_history(project, where):
-    done = project.command("status", "--history", where)
+def test_status_says_what_to_do_when_there_is_no_history(project, location):
+    done = project.command("status", "--history", location)
     assert done.returncode == 1
     assert "holds no history yet; load run records with `ingest` first" in done.stderr
 
 
-def test_a_file_that_is_no_database_is_left_alone(project):
+def test_a_file_that_is_not_a_database_is_left_unchanged(project):
     path = project.write("notes.txt", "these are my notes, " * 100)
     before = shutil.copy(path, project.path / "copy")
     done = project.command("ingest", ".", "--history", path)

@@ -1,4 +1,4 @@
-"""The page, in a real browser."""
+"""The report shows the right tests, and its controls work, in a real browser."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, program
 from support.history import ERROR, TEST, Runs, result
 
-ODD = "t.py::test_odd[a+b &c=%41#é /]"
+ODD_ID = "t.py::test_odd[a+b &c=%41#é /]"
 HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\"><!--<script>'\"&amp;"
 
 
@@ -25,17 +25,22 @@ def browser():
 
 @pytest.fixture
 def visit(project, browser):
-    """Open a report. The test fails if the page logs anything or asks for anything."""
+    """Return a function that opens a report. A log message or a request fails the test."""
     context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    heard = []
-    context.on("console", lambda message: heard.append(message.text))
-    context.on("weberror", lambda error: heard.append(str(error.error)))
-    context.on("request", lambda asked: ".html" in asked.url or heard.append(asked.url))
+    problems = []
+    context.on("console", lambda message: problems.append(message.text))
+    context.on("weberror", lambda error: problems.append(str(error.error)))
 
-    def open_report(*words, path=None, fragment=""):
+    def on_request(request):
+        if ".html" not in request.url:
+            problems.append(request.url)
+
+    context.on("request", on_request)
+
+    def open_report(*arguments, path=None, fragment=""):
         if path is None:
             path = project.path / "out/report.html"
-            assert project.command("report", "-o", path, *words).returncode == 0
+            assert project.command("report", "-o", path, *arguments).returncode == 0
         page = context.new_page()
         page.set_default_timeout(20_000)
         page.goto(path.as_uri() + fragment)
@@ -43,65 +48,66 @@ def visit(project, browser):
 
     yield open_report
     context.close()
-    assert heard == []
+    assert problems == []
 
 
 @pytest.fixture
 def shop(project):
+    """A history of three tests: a flaky one with a rule, one without, and a healthy one."""
     project.write("CODEOWNERS", "t.py @tea\ntests/ @rest\n")
     project.rules({"test": TEST, "action": "rerun", "issue": "https://forge.test/issues/4"})
-    runs = Runs(5).add({TEST: result("FP", "KeyError: 'a'"), ODD: "P", "t.py::test_fine": "P"})
-    runs.add({TEST: "FP", ODD: "P", "t.py::test_fine": "P"}, 3, 24, ci_url="https://ci.test/1")
-    runs.add({ODD: result("FFP", "OSError: disk")}, tags=["macos"]).ingest(project)
+    runs = Runs(5).add({TEST: result("FP", "KeyError: 'a'"), ODD_ID: "P", "t.py::test_fine": "P"})
+    runs.add({TEST: "FP", ODD_ID: "P", "t.py::test_fine": "P"}, 3, 24, ci_url="https://ci.test/1")
+    runs.add({ODD_ID: result("FFP", "OSError: disk")}, tags=["macos"]).ingest(project)
 
 
-def listed(page):
+def ids_in_table(page):
     return page.locator("#rows a.id").all_inner_texts()
 
 
-def test_search_filter_and_sort(shop, visit):
+def test_the_table_can_be_searched_filtered_and_sorted(shop, visit):
     page = visit()
-    assert sorted(listed(page)) == [ODD, TEST]
-    for words, found in (
-        ("oserror DISK", [ODD]),
+    assert sorted(ids_in_table(page)) == [ODD_ID, TEST]
+    for query, found in (
+        ("oserror DISK", [ODD_ID]),
         ("issues/4", [TEST]),
         ("fine", ["t.py::test_fine"]),
     ):
-        page.get_by_label("Search").fill(words)
-        assert listed(page) == found
+        page.get_by_label("Search").fill(query)
+        assert ids_in_table(page) == found
     page.get_by_label("Search").fill("nothing like it")
-    assert "None of 3 tests fits" in page.locator("#found").inner_text()
+    assert "None of 3 tests matches" in page.locator("#found").inner_text()
     page.get_by_label("Search").fill("")
     for name, choice, found in (
-        ("platform", "macos", [ODD]),
+        ("platform", "macos", [ODD_ID]),
         ("owner", "@rest", [TEST]),
         ("state", "ruled", [TEST]),
     ):
         page.select_option(f"#{name}", choice)
-        assert listed(page) == found
+        assert ids_in_table(page) == found
         page.select_option(f"#{name}", index=0)
-    for order in ([TEST, ODD], [ODD, TEST]):
+    for order in ([TEST, ODD_ID], [ODD_ID, TEST]):
         page.get_by_role("button", name="Time lost").click()
-        assert listed(page) == order
+        assert ids_in_table(page) == order
 
 
 def test_a_test_opens_by_its_link_and_its_command_is_copied(shop, visit):
     page = visit(fragment=f"#test={TEST}")
-    shown = page.get_by_role("dialog")
-    assert shown.locator(".error").all_inner_texts() == [ERROR, "KeyError: 'a'"]
-    assert shown.locator("pre").first.inner_text() == f"E   {ERROR}"
-    assert shown.get_by_role("img").get_attribute("aria-label") == "4 flaky"
-    assert shown.get_by_role("link", name="forge.test").get_attribute("href").endswith("/issues/4")
-    assert "0 of 150 passes on linux" in shown.inner_text()
-    shown.get_by_role("button", name="Copy").first.click()
-    shown.get_by_role("button", name="Copied").wait_for()
+    dialog = page.get_by_role("dialog")
+    assert dialog.locator(".error").all_inner_texts() == [ERROR, "KeyError: 'a'"]
+    assert dialog.locator("pre").first.inner_text() == f"E   {ERROR}"
+    assert dialog.get_by_role("img").get_attribute("aria-label") == "4 flaky"
+    assert dialog.get_by_role("link", name="forge.test").get_attribute("href").endswith("/issues/4")
+    assert "0 of 150 passes on linux" in dialog.inner_text()
+    dialog.get_by_role("button", name="Copy").first.click()
+    dialog.get_by_role("button", name="Copied").wait_for()
     assert page.evaluate("navigator.clipboard.readText()") == "python -m pytest it"
 
 
 @pytest.mark.parametrize("place", ["#rows", ".groups"])
-def test_by_keyboard_and_with_any_id(shop, visit, place):
+def test_a_test_with_an_odd_id_opens_and_closes_by_keyboard(shop, visit, place):
     page = visit()
-    link = page.locator(place).get_by_role("link", name=ODD)
+    link = page.locator(place).get_by_role("link", name=ODD_ID)
     link.focus()
     for _ in range(2):
         page.keyboard.press("Enter")
@@ -128,7 +134,7 @@ def test_hostile_text_stays_text_and_a_phone_does_not_scroll_sideways(project, v
     assert page.locator("a:not([href^='#'])").count() == 0
 
 
-def test_the_last_run_needs_no_set_up(project, visit):
+def test_without_a_history_the_last_bad_run_is_shown(project, visit):
     project.rules({"test": "test_muted", "action": "mute"}, {"test": "test_skipped"})
     project.tests("""
         def test_flaky(): assert count() > 1
@@ -146,21 +152,33 @@ def test_the_last_run_needs_no_set_up(project, visit):
     assert "OSError: down" in project.shell(command).stdout
 
 
-ONCE = "def test_it(): assert count() != 1"
-TWENTY = "@pytest.mark.parametrize('n', range(20))\ndef test_it(n): assert count(n) > 1"
+FAILS_ONCE = "def test_it(): assert count() != 1"
+TWENTY_FLAKY = "@pytest.mark.parametrize('n', range(20))\ndef test_it(n): assert count(n) > 1"
 RETRY = "--quarantine-reruns=1"
 
 
 @pytest.mark.parametrize(
     ("source", "rule", "option", "card", "state"),
     [
-        (TWENTY, {}, RETRY, "New flakes 20", "Flaky"),
-        (TWENTY, {}, "-q", "Failing now 20", "Failing"),
-        (ONCE, {}, "--quarantine-stress=3", "Failing now 1", "Flaky"),
-        (ONCE, {"action": "mute", "error": "OSError"}, RETRY, "New flakes 1", "Flaky"),
+        (TWENTY_FLAKY, {}, RETRY, "New flakes 20", "Flaky"),
+        (TWENTY_FLAKY, {}, "-q", "Failing now 20", "Failing"),
+        (FAILS_ONCE, {}, "--quarantine-stress=3", "Failing now 1", "Flaky"),
+        (FAILS_ONCE, {"action": "mute", "error": "OSError"}, RETRY, "New flakes 1", "Flaky"),
         ("def test_it(): pass", {"action": "xfail"}, "-q", "Failing now 1", "Failing"),
-        (ONCE, {"action": "xfail", "expires": "2020-01-01"}, "-q", "Expired rules 1", "Failing"),
-        ("def test_it(): pass\ndef test_b(): os._exit(3)", {}, "-q", "too little 1", "Healthy"),
+        (
+            FAILS_ONCE,
+            {"action": "xfail", "expires": "2020-01-01"},
+            "-q",
+            "Expired rules 1",
+            "Failing",
+        ),
+        (
+            "def test_it(): pass\ndef test_b(): os._exit(3)",
+            {},
+            "-q",
+            "incomplete runs 1",
+            "Healthy",
+        ),
         (
             "def test_it(): assert 0",
             {"action": "skip"},
@@ -168,12 +186,13 @@ RETRY = "--quarantine-reruns=1"
             "Nothing",
             "Failing",
         ),
-        (ONCE, {"test": "test_it.py"}, "-q", "Nothing", "Skipped"),
+        (FAILS_ONCE, {"test": "test_it.py"}, "-q", "Nothing", "Skipped"),
     ],
 )
 def test_no_bad_run_is_shown_as_all_clear(project, visit, source, rule, option, card, state):
     project.tests(source)
-    project.rules(*[{"test": "test_it", **rule}] * bool(rule))
+    rules = [{"test": "test_it", **rule}] if rule else []
+    project.rules(*rules)
     page = visit(project.run(option).folder)
     assert card in page.locator(".groups").inner_text()
     assert set(page.locator("#rows .state").all_inner_texts()) == {state}
@@ -184,7 +203,7 @@ def test_an_outage_in_the_history_is_named(project, visit):
     assert "20 of 20 tests failed an attempt" in visit().locator(".groups").inner_text()
 
 
-def test_with_nothing_to_show_it_says_what_to_do(visit):
+def test_a_report_without_runs_says_how_to_record_some(visit):
     assert "--quarantine-record=records" in visit().locator("main").inner_text()
 
 
@@ -200,16 +219,16 @@ def test_twenty_thousand_tests_fit_in_five_megabytes(project, visit):
     assert (project.path / "out/report.html").stat().st_size < 5_000_000
     assert page.locator("#found").inner_text() == "1,000 of 20,000 tests"
     page.get_by_role("button", name="Show more").click()
-    assert len(listed(page)) == 200
+    assert len(ids_in_table(page)) == 200
     page.get_by_label("Search").fill("case_19999")
-    assert listed(page) == [tests[-1]]
+    assert ids_in_table(page) == [tests[-1]]
 
 
-def test_the_example_has_something_of_each_kind(project, visit):
+def test_the_example_shows_five_kinds_of_card_and_three_charts(project, visit):
     example = shutil.copytree(ROOT / "examples/report", project.path / "example")
     subprocess.run([sys.executable, example / "run.py"], check=True)
     page = visit(path=project.path / "report.html")
-    titles = [re.sub(r" \d+$", "", each) for each in page.locator(".groups h3").all_inner_texts()]
+    titles = [re.sub(r" \d+$", "", title) for title in page.locator(".groups h3").all_inner_texts()]
     assert titles == [
         "Likely regressions",
         "Broken tests",

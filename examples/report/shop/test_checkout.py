@@ -1,6 +1,6 @@
 # Owner(s): ["@payments"]
 import pytest
-from weather import DAY, sometimes
+from bad_luck import DAY, sometimes
 
 
 @pytest.mark.parametrize("card", ["visa", "mastercard", "amex", "expired", "stolen"])

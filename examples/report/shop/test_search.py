@@ -1,7 +1,7 @@
 # Owner(s): ["@search"]
 import pytest
 import ranking
-from weather import DAY, sometimes
+from bad_luck import DAY, sometimes
 
 
 @pytest.mark.parametrize("page", range(40))
