@@ -1,4 +1,9 @@
-"""Find the rules that select a test, at a cost that does not grow with the list."""
+"""Find the rules that select a test, and decide which of them apply to a run.
+
+The plugin and the commands describe a test as a `Target` and ask a `RuleIndex` for its rules. The
+index uses dictionaries, so a lookup takes no longer in a long list than in a short one.
+`RunConditions` then checks the platforms, versions and dates of the rules that were found.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +13,32 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_quarantine.core import conditions, rules, selectors
-from pytest_quarantine.core.rule_lists import Row, Shelf, last_word
-from pytest_quarantine.core.rules import Origin, Rule
+from pytest_quarantine.core.rule_lists import DeferredRule, RuleOrBatch, as_rule
+from pytest_quarantine.core.rules import Rule
 
 if TYPE_CHECKING:
     from pytest_quarantine.core.claims import ClaimedFixes
 
 
 class Target(NamedTuple):
-    """A test, class, file or folder, under one of its names."""
+    """A test, class, file or folder whose rules are to be looked up.
 
-    # From the rootdir, with forward slashes. Empty for an alias that has no path.
+    A test can have aliases, which are other names that a list may use for it. Each alias is a
+    `Target` of its own.
+    """
+
+    # The path starts at the rootdir and has forward slashes. An alias may have no path.
     path: str
+    # These are the names of the classes and of the function, outermost first.
     names: tuple[str, ...] = ()
+    # This is the text in the test's brackets, or None if the test has no brackets.
     params: str | None = None
-    # Dotted names for what holds `names`, other than the path.
+    # A selector may name these dotted modules in place of the module that the path implies.
     modules: tuple[str, ...] = ()
-    # An alias written with `__main__`: it answers to a selector that names any module.
+    # An alias that was written with `__main__` matches whichever module a selector names.
     any_module: bool = False
-    # The brackets are part of a method's own name, so the name without them is another test.
+    # This is true if the brackets are part of a unittest method's own name. The name without the
+    # brackets then belongs to another test, and its rules must not select this one.
     indivisible: bool = False
 
     @classmethod
@@ -39,265 +51,161 @@ class Target(NamedTuple):
         return "::".join([self.path, *self.names]) + brackets
 
     def aliased(self, alias: str) -> Target:
-        """Return this test under another name, which is written like a selector."""
+        """Return this test under another name, which is written like a selector.
+
+        The alias keeps this test's parameters unless it has brackets of its own.
+        """
         parsed = selectors.parse_selector(alias)
         if parsed.name:
             path, names = "", tuple(parsed.name.split("."))
         else:
-            path, names, *_ = Target.from_id(parsed.path)
+            path, names, _ = selectors.split_id(parsed.path)
         params = self.params if parsed.params is None else parsed.params
         return Target(path, names, params, self.modules, parsed.any_module, self.indivisible)
 
 
 class RuleIndex:
-    """Rules, filed by what their selectors name. Conditions are not its business."""
+    """Holds rules and finds those whose selectors match a test.
 
-    def __init__(self, initial: Iterable[Rule | Shelf] = ()) -> None:
-        # By position. Those on a shelf come in when a target has the word that they are under.
-        self._rules: dict[int, Rule] = {}
-        self._count = 0
-        self._shelves: list[tuple[int, Shelf]] = []
-        self._looked_up: set[str] = set()
+    The index ignores conditions such as platforms. It parses a deferred rule when a target first
+    has that rule's key, and it parses all of them when it is iterated over. A rule is the same
+    object every time that it is returned.
+    """
+
+    def __init__(self, initial: Iterable[RuleOrBatch] = ()) -> None:
+        # The tables below refer to each rule by its position in this list.
+        self._entries: list[RuleOrBatch] = []
+        self._parsed: dict[int, Rule] = {}
+        self._deferred_by_key: dict[str, list[int]] = {}
+        # These are the values of `Origin.base` among the rules that have a path.
         self._bases: set[str] = set()
-        # Keyed by base, path and literal params, so that a test with a thousand listed
-        # parameter sets costs one look-up, not a thousand.
+        # The key is the base, the path and the text in brackets. With the brackets in the key, a
+        # test costs one lookup even if the list names a thousand of its parameter sets.
         self._by_path: dict[tuple[str, str, str | None], list[int]] = {}
-        # Last part of the name -> (last two parts, literal params) -> rules.
+        # The outer key is the last part of a dotted name. The inner key is the name's last two
+        # parts and the text in brackets.
         self._by_name: dict[str, dict[tuple[str, str | None], list[int]]] = {}
-        self._wild: selectors.WildcardIndex[int] = selectors.WildcardIndex()
+        self._by_wildcard: selectors.WildcardIndex[int] = selectors.WildcardIndex()
         self.extend(initial)
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._entries)
 
     def __iter__(self) -> Iterator[Rule]:
-        while self._shelves:
-            start, shelf = self._shelves.pop()
-            self._take(start, shelf.rows())
-        return (self._rules[number] for number in range(self._count))
+        for key in list(self._deferred_by_key):
+            self._parse_deferred(key)
+        return (self._parsed[position] for position in range(len(self._entries)))
 
-    def extend(self, more: Iterable[Rule | Shelf]) -> None:
-        for each in more:
-            if isinstance(each, Shelf):
-                self._shelves.append((self._count, each))
-                self._looked_up.clear()
-                self._take(self._count, each.loose)
-                self._count += each.count
+    def extend(self, entries: Iterable[RuleOrBatch]) -> None:
+        for position, entry in enumerate(entries, len(self._entries)):
+            self._entries.append(entry)
+            if isinstance(entry, DeferredRule):
+                self._deferred_by_key.setdefault(entry.key, []).append(position)
             else:
-                self._file(self._count, each)
-                self._count += 1
-
-    def _take(self, start: int, rows: Iterable[Row]) -> None:
-        for position, fields, where in rows:
-            if start + position not in self._rules:
-                self._file(start + position, Rule(**fields, _origin=Origin(*where)))
-
-    def _take_for(self, target: Target) -> None:
-        for text in (target.path, *target.names):
-            if text not in self._looked_up:
-                self._looked_up.add(text)
-                for word in map(last_word, text.split("/")):
-                    for start, shelf in self._shelves:
-                        self._take(start, shelf.filed_under(word))
-
-    def _file(self, number: int, rule: Rule) -> None:
-        self._rules[number] = rule
-        path, name, params, _, _ = rules.selector(rule)
-        if path:
-            self._bases.add(rules.origin(rule).base)
-        if "*" in path or "*" in name:
-            self._wild.add(name or path, number)
-            return
-        if path:
-            self._by_path.setdefault((rules.origin(rule).base, path, params), []).append(number)
-        if name:
-            parts = name.rsplit(".", 2)[-2:]
-            bucket = self._by_name.setdefault(parts[-1], {})
-            bucket.setdefault((".".join(parts), params), []).append(number)
+                self._add_to_tables(position, entry)
 
     def select(self, target: Target, aliases: Sequence[Target] = ()) -> list[Rule]:
-        """Return the rules that cover `target` under any of its names, in the list's order."""
-        named = self.named(target, aliases)
-        return [rule for rule in named if params_fit(rule, target.params)] if named else named
+        """Return the rules that select the target or one of its aliases, in the list's order."""
+        found = self.named(target, aliases)
+        return [rule for rule in found if params_fit(rule, target.params)] if found else found
 
     def named(self, target: Target, aliases: Sequence[Target] = ()) -> list[Rule]:
-        """The same, whatever their `params`."""
+        """Return what `select` would, but without checking `params` globs and `@regexp` patterns.
+
+        The `explain` command uses this to show rules that name a test and reject its parameters.
+        """
         found: set[int] = set()
-        for each in (target, *aliases):
-            if self._shelves:
-                self._take_for(each)
-            if self._by_path and each.path:
-                self._find_paths(each, found)
+        for alias in (target, *aliases):
+            if self._deferred_by_key:
+                self._parse_deferred_for(alias)
+            if self._by_path and alias.path:
+                self._find_by_path(alias, found)
             if self._by_name:
-                self._find_names(each, found)
-            if self._wild:
-                self._find_wild(each, found)
-        return [self._rules[number] for number in sorted(found)] if found else []
+                self._find_by_name(alias, found)
+            if self._by_wildcard:
+                self._find_by_wildcard(alias, found)
+        return [self._parsed[position] for position in sorted(found)] if found else []
 
-    def _find_paths(self, target: Target, found: set[int]) -> None:
-        table = self._by_path
+    def _add_to_tables(self, position: int, rule: Rule) -> None:
+        self._parsed[position] = rule
+        path, name, params, _, _ = rules.selector(rule)
+        base = rules.origin(rule).base
+        if path:
+            self._bases.add(base)
+        if "*" in path or "*" in name:
+            self._by_wildcard.add(name or path, position)
+            return
+        if path:
+            self._by_path.setdefault((base, path, params), []).append(position)
+        if name:
+            last_two = name.rsplit(".", 2)[-2:]
+            bucket = self._by_name.setdefault(last_two[-1], {})
+            bucket.setdefault((".".join(last_two), params), []).append(position)
+
+    def _parse_deferred_for(self, target: Target) -> None:
+        """Parse the deferred rules that may select the target or a class around it.
+
+        The keys that are tried here are the two kinds that `selectors.lookup_key` returns.
+        """
+        test_id = target.path
+        for name in target.names:
+            test_id = f"{test_id}::{name}"
+            if test_id in self._deferred_by_key:
+                self._parse_deferred(test_id)
+            last_part = name.rpartition(".")[2] if "." in name else name
+            if last_part in self._deferred_by_key:
+                self._parse_deferred(last_part)
+
+    def _parse_deferred(self, key: str) -> None:
+        for position in self._deferred_by_key.pop(key):
+            self._add_to_tables(position, as_rule(self._entries[position]))
+
+    def _find_by_path(self, target: Target, found: set[int]) -> None:
         for base in self._bases:
-            levels = _levels(target, base)
-            for level in levels[:-1] if target.indivisible else levels:
-                if numbers := table.get((base, level, None)):
-                    found.update(numbers)
+            ids = _enclosing_ids(target, base)
+            for enclosing_id in ids[:-1] if target.indivisible else ids:
+                if positions := self._by_path.get((base, enclosing_id, None)):
+                    found.update(positions)
             if target.params is not None:
-                found.update(table.get((base, levels[-1], target.params), ()))
+                found.update(self._by_path.get((base, ids[-1], target.params), ()))
 
-    def _find_names(self, target: Target, found: set[int]) -> None:
+    def _find_by_name(self, target: Target, found: set[int]) -> None:
         for depth, name in enumerate(target.names, 1):
-            last = name.rpartition(".")[2]
-            bucket = self._by_name.get(last)
+            last_part = name.rpartition(".")[2]
+            bucket = self._by_name.get(last_part)
             if bucket is None:
                 continue
-            own = "." + ".".join(target.names[:depth])
-            if own.count(".") > 1:
-                keys = {last, ".".join(own.rsplit(".", 2)[1:])}
+            # The leading dot makes `endswith` compare whole names, as in `.TestB.test_c`.
+            dotted = "." + ".".join(target.names[:depth])
+            if dotted.count(".") > 1:
+                endings = {last_part, ".".join(dotted.rsplit(".", 2)[1:])}
             else:
-                keys = {last, *(m.rpartition(".")[2] + own for m in _modules(target))}
-            for params in _params_at(target, depth):
-                for key in keys:
-                    for number in bucket.get((key, params), ()):
-                        if _name_fits(rules.selector(self._rules[number]).name, own, target):
-                            found.add(number)
+                # The name is at the top of its file, so the part before it is the module's name.
+                modules = _module_names(target)
+                endings = {last_part, *(module.rpartition(".")[2] + dotted for module in modules)}
+            for params in _allowed_params(target, depth):
+                for ending in endings:
+                    for position in bucket.get((ending, params), ()):
+                        selector = rules.selector(self._parsed[position])
+                        if _name_matches(selector.name, dotted, target):
+                            found.add(position)
 
-    def _find_wild(self, target: Target, found: set[int]) -> None:
-        text = ":".join([*self._bases, *target.modules, target.path, *target.names])
-        for number in self._wild.candidates(text):
-            rule = self._rules[number]
+    def _find_by_wildcard(self, target: Target, found: set[int]) -> None:
+        all_words = ":".join([*self._bases, *target.modules, target.path, *target.names])
+        for position in self._by_wildcard.candidates(all_words):
+            rule = self._parsed[position]
             path, name, params, _, _ = rules.selector(rule)
-            if path and _wild_fits(path, params, _path_forms(target, rule), target):
-                found.add(number)
-            if name and _wild_fits(name, params, _name_forms(target, name), target):
-                found.add(number)
-
-
-def shelve(listed: Sequence[Rule]) -> Shelf:
-    rows = (
-        (number, rules.to_fields(rule), rules.origin(rule)) for number, rule in enumerate(listed)
-    )
-    return Shelf.pack(list(zip(map(_word_of, listed), rows, strict=True)))
-
-
-def _word_of(rule: Rule) -> str | None:
-    path, name, *_ = rules.selector(rule)
-    is_whole_path = path and "::" not in path and (not name or rules.origin(rule).base)
-    if is_whole_path or "*" in path or "*" in name:
-        return None
-    return last_word(name or path)
-
-
-def names_exactly(rule: Rule, path: str) -> bool:
-    """Say whether a rule names this very file or folder, and not something around it."""
-    return rules.selector(rule).path == _rebased(path, rules.origin(rule).base)
-
-
-def spells_out(rule: Rule, test: str) -> bool:
-    """Say whether a rule that covers a test has its own name, and not only what holds it."""
-    selector, names = rules.selector(rule), selectors.split_id(test)[1]
-    if not names:
-        return selector.path == test
-    own = (selector.name or selector.path).replace("::", ".").rpartition(".")[2]
-    # PyTorch's `test_add` stands for `test_add_float32`.
-    return "*" not in rule.test and names[-1].rpartition(".")[2].startswith(own)
-
-
-def lies_within(rule: Rule, path: str) -> bool:
-    """Say whether a rule's own path shows that its tests are in this file or folder."""
-    level = _rebased(path, rules.origin(rule).base)
-    own = rules.selector(rule).path
-    return (
-        own == level or own.startswith((f"{level}/", f"{level}::")) or (level == "." and bool(own))
-    )
-
-
-def _rebased(path: str, base: str) -> str:
-    if path == ".":
-        return base.removesuffix("/") or path
-    while base and path.startswith("../"):
-        base, path = base[: base.rfind("/", 0, -1) + 1], path[3:]
-    return base + path
-
-
-def _levels(target: Target, base: str) -> list[str]:
-    """Return the ids of all that holds the target, from the top folder down to itself."""
-    level = _rebased(target.path, base) if base else target.path
-    levels = []
-    slash = level.find("/")
-    while slash >= 0:
-        levels.append(level[:slash])
-        slash = level.find("/", slash + 1)
-    levels.append(level)
-    for name in target.names:
-        level = f"{level}::{name}"
-        levels.append(level)
-    return levels
-
-
-def _modules(target: Target) -> tuple[str, ...]:
-    if not target.path.endswith(".py"):
-        return target.modules
-    return (target.path[:-3].replace("/", "."), *target.modules)
-
-
-def _params_at(target: Target, depth: int) -> tuple[str | None, ...]:
-    """Return what a selector that ends at this depth may have in brackets."""
-    if depth < len(target.names) or target.params is None:
-        return (None,)
-    return (target.params,) if target.indivisible else (None, target.params)
-
-
-def _name_fits(name: str, own: str, target: Target) -> bool:
-    dotted = "." + name
-    return (
-        own.endswith(dotted)
-        or (target.any_module and dotted.endswith(own))
-        or any(f".{module}{own}".endswith(dotted) for module in _modules(target))
-    )
-
-
-def _path_forms(target: Target, rule: Rule) -> Iterator[tuple[str, bool]]:
-    if target.path:
-        levels = _levels(target, rules.origin(rule).base)
-        yield from ((level, level is levels[-1]) for level in levels)
-
-
-def _name_forms(target: Target, pattern: str) -> Iterator[tuple[str, bool]]:
-    """Yield the dotted names that a pattern may fit, and whether each is the test's own."""
-    names = target.names
-    parts = pattern.count(".") + 1
-    for end in range(1, len(names) + 1):
-        for start in range(end):
-            yield ".".join(names[start:end]), end == len(names)
-        # Only the pattern's own dots reach into the module: `test_a*` is not all of test_api.py.
-        if parts > end:
-            for module in _modules(target):
-                qualified = [*module.split("."), *names[:end]][-parts:]
-                yield ".".join(qualified), end == len(names)
-
-
-def _wild_fits(
-    pattern: str, params: str | None, forms: Iterable[tuple[str, bool]], target: Target
-) -> bool:
-    if params is not None:
-        forms = (each for each in forms if each[1] and params == target.params)
-    return any(selectors.wildcard_matches(pattern, form) for form, _ in forms)
-
-
-def params_fit(rule: Rule, params: str | None) -> bool:
-    regex = rules.selector(rule).regex
-    if params is None:
-        return regex is None and rule.params is None
-    return (regex is None or regex.match(params) is not None) and (
-        rule.params is None or fnmatch.fnmatchcase(params, rule.params)
-    )
+            if path and _any_form_matches(path, params, _path_forms(target, rule), target):
+                found.add(position)
+            if name and _any_form_matches(name, params, _name_forms(target, name), target):
+                found.add(position)
 
 
 class RunConditions:
     """The facts about a run that decide whether a rule applies to it.
 
-    A run asks `split` which rules apply, and `explain` asks `why_not` for the reason. Both rest
-    on the same checks, so they cannot disagree.
+    A run calls `split` to learn which rules apply, and the `explain` command calls `why_not` for
+    the reason. Both methods use the same checks, so they cannot disagree.
     """
 
     def __init__(
@@ -311,6 +219,7 @@ class RunConditions:
         self._today = today
         self._installed = installed
         self._claims = claims
+        # Many rules share their requirements, so each result is cached.
         self._unmet_versions: dict[Sequence[str], str | None] = {}
 
     def split(self, selected: Iterable[Rule]) -> tuple[tuple[Rule, ...], tuple[Rule, ...]]:
@@ -318,8 +227,12 @@ class RunConditions:
         active: list[Rule] = []
         expired: list[Rule] = []
         for rule in selected:
-            if not self._unmet_condition(rule):
-                (expired if rules.has_expired(rule, self._today) else active).append(rule)
+            if self._unmet_condition(rule):
+                continue
+            if rules.has_expired(rule, self._today):
+                expired.append(rule)
+            else:
+                active.append(rule)
         return tuple(active), tuple(expired)
 
     def why_not(self, rule: Rule) -> str | None:
@@ -337,6 +250,7 @@ class RunConditions:
         return is_claimed and conditions.platforms_hold(tuple(rule.platforms), self.tags)
 
     def _unmet_condition(self, rule: Rule) -> str | None:
+        """Describe the first condition other than the expiry date that fails, or return None."""
         if not conditions.platforms_hold(tuple(rule.platforms), self.tags):
             return f"it is for {' or '.join(rule.platforms)}"
         if self.is_reenabled(rule):
@@ -353,3 +267,143 @@ class RunConditions:
                 found = f"{name} {version} is installed" if version else f"{name} is not installed"
                 return f"it needs {requirement}, and {found}"
         return None
+
+
+def params_fit(rule: Rule, params: str | None) -> bool:
+    """Say whether the text in a test's brackets satisfies a rule's glob and `@regexp` pattern.
+
+    A test without brackets satisfies only a rule that has neither.
+    """
+    regex = rules.selector(rule).regex
+    if params is None:
+        return regex is None and rule.params is None
+    if regex is not None and regex.match(params) is None:
+        return False
+    return rule.params is None or fnmatch.fnmatchcase(params, rule.params)
+
+
+def names_exactly(rule: Rule, path: str) -> bool:
+    """Say whether a rule names this very file or folder, and not a folder above it."""
+    return rules.selector(rule).path == _rebased(path, rules.origin(rule).base)
+
+
+def spells_out(rule: Rule, test: str) -> bool:
+    """Say whether a rule names the test itself, and not just its class, its file or a wildcard.
+
+    The caller must already know that the rule selects the test.
+    """
+    selector = rules.selector(rule)
+    _, names, _ = selectors.split_id(test)
+    if not names:
+        return selector.path == test
+    name_in_rule = (selector.name or selector.path).replace("::", ".").rpartition(".")[2]
+    # A prefix is enough, because in PyTorch `test_add` also stands for `test_add_float32`.
+    return "*" not in rule.test and names[-1].rpartition(".")[2].startswith(name_in_rule)
+
+
+def lies_within(rule: Rule, path: str) -> bool:
+    """Say whether the path in a rule's selector is this file or folder, or something inside it."""
+    container = _rebased(path, rules.origin(rule).base)
+    rule_path = rules.selector(rule).path
+    if container == ".":
+        return bool(rule_path)
+    return rule_path == container or rule_path.startswith((f"{container}/", f"{container}::"))
+
+
+def _rebased(path: str, base: str) -> str:
+    """Turn a path that starts at the rootdir into the path that a list above the rootdir uses.
+
+    `base` leads from the list's folder to the rootdir. With the base `a/b/`, the path `../c/t.py`
+    becomes `a/c/t.py`.
+    """
+    if path == ".":
+        return base.removesuffix("/") or path
+    while base and path.startswith("../"):
+        base = base[: base.rfind("/", 0, -1) + 1]
+        path = path.removeprefix("../")
+    return base + path
+
+
+def _enclosing_ids(target: Target, base: str) -> list[str]:
+    """Return the ids from the target's top folder down to the target, without parameters.
+
+    For `t/a.py::B::c[1]` they are `t`, `t/a.py`, `t/a.py::B` and `t/a.py::B::c`.
+    """
+    current = _rebased(target.path, base) if base else target.path
+    ids = []
+    slash = current.find("/")
+    while slash >= 0:
+        ids.append(current[:slash])
+        slash = current.find("/", slash + 1)
+    ids.append(current)
+    for name in target.names:
+        current = f"{current}::{name}"
+        ids.append(current)
+    return ids
+
+
+def _module_names(target: Target) -> tuple[str, ...]:
+    """Return the dotted names that a selector may use for the target's module."""
+    if not target.path.endswith(".py"):
+        return target.modules
+    return (target.path.removesuffix(".py").replace("/", "."), *target.modules)
+
+
+def _allowed_params(target: Target, depth: int) -> tuple[str | None, ...]:
+    """Return what a selector may have in brackets if it ends with the target's name at `depth`.
+
+    None stands for no brackets, which is the only choice for a class around the test.
+    """
+    if depth < len(target.names) or target.params is None:
+        return (None,)
+    return (target.params,) if target.indivisible else (None, target.params)
+
+
+def _name_matches(selector_name: str, dotted: str, target: Target) -> bool:
+    """Say whether a selector's name is the end of the target's full dotted name.
+
+    `dotted` holds the target's names without the module, and starts with a dot.
+    """
+    ending = "." + selector_name
+    return (
+        dotted.endswith(ending)
+        or (target.any_module and ending.endswith(dotted))
+        or any(f".{module}{dotted}".endswith(ending) for module in _module_names(target))
+    )
+
+
+def _path_forms(target: Target, rule: Rule) -> Iterator[tuple[str, bool]]:
+    """Yield each id that a wildcard path may match, and whether it is the target's own id."""
+    if target.path:
+        ids = _enclosing_ids(target, rules.origin(rule).base)
+        for depth, enclosing_id in enumerate(ids, 1):
+            yield enclosing_id, depth == len(ids)
+
+
+def _name_forms(target: Target, pattern: str) -> Iterator[tuple[str, bool]]:
+    """Yield each dotted name that a pattern may match, and whether it names the target itself."""
+    names = target.names
+    part_count = pattern.count(".") + 1
+    for end in range(1, len(names) + 1):
+        for start in range(end):
+            yield ".".join(names[start:end]), end == len(names)
+        # We add only as much of the module's name as the pattern has dots for. Otherwise `test_a*`
+        # would select every test in test_api.py.
+        if part_count > end:
+            for module in _module_names(target):
+                qualified = [*module.split("."), *names[:end]][-part_count:]
+                yield ".".join(qualified), end == len(names)
+
+
+def _any_form_matches(
+    pattern: str, params: str | None, forms: Iterable[tuple[str, bool]], target: Target
+) -> bool:
+    """Say whether a wildcard selector matches one of the ways to write the target.
+
+    A selector with brackets must match the target itself, and have exactly its parameters.
+    """
+    return any(
+        selectors.wildcard_matches(pattern, form)
+        for form, is_target_itself in forms
+        if params is None or (is_target_itself and params == target.params)
+    )

@@ -1,129 +1,83 @@
-"""A long list of rules, packed so that only those about the tests at hand are ever unpacked.
+"""The list of all rules in a run, in which some rules may not be parsed yet.
 
-A selector ends in a word that also ends some part of every id that it covers, unless it has
-wildcards or names a whole file or folder. Rules are filed under that word.
+Building a `Rule` is slow compared with reading a line, and a run usually collects few of the tests
+that a long list names. The readers in `formats` therefore keep simple entries as `DeferredRule`
+values, and `matching.RuleIndex` parses one when a test may match it. The functions here work on a
+mix of both kinds without parsing anything.
 """
 
 from __future__ import annotations
 
-import base64
-import bisect
-import hashlib
-import json
-import struct
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pytest_quarantine.core import rules
-from pytest_quarantine.core.rules import Rule
-
-# A rule's position in its list, its fields, and its origin.
-Row = Sequence[Any]
-
-_ROWS_PER_BOX = 64
+from pytest_quarantine.core.rules import Origin, Rule
 
 
-def last_word(text: str) -> str:
-    if text.isidentifier():
-        return text
-    return text.rpartition(".")[2].rpartition("/")[2].rpartition(":")[2]
+class DeferredRule:
+    """An entry of a list that is known to be valid, but has not been made into a `Rule` yet."""
+
+    # A long list has tens of thousands of these, and a class with slots is the cheapest to build.
+    __slots__ = ("fields", "key", "place", "source")
+
+    def __init__(self, key: str, fields: dict[str, Any], source: str, place: str) -> None:
+        # The index files the entry under this key, which comes from `selectors.lookup_key`.
+        self.key = key
+        # These are exactly the fields that `rules.to_fields` returns for the parsed rule.
+        self.fields = fields
+        # The source and the place become the rule's `Origin`.
+        self.source = source
+        self.place = place
 
 
-def _code(word: str) -> int:
-    return zlib.crc32(word.encode("utf-8", "surrogatepass"))
+RuleOrBatch = Rule | DeferredRule
 
 
-def digest_of(listed: Iterable[Mapping[str, Any]]) -> str:
-    """Return what is the same for two lists of rules' fields exactly if they hold the same."""
-    lines = {"\0".join([*fields, *map(str, fields.values())]) for fields in listed}
-    text = "\0\n".join(sorted(lines)).encode("utf-8", "surrogatepass")
-    return hashlib.blake2b(text, digest_size=32).hexdigest()
+def as_rule(entry: RuleOrBatch) -> Rule:
+    """Return the entry as a `Rule`, and parse it if it was deferred."""
+    if isinstance(entry, Rule):
+        return entry
+    return Rule(**entry.fields, _origin=Origin(entry.source, entry.place))
 
 
-class Shelf:
-    def __init__(self, parts: Sequence[bytes]) -> None:
-        """`parts` are a shelf's own, as `pack` has made them."""
-        self.parts = parts
-        summary, codes, *self._boxes = parts
-        self.count: int
-        # The rules that are filed under no word, and so must be held against every test.
-        self.loose: list[Row]
-        self.digest: str
-        self.count, self.loose, self.digest = json.loads(summary)
-        self._codes = struct.unpack(f">{len(codes) // 4}I", codes)
-        self._opened: dict[int, dict[str, list[Row]]] = {}
-
-    @classmethod
-    def pack(cls, rows: Sequence[tuple[str | None, Row]]) -> Shelf:
-        """Each row comes with its word, or None."""
-        boxes: list[dict[str, list[Row]]] = [{} for _ in range(len(rows) // _ROWS_PER_BOX + 1)]
-        codes, loose = set(), []
-        for word, row in rows:
-            if word is None:
-                loose.append(row)
-            else:
-                codes.add(code := _code(word))
-                boxes[code % len(boxes)].setdefault(word, []).append(row)
-        summary = json.dumps([len(rows), loose, digest_of(row[1] for _, row in rows)]).encode()
-        packed = (zlib.compress(json.dumps(box, check_circular=False).encode(), 1) for box in boxes)
-        return cls([summary, struct.pack(f">{len(codes)}I", *sorted(codes)), *packed])
-
-    def may_name(self, parts: Iterable[str]) -> bool:
-        """Say whether a filed rule may be about an id with these folders, files or names."""
-        return any(map(self._has, map(_code, map(last_word, parts))))
-
-    def _has(self, code: int) -> bool:
-        position = bisect.bisect_left(self._codes, code)
-        return position < len(self._codes) and self._codes[position] == code
-
-    def filed_under(self, word: str) -> list[Row]:
-        code = _code(word)
-        return self._open(code % len(self._boxes)).get(word, []) if self._has(code) else []
-
-    def _open(self, number: int) -> dict[str, list[Row]]:
-        if number not in self._opened:
-            self._opened[number] = json.loads(zlib.decompress(self._boxes[number]))
-        return self._opened[number]
-
-    def rows(self) -> Iterator[Row]:
-        """Yield every row, in no order."""
-        yield from self.loose
-        for number in range(len(self._boxes)):
-            for rows in self._open(number).values():
-                yield from rows
+def any_has_issue(entries: Sequence[RuleOrBatch]) -> bool:
+    """Say whether any rule names an issue, which a pull request could claim to fix."""
+    return any(
+        entry.issue if isinstance(entry, Rule) else "issue" in entry.fields for entry in entries
+    )
 
 
-RuleOrBatch = Rule | Shelf
+def digest(entries: Sequence[RuleOrBatch]) -> str:
+    """Return a hash that is equal for two lists exactly if they hold the same set of rules.
+
+    The order of the rules, repeated rules and the places where they were written make no
+    difference. Run records store the hash, so it must not change between releases.
+    """
+    import hashlib
+
+    lines = []
+    for entry in entries:
+        fields = entry.fields if isinstance(entry, DeferredRule) else rules.to_fields(entry)
+        lines.append("\0".join([*fields, *map(str, fields.values())]))
+    # Unlike a set, a dict keeps the list's order, which is often sorted and then quick to sort.
+    content = "\0\n".join(sorted(dict.fromkeys(lines))).encode("utf-8", "surrogatepass")
+    return hashlib.blake2b(content, digest_size=32).hexdigest()
 
 
-def any_has_issue(listed: Sequence[RuleOrBatch]) -> bool:
-    return any(getattr(each, "issue", True) for each in listed)
-
-
-def digest(listed: Sequence[RuleOrBatch]) -> str:
-    if len(listed) == 1 and isinstance(listed[0], Shelf):
-        return listed[0].digest
-    return digest_of(fields for each in listed for fields in _fields_of(each))
-
-
-def _fields_of(each: RuleOrBatch) -> list[dict[str, Any]]:
-    return [rules.to_fields(each)] if isinstance(each, Rule) else [row[1] for row in each.rows()]
-
-
-def to_data(listed: Sequence[RuleOrBatch]) -> list[Any]:
+def to_data(entries: Sequence[RuleOrBatch]) -> list[Any]:
+    """Return the rules as data that JSON can hold, for an xdist worker or a child process."""
     return [
-        [base64.b64encode(part).decode() for part in each.parts]
-        if isinstance(each, Shelf)
-        else rules.to_data(each)
-        for each in listed
+        [entry.key, entry.fields, entry.source, entry.place]
+        if isinstance(entry, DeferredRule)
+        else rules.to_data(entry)
+        for entry in entries
     ]
 
 
 def from_data(data: list[Any]) -> list[RuleOrBatch]:
+    """Rebuild the list that `to_data` was given. Deferred rules stay deferred."""
     return [
-        Shelf([base64.b64decode(part) for part in each])
-        if isinstance(each, list)
-        else rules.from_data(each)
-        for each in data
+        DeferredRule(*entry) if isinstance(entry, list) else rules.from_data(entry)
+        for entry in data
     ]

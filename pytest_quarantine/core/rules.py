@@ -1,4 +1,9 @@
-"""A rule: these tests, under these conditions, get this action."""
+"""Define `Rule`, check its fields, and convert it to and from plain data.
+
+Every list format, the marker and the hook end up as `Rule` objects, so all of them accept the same
+values and give the same errors. `Rule` is public. What only this package needs from a rule, such as
+its origin, is therefore reached through functions here and not through public attributes.
+"""
 
 from __future__ import annotations
 
@@ -17,29 +22,47 @@ from pytest_quarantine.core.errors import InputError, unknown_word_error
 from pytest_quarantine.core.values import Action, parse_action, parse_bool, parse_count
 
 DEFAULT_RERUNS = 2
-_SEVERAL = (list, tuple, set, frozenset)
+
+# These are the optional fields of a rule, in the order in which they are written and hashed.
+_DEFAULTS: dict[str, object] = {
+    "action": None,
+    "params": None,
+    "platforms": (),
+    "versions": (),
+    "error": None,
+    "reruns": None,
+    "reason": None,
+    "issue": None,
+    "owner": None,
+    "managed": False,
+    "expires": None,
+}
+FIELDS = ("test", *_DEFAULTS)
+
+_optional_values = operator.attrgetter(*_DEFAULTS)
 
 
 class Origin(NamedTuple):
     """Where a rule was written."""
 
     source: str = ""
-    # `rule 3` or `line 12`; empty if the source holds nothing but this rule.
+    # The place is text such as `rule 3` or `line 12`. It is empty if the source has only this rule.
     place: str = ""
-    # The rootdir, seen from the folder that the rule's paths are relative to: `` or `sub/`.
+    # A quarantine.toml above the rootdir has paths that start at its own folder. The base then
+    # leads from that folder to the rootdir, as `sub/` does. For any other source it is empty.
     base: str = ""
 
     def __str__(self) -> str:
         return f"{self.source}, {self.place}" if self.place else self.source
 
     def as_target(self) -> str:
-        """Return the words that follow "remove"."""
+        """Return text such as `line 12 from skips.txt`, to follow "remove" in a message."""
         return f"{self.place} from {self.source}" if self.place else self.source
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """These tests, under these conditions, get this action.
+    """Names some tests, the action to take on them, and the conditions under which to take it.
 
     The fields are those of a `[[rule]]` in quarantine.toml. A bad value raises ValueError.
     """
@@ -61,125 +84,55 @@ class Rule:
     _selector: selectors.Selector = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        """Check every field, and replace its value with the normal spelling."""
         if not isinstance(self.test, str):
             raise InputError(f"test must be text, not {self.test!r}")
         object.__setattr__(self, "test", self.test.strip())
         object.__setattr__(self, "_selector", selectors.parse_selector(self.test))
-        for name, value in _given(self):
+        for name, value in _non_default_fields(self):
             is_left_out = value is None or value == ()
-            converted = _DEFAULTS[name] if is_left_out else _CONVERTERS[name](name, value)
-            if converted is not value:
-                object.__setattr__(self, name, converted)
+            parsed = _DEFAULTS[name] if is_left_out else _FIELD_PARSERS[name](name, value)
+            if parsed is not value:
+                object.__setattr__(self, name, parsed)
 
 
 def origin(rule: Rule) -> Origin:
+    """Return where the rule was written."""
     return rule._origin
 
 
 def selector(rule: Rule) -> selectors.Selector:
+    """Return the parsed form of the rule's `test` field."""
     return rule._selector
 
 
 def scope(rule: Rule) -> tuple[object, ...]:
-    """Return what is equal for two rules about the same tests under the same conditions."""
-    named = selector(rule)._replace(any_module=False)
-    return (named, rule.params, frozenset(rule.platforms), frozenset(rule.versions), rule.error)
+    """Return a key that is equal for two rules with the same tests and the same conditions.
+
+    The action, the expiry date and descriptive fields such as `reason` are not part of the key.
+    The first item is the parsed selector.
+    """
+    tests = selector(rule)._replace(any_module=False)
+    return (tests, rule.params, frozenset(rule.platforms), frozenset(rule.versions), rule.error)
 
 
 def with_default(rule: Rule, action: str | None) -> Rule:
+    """Return the rule with this action, unless it already has an action of its own."""
     return dataclasses.replace(rule, action=action) if action and not rule.action else rule
 
 
 def has_expired(rule: Rule, today: datetime.date) -> bool:
+    """Say whether the rule's last day is over. A rule still applies on the date in `expires`."""
     return rule.expires is not None and rule.expires < today
 
 
-def _text(name: str, value: object) -> str | None:
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise InputError(f"{name} must be text, not {value!r}")
-    return str(value).strip() or None
+def parse_platforms(value: object) -> tuple[str, ...]:
+    """Return a `platforms` field in its normal spelling. Raise InputError if it is invalid."""
+    return _parse_platform_texts(_as_texts("platforms", value))
 
 
-def _condition(name: str, value: object) -> str:
-    # Most likely a variable that was not set. Read as "any", it would widen the rule.
-    if (text := _text(name, value)) is None:
-        raise _blank(name)
-    return text
-
-
-def _blank(name: str) -> InputError:
-    return InputError(f"{name} is blank; give its value on the same line, or leave it out")
-
-
-def _texts(name: str, value: object) -> tuple[str, ...]:
-    values = [value] if isinstance(value, str) else value
-    if not isinstance(values, _SEVERAL) or not all(isinstance(each, str) for each in values):
-        raise InputError(f"{name} must be a list of texts, not {value!r}")
-    return tuple(values)
-
-
-def _parts(name: str, texts: tuple[str, ...], separator: str) -> list[str]:
-    parts = [part.strip() for each in texts for part in re.split(separator, each)]
-    if parts and not any(parts):
-        raise _blank(name)
-    return [part for part in parts if part]
-
-
-# A long list repeats a few values of these two.
-@functools.lru_cache
-def _platforms(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(conditions.parse_platform, _parts("platforms", texts, ","))))
-
-
-@functools.lru_cache
-def _versions(texts: tuple[str, ...]) -> tuple[str, ...]:
-    # A comma before a letter starts another package; one before an operator goes on with a range.
-    return tuple(map(conditions.parse_requirement, _parts("versions", texts, r",\s*(?=[A-Za-z])")))
-
-
-def _date(name: str, value: object) -> datetime.date:
-    if isinstance(value, datetime.datetime):
-        return (value.astimezone(datetime.timezone.utc) if value.tzinfo else value).date()
-    if isinstance(value, datetime.date):
-        return value
-    try:
-        return datetime.date.fromisoformat(str(value).strip())
-    except ValueError:
-        raise InputError(f'{name} must be a date such as 2027-02-01, not "{value}"') from None
-
-
-_CONVERTERS: dict[str, Callable[[str, Any], object]] = {
-    "action": lambda _, value: parse_action(value),
-    "params": _condition,
-    "platforms": lambda name, value: _platforms(_texts(name, value)),
-    "versions": lambda name, value: _versions(_texts(name, value)),
-    "error": _condition,
-    "reruns": parse_count,
-    "reason": _text,
-    "issue": _text,
-    "owner": _text,
-    "managed": parse_bool,
-    "expires": _date,
-}
-_DEFAULTS: dict[str, object] = {
-    **dict.fromkeys(_CONVERTERS),
-    "platforms": (),
-    "versions": (),
-    "managed": False,
-}
-FIELDS = ("test", *_CONVERTERS)
-_VALUES = operator.attrgetter(*_DEFAULTS)
-
-
-def _given(rule: Rule) -> Iterator[tuple[str, Any]]:
-    """Return the fields that are not at their defaults, with no loop: lists can be long."""
-    values = _VALUES(rule)
-    differs = map(operator.is_not, values, _DEFAULTS.values())
-    return itertools.compress(zip(_DEFAULTS, values, strict=True), differs)
-
-
-def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
-    """Build a rule from its fields, whose names may be in any case."""
+def from_fields(written: Mapping[str, Any], rule_origin: Origin) -> Rule:
+    """Build a rule from the fields that a user wrote, whose names may be in any letter case."""
     fields: dict[str, Any] = {}
     for key, value in written.items():
         name = key if key in FIELDS else key.strip().lower()
@@ -190,13 +143,13 @@ def from_fields(written: Mapping[str, Any], where: Origin) -> Rule:
         fields[name] = value
     if "test" not in fields:
         raise InputError('"test" is missing')
-    return Rule(**fields, _origin=where)
+    return Rule(**fields, _origin=rule_origin)
 
 
 def to_fields(rule: Rule) -> dict[str, Any]:
-    """Return the fields that are set, as JSON can hold them."""
+    """Return the fields that are set, as values that JSON can hold."""
     fields: dict[str, Any] = {"test": rule.test}
-    for name, value in _given(rule):
+    for name, value in _non_default_fields(rule):
         if isinstance(value, (Action, datetime.date)):
             fields[name] = str(value)
         else:
@@ -205,7 +158,7 @@ def to_fields(rule: Rule) -> dict[str, Any]:
 
 
 def to_shown(rule: Rule) -> dict[str, Any]:
-    """Return the rule and where it was written, as records and `--json` give them."""
+    """Return the rule's fields and a readable `source`, for run records and `--json` output."""
     return {**to_fields(rule), "source": str(origin(rule))}
 
 
@@ -215,5 +168,99 @@ def to_data(rule: Rule) -> dict[str, Any]:
 
 
 def from_data(data: Mapping[str, Any]) -> Rule:
+    """Rebuild the rule that `to_data` was given."""
     fields = dict(data)
     return Rule(_origin=Origin(*fields.pop("origin")), **fields)
+
+
+def _non_default_fields(rule: Rule) -> Iterator[tuple[str, Any]]:
+    """Return the name and value of each optional field that is not at its default.
+
+    This runs for every rule that is built, so it uses itertools in place of a slower Python loop.
+    """
+    values = _optional_values(rule)
+    differs = map(operator.is_not, values, _DEFAULTS.values())
+    return itertools.compress(zip(_DEFAULTS, values, strict=True), differs)
+
+
+def _parse_text(name: str, value: object) -> str | None:
+    """Return the stripped text, or None if it is blank. A number, as in `issue = 12`, is text."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{name} must be text, not {value!r}")
+    return str(value).strip() or None
+
+
+def _parse_condition(name: str, value: object) -> str:
+    """Return the text of a field that narrows a rule, and refuse a blank one.
+
+    A blank value most likely comes from a variable that was not set. If we ignored it, the rule
+    would hide more failures than its author meant.
+    """
+    text = _parse_text(name, value)
+    if text is None:
+        raise _blank_error(name)
+    return text
+
+
+def _blank_error(name: str) -> InputError:
+    return InputError(f"{name} is blank; give its value on the same line, or leave it out")
+
+
+def _as_texts(name: str, value: object) -> tuple[str, ...]:
+    """Return one string or a collection of strings as a tuple."""
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, (list, tuple, set, frozenset)) and all(
+        isinstance(item, str) for item in items
+    ):
+        return tuple(items)
+    raise InputError(f"{name} must be a list of texts, not {value!r}")
+
+
+def _split_texts(name: str, texts: tuple[str, ...], separator: str) -> list[str]:
+    """Split each text at a regex and drop the blank parts. Refuse texts with only blank parts."""
+    parts = [part.strip() for text in texts for part in re.split(separator, text)]
+    if parts and not any(parts):
+        raise _blank_error(name)
+    return [part for part in parts if part]
+
+
+# A long list repeats a few values of `platforms` and `versions`, so both parsers are cached.
+@functools.lru_cache
+def _parse_platform_texts(texts: tuple[str, ...]) -> tuple[str, ...]:
+    platforms = map(conditions.parse_platform, _split_texts("platforms", texts, ","))
+    return tuple(dict.fromkeys(platforms))
+
+
+@functools.lru_cache
+def _parse_versions(texts: tuple[str, ...]) -> tuple[str, ...]:
+    # Only a comma before a letter starts another package, so `numpy>=2,<3` stays in one piece.
+    requirements = _split_texts("versions", texts, r",\s*(?=[A-Za-z])")
+    return tuple(map(conditions.parse_requirement, requirements))
+
+
+def _parse_date(name: str, value: object) -> datetime.date:
+    """Return a date, a datetime or ISO text as a date. A time with a zone gives its date in UTC."""
+    if isinstance(value, datetime.datetime):
+        return (value.astimezone(datetime.timezone.utc) if value.tzinfo else value).date()
+    if isinstance(value, datetime.date):
+        return value
+    try:
+        return datetime.date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise InputError(f'{name} must be a date such as 2027-02-01, not "{value}"') from None
+
+
+# Each parser takes the field's name, which is for its error message, and the value as written.
+_FIELD_PARSERS: dict[str, Callable[[str, Any], object]] = {
+    "action": lambda _, value: parse_action(value),
+    "params": _parse_condition,
+    "platforms": lambda _, value: parse_platforms(value),
+    "versions": lambda name, value: _parse_versions(_as_texts(name, value)),
+    "error": _parse_condition,
+    "reruns": parse_count,
+    "reason": _parse_text,
+    "issue": _parse_text,
+    "owner": _parse_text,
+    "managed": parse_bool,
+    "expires": _parse_date,
+}

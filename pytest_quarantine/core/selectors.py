@@ -1,21 +1,62 @@
-"""The parts of a test id."""
+"""Parse test ids, and the selectors with which rules name tests.
+
+A test id is pytest's name for one test, such as `tests/test_a.py::TestB::test_c[1-x]`. A selector
+is the `test` field of a rule. It may be an id, a path, a dotted name or unittest's
+`test_c (module.TestB)`, with or without wildcards. `Rule` calls `parse_selector`, and `matching`
+compares the resulting `Selector` with the collected tests.
+
+`wildcard_matches` and the functions that split ids are called while a test's mocks are active.
+They therefore use no function of a standard module.
+"""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from pytest_quarantine.core.errors import InputError
 
+T = TypeVar("T")
+
+MAX_LENGTH = 100_000
+
+# `re` matches these explicit classes faster than `\w`, which counts in a list of 30,000 entries.
+_WORD = "[A-Za-z0-9_]+"
+_FILE_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
+# Long lists consist of two simple forms, `test_c (module.TestB)` and `t/a.py::TestB::test_c[1]`.
+# The group in each pattern captures the lookup key.
+_SIMPLE_UNITTEST_FORM = re.compile(rf"([A-Za-z0-9_-]+) \((?!__main__[^.]){_WORD}(?:\.{_WORD})*\)")
+_SIMPLE_TEST_ID = re.compile(
+    rf"({_FILE_NAME}(?:/{_FILE_NAME})*(?<=\.py)(?:::{_WORD})+)(?:\[[^\x00-\x1f]*\])?"
+)
+
+# Every pytest run imports this module, so `re` compiles the patterns below only at their first use.
+_PYTORCH_FORM = r"(\w+) \(__main__\.(\w+)\)"
+_REGEXP_FORM = r'([^\[]+)\[r"(.*)"\]@regexp'
+_UNITTEST_FORM = r"(.*\S)\s{1,20}\(([^()]*)\)?"
+_UNITTEST_FORM_WITHOUT_SPACE = r"([\w*]+)\(\s*(__main__\s*\.[^()]*)\)"
+_TEST_IN_MAIN = r"^test[^:]*\(\s*__main__[^()]*\)$"
+_FILE_WITH_EXTENSION = r".*\.[A-Za-z]\w*"
+_PARENTHESES = r"\([^()]*\)"
+_NAME_SEPARATOR = r"\s{0,20}(?:\.|::)\s{0,20}"
+_CONTROL_CHARACTER = r"[\x00-\x08\x0a-\x1f]"
+_LITERAL_WORD = r"[^*.:/]+"
+
+# Markdown shows `__main__` as a bold "main", so people who copy from an issue write `main`.
+_ANY_MODULE_PREFIXES = ("__main__.", "main.")
+# `WildcardIndex` files each pattern under a substring of at most this length.
+_PIECE_LENGTH = 4
+
 
 def file_of(test_id: str) -> str:
+    """Return the path at the start of a test id."""
     return test_id.partition("::")[0]
 
 
 def split_params(text: str) -> tuple[str, str | None]:
-    """Split `test_c[1-x]` into `test_c` and `1-x`."""
+    """Split `test_c[1-x]` into `test_c` and `1-x`. Without brackets, the second part is None."""
     start = text.find("[")
     if start < 0 or not text.endswith("]"):
         return text, None
@@ -23,30 +64,75 @@ def split_params(text: str) -> tuple[str, str | None]:
 
 
 def split_id(test_id: str) -> tuple[str, tuple[str, ...], str | None]:
-    """Return the path, the names below it, and the text between the brackets."""
+    """Split a test id into its path, its class and function names, and the text in its brackets."""
     path, _, rest = test_id.partition("::")
     names, params = split_params(rest)
     return path, tuple(names.split("::")) if names else (), params
 
 
-def all_names(test_ids: Iterable[str]) -> set[str]:
-    """Return the names in many ids at once."""
-    below = (test_id.partition("::")[2] for test_id in test_ids)
-    bare = {split_params(rest)[0] if "[" in rest else rest for rest in below}
-    return {name for names in bare for name in names.split("::")}
+class Selector(NamedTuple):
+    """A parsed selector, which has a path, a dotted name, or both.
+
+    A selector has both if it is ambiguous. For example, `notes.txt` may be a file, or the method
+    `txt` of the class `notes`.
+    """
+
+    # The path looks like `tests`, `tests/test_a.py` or `tests/test_a.py::TestB::test_c`.
+    path: str = ""
+    # The name looks like `test_c`, `TestB.test_c` or `pkg.mod.TestB.test_c`.
+    name: str = ""
+    # The text in a test's brackets must equal `params`, and its start must match `regex`.
+    params: str | None = None
+    regex: re.Pattern[str] | None = None
+    # This is true if the module was written as `__main__`, which stands for any module.
+    any_module: bool = False
 
 
-# FORMER MODULE: Patterns in which `*` stands for any run of characters, and nothing else is special.
+def parse_selector(text: str) -> Selector:
+    """Parse a selector of any form. Raise InputError with the reason if the text names no test."""
+    if pytorch_form := re.fullmatch(_PYTORCH_FORM, text):
+        method, test_class = pytorch_form.groups()
+        return Selector(name=f"{test_class}.{method}", any_module=True)
+    text = text.strip()
+    if not text:
+        raise InputError("the test is empty")
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"a selector may have at most {MAX_LENGTH:,} characters")
+    if re.search(_CONTROL_CHARACTER, text):
+        raise _names_no_test(text, "it holds a line break or control character")
+    if text.startswith("!"):
+        raise _names_no_test(text, "a list cannot make exceptions; name the tests that it is for")
+    if text.endswith("@regexp") and (regexp_form := re.fullmatch(_REGEXP_FORM, text)):
+        test, pattern = regexp_form.groups()
+        return parse_selector(test)._replace(regex=_compile(pattern))
+    if _is_test_in_main(text):
+        # The name of a generated method may contain a slash, which does not make it a path.
+        selector = _parse_unittest_form(text) or _parse_path(text)
+    else:
+        selector = _parse_path(text) or _parse_unittest_form(text)
+    selector = selector or _parse_name(text, text)
+    if selector.params is None and not re.search(r"[^*.:/\s]", selector.path + selector.name):
+        raise InputError(f'"{text}" would cover every test; name a folder, a file or a test')
+    return selector
 
 
-T = TypeVar("T")
+def lookup_key(text: str) -> str | None:
+    """Return the key under which a simple selector can wait unparsed, or None for any other text.
 
-_GRAM = 4
-_WORD = re.compile(r"[^*.:/]+")
+    A simple selector has no wildcards, and `parse_selector` is certain to accept it. The key of
+    `test_c (module.TestB)` is `test_c`. The key of a test id is the id without its brackets.
+    """
+    form = _SIMPLE_TEST_ID if "::" in text else _SIMPLE_UNITTEST_FORM
+    simple = form.fullmatch(text)
+    return simple[1] if simple and len(text) <= MAX_LENGTH else None
 
 
 def wildcard_matches(pattern: str, text: str) -> bool:
-    """Say whether all of `text` fits. Unlike a regex, this never backtracks."""
+    """Say whether the whole text matches a pattern in which `*` stands for any characters.
+
+    No other character is special. Unlike a regular expression, this never backtracks, so a pattern
+    with many stars cannot make a run hang.
+    """
     first, *others = pattern.split("*")
     if not others:
         return text == first
@@ -63,149 +149,122 @@ def wildcard_matches(pattern: str, text: str) -> bool:
 
 
 class WildcardIndex(Generic[T]):
-    """Narrows many patterns down to the few that a text could fit.
+    """Narrows many wildcard patterns down to the few that a text could match.
 
-    Each pattern is filed under a short piece of its literal text: the piece with the
-    fewest patterns so far. A text can only fit patterns filed under a piece that it holds.
+    Each pattern is filed under one short piece of its literal text. A text can match the pattern
+    only if it contains that piece. Of a pattern's pieces, we choose the one with the fewest
+    patterns so far, so that the patterns spread evenly.
     """
 
     def __init__(self) -> None:
         self._by_piece: dict[str, list[T]] = {}
-        self._lengths: set[int] = set()
+        self._piece_lengths: set[int] = set()
 
     def __bool__(self) -> bool:
         return bool(self._by_piece)
 
     def add(self, pattern: str, value: T) -> None:
+        """File `value`, so that `candidates` yields it for every text that `pattern` matches."""
         pieces = [
-            word[start : start + _GRAM]
-            for word in _WORD.findall(pattern)
-            for start in range(max(len(word) - _GRAM, 0) + 1)
+            word[start : start + _PIECE_LENGTH]
+            for word in re.findall(_LITERAL_WORD, pattern)
+            for start in range(max(len(word) - _PIECE_LENGTH, 0) + 1)
         ]
-        # The end of a pattern tells tests apart better than its start, so it wins ties.
-        piece = min(
-            reversed(pieces), key=lambda p: (len(self._by_piece.get(p, ())), -len(p)), default=""
+        # The end of a pattern distinguishes tests better than its start, so later pieces win ties.
+        best = min(
+            reversed(pieces),
+            key=lambda piece: (len(self._by_piece.get(piece, ())), -len(piece)),
+            default="",
         )
-        self._by_piece.setdefault(piece, []).append(value)
-        self._lengths.add(len(piece))
+        self._by_piece.setdefault(best, []).append(value)
+        self._piece_lengths.add(len(best))
 
     def candidates(self, text: str) -> Iterator[T]:
+        """Yield the values whose patterns may match the text. The caller must check each one."""
+        # Both branches find the same pieces. We take the one with the shorter loop.
         if len(self._by_piece) < len(text):
             found = {piece for piece in self._by_piece if piece in text}
         else:
             found = self._by_piece.keys() & {
                 text[start : start + length]
-                for length in self._lengths
+                for length in self._piece_lengths
                 for start in range(len(text))
             }
         for piece in found:
             yield from self._by_piece[piece]
 
 
-# FORMER MODULE: Selectors: the ways in which a rule names tests.
+def _is_test_in_main(text: str) -> bool:
+    """Say whether the text looks like `test... (__main__...)`, as PyTorch's entries do."""
+    return "__main__" in text and re.search(_TEST_IN_MAIN, text) is not None
 
 
-MAX_LENGTH = 100_000
-
-_COMMON = re.compile(r"(\w+) \(__main__\.(\w+)\)")
-_REGEXP = re.compile(r'([^\[]+)\[r"(.*)"\]@regexp')
-_UNITTEST = re.compile(r"(.*\S)\s{1,20}\(([^()]*)\)?")
-_UNITTEST_TIGHT = re.compile(r"([\w*]+)\(\s*(__main__\s*\.[^()]*)\)")
-_IN_MAIN = re.compile(r"^test[^:]*\(\s*__main__[^()]*\)$")
-_FILE = re.compile(r".*\.[A-Za-z]\w*")
-_PARENTHESES = re.compile(r"\([^()]*\)")
-_DOT = re.compile(r"\s{0,20}(?:\.|::)\s{0,20}")
-# Markdown shows `__main__` as a bold "main", which is how people then copy it.
-_ANY_MODULE = ("__main__.", "main.")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f]")
-
-
-class Selector(NamedTuple):
-    """A parsed selector. `notes.txt` has both a `path` and a `name`: it may be either."""
-
-    # `tests`, `tests/test_a.py` or `tests/test_a.py::TestB::test_c`; empty if it has no path.
-    path: str = ""
-    # `test_c`, `TestB.test_c` or `pkg.mod.TestB.test_c`; empty if it cannot be a name.
-    name: str = ""
-    # The literal text between the brackets, or a regex for its start.
-    params: str | None = None
-    regex: re.Pattern[str] | None = None
-    # It was written with `__main__`.
-    any_module: bool = False
-
-
-def parse_selector(text: str) -> Selector:
-    """Parse any form of selector, or say why the text names no test."""
-    if common := _COMMON.fullmatch(text):
-        return Selector("", f"{common[2]}.{common[1]}", None, None, True)
-    text = text.strip()
-    if not text:
-        raise InputError("the test is empty")
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"a selector may have at most {MAX_LENGTH:,} characters")
-    if _CONTROL.search(text):
-        raise _no_test(text, "it holds a line break or control character")
-    if text.startswith("!"):
-        raise _no_test(text, "a list cannot make exceptions; name the tests that it is for")
-    if regexp := _REGEXP.fullmatch(text):
-        return parse_selector(regexp[1])._replace(regex=_compile(regexp[2]))
-    first, second = (_unittest, _with_path) if _IN_MAIN.search(text) else (_with_path, _unittest)
-    selector = first(text) or second(text) or _named(text, text)
-    if selector.params is None and not re.search(r"[^*.:/\s]", selector.path + selector.name):
-        raise InputError(f'"{text}" would cover every test; name a folder, a file or a test')
-    return selector
-
-
-def _with_path(text: str) -> Selector | None:
+def _parse_path(text: str) -> Selector | None:
+    """Parse a path or a test id. Return None if the text does not start with a path."""
     head, _, tail = text.partition("::")
     head = head.strip().replace("\\", "/")
-    outside = _PARENTHESES.sub("", head.partition("[")[0])
-    is_path = "/" in outside or head.endswith(".py")
-    if head.count("[") != head.count("]") or not (is_path or _FILE.fullmatch(head)):
+    # A slash between brackets or parentheses belongs to a test's name or parameters.
+    bare_head = re.sub(_PARENTHESES, "", head.partition("[")[0])
+    is_surely_path = "/" in bare_head or head.endswith(".py")
+    if head.count("[") != head.count("]"):
+        return None
+    if not is_surely_path and not re.fullmatch(_FILE_WITH_EXTENSION, head):
         return None
     if not tail and head.endswith("]"):
-        raise _no_test(text, 'a test with parameters needs "::" after its file')
-    if re.search(r"\s/|/\s", head) or re.search(r"\.py[\s:]", head) or "://" in head:
-        raise _no_test(text, "it is not a path or a test id")
+        raise _names_no_test(text, 'a test with parameters needs "::" after its file')
+    if re.search(r"\s/|/\s|\.py[\s:]|://", head):
+        raise _names_no_test(text, "it is not a path or a test id")
     if re.match(r"/|[A-Za-z]:/", head):
-        raise _no_test(text, "paths are relative to the rootdir")
-    if tail.count("[") and not tail.endswith("]"):
-        raise _no_test(text, 'it does not end with the "]" of its parameters')
-    names, params = split_params(tail.strip())
-    parts = [part.strip() for part in names.split("::")] if "::" in text else []
-    if not all(parts):
-        raise _no_test(text, 'a name is missing next to "::"')
-    path = "::".join([posixpath.normpath(head), *parts])
-    if is_path:
+        raise _names_no_test(text, "paths are relative to the rootdir")
+    if "[" in tail and not tail.endswith("]"):
+        raise _names_no_test(text, 'it does not end with the "]" of its parameters')
+    joined_names, params = split_params(tail.strip())
+    names = [name.strip() for name in joined_names.split("::")] if "::" in text else []
+    if not all(names):
+        raise _names_no_test(text, 'a name is missing next to "::"')
+    path = "::".join([posixpath.normpath(head), *names])
+    if is_surely_path:
         return Selector(path=path, params=params)
-    if "*" in head or re.search(r"^\W|[\s/]", head + "".join(parts)):
-        return Selector(path=path, params=params) if parts else None
-    return _named(text, text)._replace(path=path)
+    # What is left looks like `notes.txt`, which may be a file or a dotted name. With a wildcard or
+    # an unusual character it gets only one meaning: a path if it has "::", and otherwise a name.
+    if "*" in head or re.search(r"^\W|[\s/]", head + "".join(names)):
+        return Selector(path=path, params=params) if names else None
+    return _parse_name(text, text)._replace(path=path)
 
 
-def _unittest(text: str) -> Selector | None:
-    form = _UNITTEST.fullmatch(text) or _UNITTEST_TIGHT.fullmatch(text)
-    if not form or ("[" in form[1] and not form[1].endswith("]")):
+def _parse_unittest_form(text: str) -> Selector | None:
+    """Parse `test_c (module.TestB)`. Return None if the text has another form."""
+    form = re.fullmatch(_UNITTEST_FORM, text) or re.fullmatch(_UNITTEST_FORM_WITHOUT_SPACE, text)
+    if not form:
         return None
-    method, owner = form[1], _DOT.sub(".", form[2].strip())
-    if not re.fullmatch(r"[\w*<>.-]+", owner) or re.match(r"__main__[^.]", owner):
-        raise _no_test(text, 'the form is "test_name (module.Class)"')
-    # Python 3.11 prints the method again after the class, and people repeat the class before it.
-    owner = owner.removesuffix(f".{method}")
-    method = method.removeprefix(owner.rpartition(".")[2] + ".")
-    # Generated methods have any name: `test_mm_backends_ATen, Triton`.
-    return _named(f"{owner}.{method}", text, any_name=bool(_IN_MAIN.search(text)))
+    method, test_class = form.groups()
+    if "[" in method and not method.endswith("]"):
+        # The parentheses are inside the test's parameters.
+        return None
+    test_class = re.sub(_NAME_SEPARATOR, ".", test_class.strip())
+    if not re.fullmatch(r"[\w*<>.-]+", test_class) or re.match(r"__main__[^.]", test_class):
+        raise _names_no_test(text, 'the form is "test_name (module.Class)"')
+    # Since Python 3.11, unittest prints `test_c (module.TestB.test_c)`.
+    test_class = test_class.removesuffix(f".{method}")
+    # People also write `TestB.test_c (module.TestB)`.
+    method = method.removeprefix(test_class.rpartition(".")[2] + ".")
+    # A method that PyTorch generates can have any name, such as `test_mm_backends_ATen, Triton`.
+    return _parse_name(f"{test_class}.{method}", text, allow_any_name=_is_test_in_main(text))
 
 
-def _named(dotted: str, text: str, any_name: bool = False) -> Selector:
+def _parse_name(dotted: str, written: str, allow_any_name: bool = False) -> Selector:
+    """Parse a name such as `TestB.test_c[1]`. Errors quote `written`, which the user wrote.
+
+    Text with spaces or slashes is refused as prose, unless `allow_any_name` is true.
+    """
     name, params = split_params(dotted)
-    name = _DOT.sub(".", name.strip())
+    name = re.sub(_NAME_SEPARATOR, ".", name.strip())
     if "[" in name:
-        raise _no_test(text, 'it does not end with the "]" of its parameters')
-    is_prose = not any_name and re.search(r"[\s/]|:$", _PARENTHESES.sub("", name))
+        raise _names_no_test(written, 'it does not end with the "]" of its parameters')
+    is_prose = not allow_any_name and re.search(r"[\s/]|:$", re.sub(_PARENTHESES, "", name))
     if is_prose or not re.match(r"[\w*]", name) or not all(name.split(".")):
-        raise _no_test(text, "it is not a test id, a path or a name")
-    if name.startswith(_ANY_MODULE):
+        raise _names_no_test(written, "it is not a test id, a path or a name")
+    if name.startswith(_ANY_MODULE_PREFIXES):
         return Selector(name=name.partition(".")[2], params=params, any_module=True)
     return Selector(name=name, params=params)
 
@@ -217,5 +276,5 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise InputError(f'"{pattern}" is not a regular expression: {error}') from None
 
 
-def _no_test(text: str, why: str) -> InputError:
-    return InputError(f'"{text}" names no test: {why}')
+def _names_no_test(text: str, reason: str) -> InputError:
+    return InputError(f'"{text}" names no test: {reason}')

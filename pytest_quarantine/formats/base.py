@@ -1,84 +1,151 @@
-"""What reading a source yields, and the limits on it."""
+"""Collect the rules and the problems of one list.
+
+The caller makes a `ParsedList` with the source's name and defaults. A format's reader then passes
+each entry to one of the functions here. A bad entry is dropped whole and leaves a message, because
+a rule that lost one of its conditions would hide more failures than its author meant.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pytest_quarantine.core import conditions, rules
+from pytest_quarantine.core import conditions, rules, selectors
 from pytest_quarantine.core.errors import InputError, SourceError
-from pytest_quarantine.core.rules import Origin
+from pytest_quarantine.core.rule_lists import DeferredRule, RuleOrBatch, as_rule
+from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.values import Action
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.rule_lists import Shelf
-    from pytest_quarantine.core.rules import Rule
     from pytest_quarantine.policy.settings import Policy
+
 MAX_RULES = 500_000
 
 
-def check_count(count: int) -> None:
-    if count > MAX_RULES:
-        raise SourceError(f"it has more than the limit of {MAX_RULES:,} rules")
-
-
 class ParsedList:
-    """The rules of one source, gathered entry by entry."""
+    """The rules of one source, and the messages about its entries."""
 
     def __init__(
         self, name: str, action: Action | None = Action.SKIP, platform: str = "", base: str = ""
     ) -> None:
-        # The source as it is shown to people.
+        # Messages call the source by this name.
         self.name = name
-        # For entries that name none.
+        # Entries that name no action get this one.
         self.action = action
-        # The PLATFORM of `PLATFORM=LOCATION`.
+        # If the source was written as `PLATFORM=LOCATION`, every rule is limited to that platform.
         self.platform = platform
+        # This becomes the `Origin.base` of every rule.
         self.base = base
-        self.rules: list[Rule] = []
-        # In place of `rules`, for a long list in a run that has a cache.
-        self.shelf: Shelf | None = None
-        # One message for each entry that was dropped.
+        # These are the valid entries, in the list's order. Some of them may not be parsed yet.
+        self.entries: list[RuleOrBatch] = []
+        # Each entry that was dropped leaves one message here.
         self.problems: list[str] = []
-        # What is worth saying, but no fault of the source.
+        # Notes are shown as warnings, but unlike problems they do not end a strict run.
         self.notes: list[str] = []
-        # It is in one of our own formats, where a local mistake ends the run.
-        self.native = False
-        # It was read as plain text, as anything is that has no other format's marks.
-        self.plain = False
-        # Its `[policy]` table.
+        # This is true for our own TOML and JSON. A bad entry in such a local file ends the run.
+        self.is_native = False
+        # This is true if the content looked like no other format and was read as plain text.
+        self.is_plain_text = False
+        # This is the list's `[policy]` table, if it has one.
         self.policy: Policy | None = None
+        self._shared_fields: dict[tuple[object, ...], dict[str, Any]] = {}
 
     @property
-    def count(self) -> int:
-        return self.shelf.count if self.shelf else len(self.rules)
+    def rules(self) -> list[Rule]:
+        """Return every entry as a `Rule`. The first call is slow for a long list."""
+        parsed = [as_rule(entry) for entry in self.entries]
+        self.entries = list(parsed)
+        return parsed
 
-    def blank(self) -> ParsedList:
+    def empty_copy(self) -> ParsedList:
+        """Return a list with the same name and defaults, and no entries."""
         return ParsedList(self.name, self.action, self.platform, self.base)
 
+    def shared_fields(self, platforms: tuple[object, ...]) -> dict[str, Any]:
+        """Return the `action` and `platforms` fields of a rule that names only these platforms.
 
-# FORMER MODULE: Turn one entry of a list into a rule, or drop it whole and say why.
+        The result is cached, because a long list repeats a few values. Invalid platforms raise
+        InputError, or TypeError if one of them cannot be hashed.
+        """
+        fields = self._shared_fields.get(platforms)
+        if fields is None:
+            names = rules.parse_platforms(platforms)
+            if self.platform:
+                names = rules.parse_platforms(conditions.narrow_platforms(names, self.platform))
+            fields = self._shared_fields[platforms] = {}
+            if self.action:
+                fields["action"] = str(self.action)
+            if names:
+                fields["platforms"] = list(names)
+        return fields
 
 
 def add_entry(
-    listing: ParsedList, place: str, fields: Mapping[str, Any], source: str | None = None
+    parsed: ParsedList, place: str, fields: Mapping[str, Any], source: str | None = None
 ) -> None:
+    """Make a rule from an entry's fields and add it, or drop the entry if it is invalid.
+
+    `place` says where the entry is in its source, such as `line 12`. `source` replaces the list's
+    name if the entry came from somewhere more specific, such as one file of a directory.
+    """
     if "action" not in map(str.lower, map(str.strip, fields)):
-        fields = {**fields, "action": listing.action}
+        fields = {**fields, "action": parsed.action}
     if fields.get("error") == "" and str(fields.get("action") or "skip").lower() == "skip":
-        # As in "Error:" above a pasted traceback. `skip` has no use for it.
+        # People write "Error:" above a pasted traceback. A blank error is normally refused, but a
+        # skip rule ignores its error anyway.
         fields = {**fields, "error": None}
     try:
-        rule = rules.from_fields(fields, Origin(source or listing.name, place, listing.base))
+        rule = rules.from_fields(fields, Origin(source or parsed.name, place, parsed.base))
     except InputError as error:
-        drop_entry(listing, place, str(error), source)
+        drop_entry(parsed, place, str(error), source)
         return
-    if listing.platform:
-        limited = conditions.narrow_platforms(tuple(rule.platforms), listing.platform)
+    if parsed.platform:
+        limited = conditions.narrow_platforms(tuple(rule.platforms), parsed.platform)
         rule = dataclasses.replace(rule, platforms=limited)
-    listing.rules.append(rules.with_default(rule, listing.action))
+    parsed.entries.append(rules.with_default(rule, parsed.action))
 
 
-def drop_entry(listing: ParsedList, place: str, why: str, source: str | None = None) -> None:
-    listing.problems.append(f"{Origin(source or listing.name, place)}: {why}")
+def add_or_defer_entry(
+    parsed: ParsedList,
+    place: str,
+    test: str,
+    platforms: Sequence[object],
+    reason: str,
+    issue: object,
+) -> None:
+    """Do what `add_entry` does, but put off the parsing if the entry is plainly valid.
+
+    The readers of plain text and of PyTorch's tables call this, because those lists can have tens
+    of thousands of entries. Any doubtful entry is parsed at once, so no problem goes unreported.
+    An empty `reason` or `issue` means that the entry has none.
+    """
+    key = selectors.lookup_key(test)
+    try:
+        shared = parsed.shared_fields(tuple(platforms))
+    except (InputError, TypeError):
+        shared = None
+    # The index looks up deferred rules by paths that start at the rootdir, so a list with a base
+    # is parsed at once.
+    if key is None or shared is None or not isinstance(issue, str) or parsed.base:
+        written = {"test": test, "platforms": platforms, "reason": reason, "issue": issue}
+        add_entry(parsed, place, written)
+        return
+    # The digest depends on the order of the fields, which must be that of `rules.FIELDS`.
+    fields = {"test": test, **shared}
+    if reason := reason.strip():
+        fields["reason"] = reason
+    if issue := issue.strip():
+        fields["issue"] = issue
+    parsed.entries.append(DeferredRule(key, fields, parsed.name, place))
+
+
+def drop_entry(parsed: ParsedList, place: str, reason: str, source: str | None = None) -> None:
+    """Record that an entry makes no rule, with its place and the reason."""
+    parsed.problems.append(f"{Origin(source or parsed.name, place)}: {reason}")
+
+
+def check_count(count: int) -> None:
+    """Raise SourceError if a list with this many entries is over the limit."""
+    if count > MAX_RULES:
+        raise SourceError(f"it has more than the limit of {MAX_RULES:,} rules")

@@ -1,4 +1,9 @@
-"""Our own format, as TOML (`[[rule]]`) or JSON (`"rules": [...]`)."""
+"""Read this project's own list format, and write it as JSON.
+
+The format has the same structure in TOML (`[[rule]]`) and in JSON (`"rules": [...]`). `reading`
+parses the syntax and passes the document here. Every rule is checked at once. `toml_editing` writes
+the TOML form.
+"""
 
 from __future__ import annotations
 
@@ -19,49 +24,57 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
-def check_headers(text: str) -> None:
-    """Refuse an overlong TOML list before the slow work of parsing it."""
+def check_toml_rule_count(text: str) -> None:
+    """Refuse TOML text that has too many rules, before the slow work of parsing it."""
     if text.count("[[") > MAX_RULES:
         check_count(len(re.findall(r"^\s*\[\[", text, re.MULTILINE)))
 
 
-def read(document: Mapping[str, Any], listing: ParsedList) -> None:
-    listing.native = True
+def read(document: Mapping[str, Any], parsed: ParsedList) -> None:
+    """Add the rules and the policy of a parsed TOML or JSON document to `parsed`."""
+    parsed.is_native = True
     sections = [(key.strip().lower(), value) for key, value in document.items()]
+    # The version is checked first, so that a newer file is not refused for an unknown key.
     for name, value in sections:
         if name == "version":
             _check_version(value)
-    written: list[Any] = []
+    entries: list[Any] = []
     for name, value in sections:
         if name in ("rule", "rules"):
             if not isinstance(value, list):
                 raise SourceError(f'"{name}" must be a list; in TOML, start each with [[rule]]')
-            written += value
+            entries += value
         elif name == "policy":
-            listing.policy = _policy(value)
+            parsed.policy = _parse_policy(value)
         elif name != "version":
             raise SourceError(str(unknown_word_error("key", name, ["version", "rule", "policy"])))
-    check_count(len(written))
-    for number, entry in enumerate(written, 1):
+    check_count(len(entries))
+    for number, entry in enumerate(entries, 1):
         if isinstance(entry, dict) and _is_origin(entry.get("origin")):
-            # An export remembers where each rule is to be changed.
+            # An exported rule keeps its first origin, because that is where a user must edit it.
             source, place = entry.pop("origin")
-            base.add_entry(listing, place, entry, source)
+            base.add_entry(parsed, place, entry, source)
         elif isinstance(entry, dict):
-            base.add_entry(listing, f"rule {number}", entry)
+            base.add_entry(parsed, f"rule {number}", entry)
         else:
             base.drop_entry(
-                listing, f"rule {number}", 'a rule is a table of fields, with at least "test"'
+                parsed, f"rule {number}", 'a rule is a table of fields, with at least "test"'
             )
 
 
-def json_of(listed: list[Rule]) -> str:
-    written = (rules.to_fields(rule) | {"origin": rules.origin(rule)[:2]} for rule in listed)
-    lines = ",\n".join(f"  {json.dumps(entry)}" for entry in written)
-    return f'{{"version": {VERSION}, "rules": [\n{lines}\n]}}\n'
+def json_of(all_rules: list[Rule]) -> str:
+    """Return the rules as a JSON list, with one rule and its origin on each line."""
+    lines = []
+    for rule in all_rules:
+        origin = rules.origin(rule)
+        entry = {**rules.to_fields(rule), "origin": [origin.source, origin.place]}
+        lines.append(f"  {json.dumps(entry)}")
+    body = ",\n".join(lines)
+    return f'{{"version": {VERSION}, "rules": [\n{body}\n]}}\n'
 
 
-def _policy(table: object) -> Policy:
+def _parse_policy(table: object) -> Policy:
+    # Most lists have no policy, so the import waits until one does.
     from pytest_quarantine.policy import settings
 
     try:
@@ -71,7 +84,8 @@ def _policy(table: object) -> Policy:
 
 
 def _is_origin(value: object) -> bool:
-    return isinstance(value, list) and [type(each) for each in value] == [str, str]
+    """Say whether a value is the `[source, place]` pair of an exported rule."""
+    return isinstance(value, list) and [type(item) for item in value] == [str, str]
 
 
 def _check_version(version: object) -> None:

@@ -1,41 +1,39 @@
-"""Turn bytes into text, and tell the list formats apart by their content."""
+"""Decode a list's bytes, detect its format, and call that format's reader.
+
+`sources` passes the content of each file or download to `read`. The format is detected from the
+content, because a URL need not have an extension. Each reader is imported only when a list has its
+format, so that a run pays only for the formats that it uses.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import json
 import re
 import sys
-import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from pytest_quarantine.core.errors import MAX_BYTES, SourceError, check_size
-from pytest_quarantine.formats import native, plain_text, pytorch
 from pytest_quarantine.formats.base import ParsedList
 
 GZIP = b"\x1f\x8b"
+# This finds the first line that is neither blank nor a comment.
 _FIRST_LINE = re.compile(r"^[^\S\n]*([^#\s].*)", re.MULTILINE)
-_TOML_LINE = re.compile(r"""\[\[?\s*["']?[A-Za-z]|["']?[\w-]+["']?\s*=""")
+_TOML_HEADER_OR_KEY = re.compile(r"""\[\[?\s*["']?[A-Za-z]|["']?[\w-]+["']?\s*=""")
+# A JSON object with at least this many keys can only be a table of tests.
+_MIN_KEYS_OF_TABLE = 20
 
 
-def read(data: bytes, listing: ParsedList) -> None:
-    """Add the rules in a file's content to `listing`."""
-    text = decode(unpack(data))
-    first = _FIRST_LINE.search(text)
-    line = first[1] if first else ""
-    if line.startswith("<"):
-        raise SourceError("it is an HTML or XML page, not a list")
-    if line.startswith(("```", "~~~", "//", "/*")):
-        raise SourceError(f'it starts with "{line[:10]}", which is no part of a list; remove that')
-    if listing.name.lower().endswith(".toml") or (_TOML_LINE.match(line) and line[:2] != '["'):
-        native.read(parse_toml(text), listing)
-    elif line.startswith(("{", "[")):
-        _read_json(text, listing)
-    else:
-        plain_text.read(text, listing)
+def read(data: bytes, parsed: ParsedList) -> None:
+    """Add the rules in a file's content to `parsed`. Raise SourceError if it is not a list."""
+    with _garbage_collection_paused():
+        _read_text(decode(unpack(data)), parsed)
 
 
 def decode(data: bytes) -> str:
-    """Return UTF-8, UTF-16 or UTF-32 as text, without its BOM and with plain line ends."""
+    """Decode UTF-8, UTF-16 or UTF-32, drop a byte order mark, and turn all line ends into LF."""
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
@@ -44,11 +42,14 @@ def decode(data: bytes) -> str:
         raise SourceError(f"line {line} is not {encoding} text; save the file as UTF-8") from None
     if "\0" in text:
         raise SourceError("it is not a text file")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def unpack(data: bytes) -> bytes:
-    # Twice: a server may compress a file that is already gzip.
+    """Decompress the data if it is gzip, and refuse it if the result is over the size limit."""
+    # We try twice, because a server may compress a file that is already compressed.
     for _ in range(2):
         if data.startswith(GZIP):
             data = _gunzip(data)
@@ -56,9 +57,27 @@ def unpack(data: bytes) -> bytes:
     return data
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse the text of a TOML list. Raise SourceError if it is invalid or has too many rules."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    from pytest_quarantine.formats import native
+
+    native.check_toml_rule_count(text)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SourceError(f"it is not valid TOML: {error}") from None
+
+
 def _gunzip(data: bytes) -> bytes:
+    """Decompress at most one byte more than the size limit, so that memory use stays bounded."""
     import gzip
     import io
+    import zlib
 
     try:
         return gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
@@ -66,20 +85,44 @@ def _gunzip(data: bytes) -> bytes:
         raise SourceError("its gzip data is damaged or cut short") from None
 
 
-def parse_toml(text: str) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    native.check_headers(text)
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would walk a growing list many times and free nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise SourceError(f"it is not valid TOML: {error}") from None
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
-def _read_json(text: str, listing: ParsedList) -> None:
+def _read_text(text: str, parsed: ParsedList) -> None:
+    """Choose the format by the first line that is not a comment, or by a name ending in .toml."""
+    found = _FIRST_LINE.search(text)
+    line = found[1] if found else ""
+    if line.startswith("<"):
+        raise SourceError("it is an HTML or XML page, not a list")
+    if line.startswith(("```", "~~~", "//", "/*")):
+        raise SourceError(f'it starts with "{line[:10]}", which is no part of a list; remove that')
+    # A line that starts with `["` could be a quoted TOML header, but a JSON array is more likely.
+    looks_like_toml = _TOML_HEADER_OR_KEY.match(line) and not line.startswith('["')
+    if parsed.name.lower().endswith(".toml") or looks_like_toml:
+        from pytest_quarantine.formats import native
+
+        native.read(parse_toml(text), parsed)
+    elif line.startswith(("{", "[")):
+        _read_json(text, parsed)
+    else:
+        from pytest_quarantine.formats import plain_text
+
+        plain_text.read(text, parsed)
+
+
+def _read_json(text: str, parsed: ParsedList) -> None:
+    """Read an issue search, our own JSON format or a PyTorch table, depending on the top keys."""
+    from pytest_quarantine.formats import pytorch
+
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -88,18 +131,26 @@ def _read_json(text: str, listing: ParsedList) -> None:
         if not all(isinstance(item, dict) and "title" in item for item in document):
             raise SourceError('it is a JSON array; write {"version": 1, "rules": [{"test": ...}]}')
         document = {"items": document}
-    keys = {key.strip().lower(): key for key in document} if len(document) < 20 else {}
+    keys = {}
+    if len(document) < _MIN_KEYS_OF_TABLE:
+        keys = {key.strip().lower(): key for key in document}
     if "items" in keys:
-        pytorch.read_search(document[keys["items"]], listing)
+        pytorch.read_search(document[keys["items"]], parsed)
     elif keys.keys() & {"rules", "rule", "version"}:
-        native.read(json.loads(text, object_pairs_hook=_keeping_repeats), listing)
+        from pytest_quarantine.formats import native
+
+        native.read(json.loads(text, object_pairs_hook=_keep_repeated_keys), parsed)
     else:
-        pytorch.read_table(document, listing)
+        pytorch.read_table(document, parsed)
 
 
-def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Keep both values of a key that is given twice, so that the rule is refused for it."""
-    found: dict[str, Any] = {}
+def _keep_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object in which a repeated key gets a trailing space and so keeps its value.
+
+    `json` would silently keep only the last value. `rules.from_fields` strips the space, sees the
+    field twice, and refuses the rule.
+    """
+    fields: dict[str, Any] = {}
     for key, value in pairs:
-        found[f"{key} " if key in found else key] = value
-    return found
+        fields[f"{key} " if key in fields else key] = value
+    return fields

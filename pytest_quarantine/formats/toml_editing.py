@@ -1,4 +1,8 @@
-"""Edit a quarantine.toml: under a lock, in one step, and with all else in it left as it was."""
+"""Write a quarantine.toml, and edit one without disturbing its comments or layout.
+
+The `add` and `remove` commands and the bot open a file with `editing` and change its rules through
+`TomlFile`. The file is locked during the edit and replaced atomically afterwards.
+"""
 
 from __future__ import annotations
 
@@ -23,111 +27,121 @@ from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.system.files import replace_file
 
-_HEADER = re.compile(r"""[ \t]*\[\[\s*["']?rules?["']?\s*\]\]""", re.IGNORECASE)
-_POLICY = re.compile(r"""[ \t]*\[\s*["']?policy["']?\s*\]""", re.IGNORECASE)
-_LOCK_SECONDS = 60
+_RULE_HEADER = re.compile(r"""[ \t]*\[\[\s*["']?rules?["']?\s*\]\]""", re.IGNORECASE)
+_POLICY_HEADER = re.compile(r"""[ \t]*\[\s*["']?policy["']?\s*\]""", re.IGNORECASE)
+_LOCK_TIMEOUT_SECONDS = 60
 
 
-def table_of(rule: Rule) -> str:
-    fields = rules.to_fields(rule)
-    if rule.expires:
-        fields["expires"] = rule.expires
-    return "[[rule]]\n" + tomlkit.dumps(fields)
-
-
-def text_of(listed: list[Rule], policy: Policy | None = None) -> str:
-    usual = Policy._field_defaults
-    changed = {k: v for k, v in (policy or Policy())._asdict().items() if v != usual[k]}
-    head = [tomlkit.dumps({"policy": changed})] if changed else []
-    return "\n".join([f"version = {native.VERSION}\n", *head, *map(table_of, listed)])
+def text_of(all_rules: list[Rule], policy: Policy | None = None) -> str:
+    """Return the text of a new TOML list. Policy settings at their defaults are left out."""
+    sections = [f"version = {native.VERSION}\n"]
+    settings = (policy or Policy())._asdict()
+    defaults = Policy._field_defaults
+    changed = {name: value for name, value in settings.items() if value != defaults[name]}
+    if changed:
+        sections.append(tomlkit.dumps({"policy": changed}))
+    return "\n".join([*sections, *map(_format_rule, all_rules)])
 
 
 class TomlFile:
-    """The text is kept as blocks: what comes before the first rule, then one for each rule."""
+    """The text of a TOML list, with methods to append, change and delete its rules.
+
+    The text is kept in pieces. The head is everything before the first `[[rule]]` line, and each
+    rule has a block that runs up to the next such line. An edit rewrites only the block of its own
+    rule. `rules` holds the parsed rules in the same order as the blocks.
+    """
 
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.rules, self.policy = self._read(text)
         lines = text.splitlines(keepends=True)
-        starts = [number for number, line in enumerate(lines) if _HEADER.match(line)]
+        starts = [number for number, line in enumerate(lines) if _RULE_HEADER.match(line)]
         if len(starts) != len(self.rules):
             raise SourceError("to be edited, each rule must start with a [[rule]] line of its own")
         cuts = [0, *starts, len(lines)]
-        self._head, *self._blocks = ("".join(lines[a:b]) for a, b in itertools.pairwise(cuts))
+        pieces = ("".join(lines[start:end]) for start, end in itertools.pairwise(cuts))
+        self._head, *self._blocks = pieces
 
     def _read(self, text: str) -> tuple[list[Rule], Policy | None]:
-        listing = ParsedList(self.name, None)
-        native.read(reading.parse_toml(text), listing)
-        if listing.problems:
-            raise InputError(listing.problems[0])
-        return listing.rules, listing.policy
+        """Parse the text, and raise InputError for its first bad rule."""
+        parsed = ParsedList(self.name, None)
+        native.read(reading.parse_toml(text), parsed)
+        if parsed.problems:
+            raise InputError(parsed.problems[0])
+        return parsed.rules, parsed.policy
 
     @property
     def text(self) -> str:
         return self._head + "".join(self._blocks)
 
     def append(self, rule: Rule) -> None:
-        last = self.text
-        gap = "" if last.endswith("\n\n") else "\n" if last.endswith("\n") else "\n\n"
-        self._extend(len(self._blocks), gap)
-        self._blocks.append(table_of(rule))
+        """Add a rule at the end of the file, after a blank line."""
+        text = self.text
+        if not text.endswith("\n\n"):
+            self._insert_before(len(self._blocks), "\n" if text.endswith("\n") else "\n\n")
+        self._blocks.append(_format_rule(rule))
         self.rules.append(rule)
 
     def change(self, index: int, rule: Rule) -> None:
-        own, trailing = _split(self._blocks[index])
-        document = tomlkit.parse(own)
+        """Replace the rule at `index`. Only the fields that differ are rewritten."""
+        rule_text, trailing = _split_block(self._blocks[index])
+        document = tomlkit.parse(rule_text)
+        # The document holds one array of tables, and this rule is the only table in that array.
         table = next(iter(document.values()))[0]
-        keys = {key.strip().lower(): key for key in table}
+        written_keys = {key.strip().lower(): key for key in table}
         before, after = rules.to_fields(self.rules[index]), rules.to_fields(rule)
         for name in rules.FIELDS:
             if name not in after:
-                table.pop(keys.get(name, name), None)
+                table.pop(written_keys.get(name, name), None)
             elif after[name] != before.get(name):
-                table[keys.get(name, name)] = rule.expires if name == "expires" else after[name]
+                value = rule.expires if name == "expires" else after[name]
+                table[written_keys.get(name, name)] = value
         self._blocks[index] = document.as_string() + trailing
         self.rules[index] = rule
 
     def delete(self, index: int) -> None:
-        # Comments after its last field are most likely about the next rule.
-        trailing = _split(self._blocks.pop(index))[1]
-        before = self._blocks[index - 1] if index else self._head
-        self._extend(index, trailing.lstrip("\n") if before.endswith("\n\n") else trailing)
+        """Remove the rule at `index`.
+
+        Comments below the rule's last field stay, because they most likely describe the next rule.
+        """
+        _, trailing = _split_block(self._blocks.pop(index))
+        previous = self._blocks[index - 1] if index else self._head
+        if previous.endswith("\n\n"):
+            trailing = trailing.lstrip("\n")
+        self._insert_before(index, trailing)
         del self.rules[index]
 
-    def _extend(self, index: int, text: str) -> None:
-        """Add text to whatever comes before this rule."""
+    def _insert_before(self, index: int, text: str) -> None:
+        """Add text to the end of the piece that comes before the rule at `index`."""
         if index:
             self._blocks[index - 1] += text
         else:
             self._head += text
 
     def verify(self) -> None:
+        """Raise SourceError unless the edited text parses to exactly the intended rules."""
         if self._read(self.text) != (self.rules, self.policy):
             raise SourceError("its layout is too unusual to edit safely; please edit it by hand")
 
 
-def _split(block: str) -> tuple[str, str]:
-    """Split a rule's lines from the comments, blank lines and `[policy]` that follow them."""
-    lines = block.splitlines(keepends=True)
-    end = next((n for n, line in enumerate(lines) if _POLICY.match(line)), len(lines))
-    while lines[end - 1].strip()[:1] in ("", "#"):
-        end -= 1
-    return "".join(lines[:end]).rstrip("\n") + "\n", "".join(lines[end:])
-
-
 @contextlib.contextmanager
 def editing(path: Path, name: str) -> Iterator[TomlFile]:
-    # The lock is kept out of the repository, where it would show as an untracked file.
+    """Lock a TOML list, yield it for editing, and save it afterwards if its text has changed.
+
+    A missing file starts as an empty list. The saved file keeps its encoding and its line ends.
+    Every failure is raised as an InputError whose message starts with `name`.
+    """
+    # The lock file is kept out of the repository, where it would show as an untracked file.
     digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:24]
     lock = Path(tempfile.gettempdir(), f"pytest-quarantine-{digest}.lock")
     try:
-        with filelock.FileLock(lock, _LOCK_SECONDS):
+        with filelock.FileLock(lock, _LOCK_TIMEOUT_SECONDS):
             data = path.read_bytes() if path.exists() else b""
-            before = reading.decode(data)
-            file = TomlFile(name, before if before.strip() else text_of([]))
-            unchanged = file.text
+            text = reading.decode(data)
+            file = TomlFile(name, text if text.strip() else text_of([]))
+            original_text = file.text
             yield file
-            if file.text != unchanged:
+            if file.text != original_text:
                 file.verify()
                 encoding = json.detect_encoding(data)
                 newline = "\r\n" if "\r\n" in data.decode(encoding) else "\n"
@@ -138,3 +152,21 @@ def editing(path: Path, name: str) -> Iterator[TomlFile]:
         raise InputError(f"{name}: it cannot be edited: {error.strerror}") from None
     except SourceError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _format_rule(rule: Rule) -> str:
+    fields = rules.to_fields(rule)
+    if rule.expires:
+        # TOML has a type for dates, so the date is written without quotes.
+        fields["expires"] = rule.expires
+    return "[[rule]]\n" + tomlkit.dumps(fields)
+
+
+def _split_block(block: str) -> tuple[str, str]:
+    """Split a rule's own lines from the comments, blank lines and `[policy]` that follow them."""
+    lines = block.splitlines(keepends=True)
+    policy_starts = (number for number, line in enumerate(lines) if _POLICY_HEADER.match(line))
+    end = next(policy_starts, len(lines))
+    while not lines[end - 1].strip() or lines[end - 1].lstrip().startswith("#"):
+        end -= 1
+    return "".join(lines[:end]).rstrip("\n") + "\n", "".join(lines[end:])

@@ -1,1 +1,6 @@
-"""Where rules come from. Nothing outside this package knows a list format."""
+"""Get the lists that a run names, from files, directories, URLs and issue trackers.
+
+`loading` is the entry point for the plugin and the commands. `locations` parses what users write to
+name a source, `remote` downloads lists, and `cache` keeps the downloads between runs. The content
+itself is parsed by the package `formats`.
+"""

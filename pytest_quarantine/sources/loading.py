@@ -1,4 +1,9 @@
-"""Read every source of a run, and decide which faults end it."""
+"""Read every source of a run, and sort the faults into warnings and errors.
+
+The plugin and some commands call `Loader.load` with the run's settings. It reads local sources
+itself, gets remote ones through `remote`, and returns all rules and messages as `LoadedRules`.
+A missing local file is an error. A server that is down is only a warning, unless `strict` is on.
+"""
 
 from __future__ import annotations
 
@@ -11,42 +16,52 @@ from pytest_quarantine.core import text
 from pytest_quarantine.core.errors import MAX_BYTES, InputError, SourceError, closest_match
 from pytest_quarantine.core.settings import TOKEN_VARIABLE, Settings
 from pytest_quarantine.core.values import Action
+from pytest_quarantine.formats import reading
 from pytest_quarantine.formats.base import ParsedList
-from pytest_quarantine.sources import shelving
 from pytest_quarantine.sources.locations import Location
 from pytest_quarantine.system.files import DEFAULT_FILE, relative
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.rule_lists import Shelf
-    from pytest_quarantine.core.rules import Rule
+    from pytest_quarantine.core.rule_lists import RuleOrBatch
     from pytest_quarantine.policy.settings import Policy
     from pytest_quarantine.sources.remote import Feed
 
-_MOST_ERRORS = 20
+_MAX_ERRORS_SHOWN = 20
 
 
 class LoadedRules:
+    """The rules of all sources, and the messages that reading them produced."""
+
     def __init__(self) -> None:
-        # Those that name no action have none yet, unless their source is of expected failures.
-        self.rules: list[Rule | Shelf] = []
-        # A few words on each source, for the header.
+        # The rules are in the order of their sources. A `RuleIndex` parses the deferred ones.
+        self.rules: list[RuleOrBatch] = []
+        # The run's header shows these descriptions, such as `skips.txt (12 rules)`.
         self.sources: list[str] = []
-        # What a run goes on with, and what ends it.
+        # A run continues after a warning, and ends after an error.
         self.warnings: list[str] = []
         self.errors: list[str] = []
-        # The same faults by kind: entries that were dropped, and sources that failed as a whole.
+        # The commands want the same faults grouped by cause. A bad entry is one dropped rule, and a
+        # failure is a whole source that could not be read.
         self.bad_entries: list[str] = []
         self.failures: list[str] = []
 
     def raise_errors(self) -> None:
+        """Raise one InputError that lists the errors, if there are any."""
         if self.errors:
-            lines = [text.one_line(error) for error in self.errors[:_MOST_ERRORS]]
-            if len(self.errors) > _MOST_ERRORS:
-                lines.append(f"and {len(self.errors) - _MOST_ERRORS:,} more")
+            lines = [text.one_line(error) for error in self.errors[:_MAX_ERRORS_SHOWN]]
+            if len(self.errors) > _MAX_ERRORS_SHOWN:
+                lines.append(f"and {len(self.errors) - _MAX_ERRORS_SHOWN:,} more")
             raise InputError("\n".join(lines))
 
 
 class Loader:
+    """Reads the sources that a run's settings name.
+
+    `start` is the folder in which pytest was started, and messages show paths relative to it.
+    `default_cache` returns the folder for downloads if `cache_dir` is not set. It is called only
+    for a remote source, so that other runs do not create that folder.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -54,76 +69,85 @@ class Loader:
         start: Path,
         default_cache: Callable[[], Path | None],
     ) -> None:
-        """`start` is where pytest was started."""
         self.settings = settings
         self.rootdir = rootdir
         self.start = start
         self._default_cache = default_cache
 
-    def _cache(self) -> Path | None:
-        return Path(self.settings.cache_dir) if self.settings.cache_dir else self._default_cache()
-
     def load(self, default_file: Path | None, action: Action | None) -> LoadedRules:
-        """Return the rules of all sources. `action` is for those that name none."""
+        """Read `default_file`, which is the project's quarantine.toml, and then the other sources.
+
+        Entries that name no action get `action`, or `xfail` in a source of expected failures. A
+        source that cannot be read adds an error to the result and does not raise.
+        """
         loaded = LoadedRules()
-        for location, default in dict.fromkeys(self._locations(default_file, action)):
-            listing = ParsedList(location.shown(self.start), default, location.platform)
+        for location, default_action in dict.fromkeys(self._locations(default_file, action)):
+            parsed = ParsedList(location.shown(self.start), default_action, location.platform)
             try:
-                self._read(location, listing, loaded)
+                self._read(location, parsed, loaded)
             except InputError as error:
-                loaded.errors.append(f"{listing.name}: {error}")
-                loaded.failures.append(loaded.errors[-1])
+                message = f"{parsed.name}: {error}"
+                loaded.errors.append(message)
+                loaded.failures.append(message)
         return loaded
 
     def _locations(
         self, default_file: Path | None, action: Action | None
     ) -> Iterator[tuple[Location, Action | None]]:
+        """Yield each source, with the action for its entries that name none."""
         if default_file:
             yield Location(str(default_file)), action
-        yield from ((Location.parse(each), action) for each in self.settings.sources)
-        yield from (
-            (Location.parse(each), Action.XFAIL) for each in self.settings.expected_failures
-        )
+        for source in self.settings.sources:
+            yield Location.parse(source), action
+        for source in self.settings.expected_failures:
+            yield Location.parse(source), Action.XFAIL
 
-    def _read(self, location: Location, listing: ParsedList, loaded: LoadedRules) -> None:
-        note = ""
+    def _read(self, location: Location, parsed: ParsedList, loaded: LoadedRules) -> None:
+        """Read one source, and add its rules and messages to `loaded`."""
+        age_note = ""
         if location.is_remote:
-            listing, note = self._read_remote(location, listing, loaded)
+            parsed, age_note = self._read_remote(location, parsed, loaded)
         else:
             path = Path(location.where)
-            listing.base = base_of(path, self.rootdir)
-            _read_local(path, listing, self._cache)
-        loaded.bad_entries += listing.problems
-        if self.settings.strict or (listing.native and not location.is_remote):
-            loaded.errors += listing.problems
+            parsed.base = base_of(path, self.rootdir)
+            _read_local(path, parsed)
+        loaded.bad_entries += parsed.problems
+        # A bad entry in the project's own file is an error, because the user can fix it at once.
+        if self.settings.strict or (parsed.is_native and not location.is_remote):
+            loaded.errors += parsed.problems
         else:
-            loaded.warnings += [f"{problem} (entry ignored)" for problem in listing.problems]
-        loaded.warnings += listing.notes
-        loaded.rules += [listing.shelf] if listing.shelf else listing.rules
-        limit = f" on {location.platform}" if location.platform else ""
-        count = text.plural(listing.count, "rule")
-        loaded.sources.append(f"{listing.name} ({count}{limit}{note})")
+            loaded.warnings += [f"{problem} (entry ignored)" for problem in parsed.problems]
+        loaded.warnings += parsed.notes
+        loaded.rules += parsed.entries
+        platform_note = f" on {location.platform}" if location.platform else ""
+        count = text.plural(len(parsed.entries), "rule")
+        loaded.sources.append(f"{parsed.name} ({count}{platform_note}{age_note})")
 
     def _read_remote(
-        self, location: Location, blank: ParsedList, loaded: LoadedRules
+        self, location: Location, empty: ParsedList, loaded: LoadedRules
     ) -> tuple[ParsedList, str]:
+        """Fetch a URL or a tracker. Return its list, and the header's note on the list's age."""
         from pytest_quarantine.sources import remote
 
         settings = self.settings
-        fetched = remote.fetch(self._feed(location), blank, self._cache(), settings.cache_ttl)
-        if fetched.fault:
+        feed = self._make_feed(location)
+        cache_dir = Path(settings.cache_dir) if settings.cache_dir else self._default_cache()
+        fetched = remote.fetch(feed, empty, cache_dir, settings.cache_ttl)
+        if fetched.failure:
             if settings.strict:
-                raise SourceError(fetched.fault)
-            loaded.failures.append(f"{blank.name}: {fetched.fault}")
-            outcome = "none of its rules apply, so its tests run and count"
-            if fetched.age is not None:
+                raise SourceError(fetched.failure)
+            message = f"{empty.name}: {fetched.failure}"
+            if fetched.age is None:
+                outcome = "none of its rules apply, so its tests run and count"
+            else:
                 outcome = f"using the cached copy, which is {text.format_age(fetched.age)} old"
-            loaded.warnings.append(f"{loaded.failures[-1]}; {outcome}")
-        loaded.warnings += [f"{blank.name}: {warning}" for warning in fetched.warnings]
+            loaded.failures.append(message)
+            loaded.warnings.append(f"{message}; {outcome}")
+        loaded.warnings += [f"{empty.name}: {warning}" for warning in fetched.warnings]
         note = ", unavailable" if fetched.age is None else f", {text.format_age(fetched.age)} old"
-        return fetched.listing, note
+        return fetched.parsed, note
 
-    def _feed(self, location: Location) -> Feed:
+    def _make_feed(self, location: Location) -> Feed:
         if location.is_tracker:
             from pytest_quarantine.trackers.connection import Address
             from pytest_quarantine.trackers.issues import IssueFeed
@@ -135,48 +159,49 @@ class Loader:
 
 
 def base_of(path: Path, rootdir: Path) -> str:
-    """Return the rootdir as seen from a quarantine.toml above it, whose paths start there."""
+    """Return the `Origin.base` for the rules of a local list.
+
+    For a quarantine.toml above the rootdir, this is the path from its folder to the rootdir, such
+    as `libs/one/`. The paths in every other list start at the rootdir, so their base is empty.
+    """
     if path.name == DEFAULT_FILE and path.parent in rootdir.parents:
         return rootdir.relative_to(path.parent).as_posix() + "/"
     return ""
 
 
 def policy_in(path: Path | None) -> Policy | None:
-    """Return the `[policy]` of a list, if it is there and has one."""
+    """Return the `[policy]` table of a local list, or None if the file or the table is missing."""
     if path is None or not path.exists():
         return None
-    listing = ParsedList(relative(path.absolute(), Path.cwd()))
+    parsed = ParsedList(relative(path.absolute(), Path.cwd()))
     try:
-        _read_local(path, listing, lambda: None)
+        _read_local(path, parsed)
     except SourceError as error:
-        raise InputError(f"{listing.name}: {error}") from None
-    return listing.policy
+        raise InputError(f"{parsed.name}: {error}") from None
+    return parsed.policy
 
 
-def _read_local(path: Path, listing: ParsedList, cache: Callable[[], Path | None]) -> None:
-    def parse() -> None:
-        from pytest_quarantine.formats import reading
-
-        reading.read(data, listing)
-
-    if "://" in listing.name:
+def _read_local(path: Path, parsed: ParsedList) -> None:
+    """Add the rules of a file or a directory to `parsed`."""
+    if "://" in parsed.name:
         raise SourceError("only http and https URLs can be fetched")
     try:
         if path.is_dir():
             from pytest_quarantine.formats import directory
 
-            directory.read(path, listing)
+            directory.read(path, parsed)
         else:
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
-            shelving.read(data, listing, cache, parse)
+            reading.read(data, parsed)
     except FileNotFoundError:
-        raise SourceError(f"no such file or folder{_hint(path)}") from None
+        raise SourceError(f"no such file or folder{_spelling_hint(path)}") from None
     except OSError as error:
         raise SourceError(f"it cannot be read: {error.strerror}") from None
 
 
-def _hint(missing: Path) -> str:
+def _spelling_hint(missing: Path) -> str:
+    """Suggest a file with a similar name in the same folder, or return an empty string."""
     try:
         guess = closest_match(missing.name, [path.name for path in missing.parent.iterdir()], 0.8)
     except OSError:

@@ -1,10 +1,11 @@
-"""What a rule's selector says of files, aliases and generated tests."""
+"""The index matches rules to files, aliases, modules and generated tests."""
 
 import pytest
 
 from pytest_quarantine import Rule
-from pytest_quarantine.core import matching
+from pytest_quarantine.core import matching, selectors
 from pytest_quarantine.core.matching import RuleIndex, Target
+from pytest_quarantine.core.rule_lists import DeferredRule
 from pytest_quarantine.core.rules import Origin
 
 TEST = "t/test_a.py::TestB::test_c[1]"
@@ -43,7 +44,7 @@ def test_a_target_gives_its_id_back(test):
         ("*/b", "test_a/b (__main__.Other)", False),
     ],
 )
-def test_an_alias_answers_like_a_name_of_its_own(selector, alias, expected):
+def test_an_alias_is_matched_like_a_real_name(selector, alias, expected):
     assert selects(selector, Target.from_id(TEST), alias) is expected
 
 
@@ -82,11 +83,11 @@ def test_brackets_in_a_method_s_own_name_make_it_another_test(selector, expected
         ("test_a*c", "t/test_a.py::test_c", False),
     ],
 )
-def test_a_name_may_reach_into_the_module(selector, test, expected):
+def test_a_dotted_name_may_include_the_module(selector, test, expected):
     assert selects(selector, Target.from_id(test)._replace(modules=("pkg.base",))) is expected
 
 
-def test_a_regex_needs_brackets_to_look_at():
+def test_a_regex_selects_only_tests_with_brackets():
     assert not selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c"))
     assert selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c[]"))
 
@@ -110,7 +111,7 @@ def test_a_regex_needs_brackets_to_look_at():
         ("../c/t.py", "", "../c/t.py", True, True),
     ],
 )
-def test_how_a_rule_stands_to_a_path(selector, base, path, exactly, within):
+def test_whether_a_rule_names_a_path_or_something_inside_it(selector, base, path, exactly, within):
     listed = rule(selector, base)
     assert matching.names_exactly(listed, path) is exactly
     assert matching.lies_within(listed, path) is within
@@ -131,31 +132,22 @@ def test_how_a_rule_stands_to_a_path(selector, base, path, exactly, within):
         ("t/*.py::TestB::test_c", TEST, False),
     ],
 )
-def test_whether_a_rule_spells_a_test_out(selector, test, expected):
+def test_whether_a_rule_names_the_test_itself(selector, test, expected):
     assert matching.spells_out(Rule(selector), test) is expected
 
 
-@pytest.mark.parametrize(
-    ("selector", "base", "is_loose"),
-    [
-        *((each, "a/", False) for each in (TEST, "test_c", "test_c (__main__.TestB)")),
-        ("TestB.test_c", "", False),
-        *((each, "", True) for each in ("t/", "t/test_a.py", "test_*", "t/*.py::test_c")),
-        ("a.b", "a.b/", True),
-    ],
-)
-def test_which_rules_must_be_held_against_every_test(selector, base, is_loose):
-    assert bool(matching.shelve([rule(selector, base)]).loose) is is_loose
+def deferred(selector):
+    return DeferredRule(selectors.lookup_key(selector), {"test": selector}, "list", "")
 
 
-def test_a_shelf_that_comes_late_is_asked_about_names_that_were_seen_before():
-    index, target = RuleIndex([matching.shelve([Rule("test_d")])]), Target.from_id(TEST)
+def test_a_deferred_rule_that_is_added_late_selects_a_test_that_was_looked_up_before():
+    index, target = RuleIndex([deferred("test_d (TestB)")]), Target.from_id(TEST)
     assert index.select(target) == []
-    index.extend([matching.shelve([Rule("test_c")])])
-    assert index.select(target) == [Rule("test_c")]
+    index.extend([deferred("test_c (TestB)")])
+    assert index.select(target) == [Rule("test_c (TestB)")]
 
 
-def test_a_rule_from_a_shelf_is_the_same_object_each_time():
-    index = RuleIndex([matching.shelve([Rule("test_c")])])
+def test_a_deferred_rule_is_the_same_object_each_time():
+    index = RuleIndex([deferred(TEST)])
     (found,) = index.select(Target.from_id(TEST))
     assert next(iter(index)) is found

@@ -1,3 +1,5 @@
+"""A rule checks its fields, and applies only where and while its conditions hold."""
+
 import datetime
 
 import pytest
@@ -32,7 +34,7 @@ def applies(**fields):
         (["cuda"], False),
     ],
 )
-def test_platforms(platforms, expected):
+def test_a_rule_applies_if_any_of_its_platforms_holds(platforms, expected):
     assert applies(platforms=platforms) is expected
 
 
@@ -51,7 +53,7 @@ def test_platforms(platforms, expected):
         (["odd>=1"], False),
     ],
 )
-def test_versions(versions, expected):
+def test_a_rule_applies_if_all_of_its_versions_hold(versions, expected):
     assert applies(versions=versions) is expected
 
 
@@ -95,7 +97,7 @@ def test_a_bad_field_is_named(fields, message):
         rules.from_fields({"test": "test_a", **fields}, rules.Origin())
 
 
-def test_a_rule_survives_the_trip_to_a_worker():
+def test_a_rule_is_unchanged_after_conversion_to_data_and_back():
     rule = Rule(
         "tests/test_a.py::test_b",
         "rerun",

@@ -1,3 +1,5 @@
+"""Each form of selector is parsed or refused, and selects exactly the tests that it names."""
+
 import contextlib
 import random
 
@@ -192,6 +194,20 @@ def test_the_parts_of_a_selector(text, parts):
 
 
 @pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        (TEST, "tests/unit/test_a.py::TestB::test_c"),
+        ("test_c (__main__.TestB)", "test_c"),
+        ("test_c-d (pkg.mod.TestB)", "test_c-d"),
+        *((text, None) for text in ("t/", "t/test_a.py", "test_*", "t/*.py::test_c", "a.b")),
+        *((text, None) for text in ("test_c (__main__TestB)", "./t.py::c", "t.py::c[\x1b]")),
+    ],
+)
+def test_only_a_simple_selector_has_a_lookup_key(text, key):
+    assert selectors.lookup_key(text) == key
+
+
+@pytest.mark.parametrize(
     ("test", "parts"),
     [
         ("t/a.py", ("t/a.py", (), None)),
@@ -246,7 +262,7 @@ def test_index_agrees_with_a_scan_of_a_simple_model():
     ]
 
     def spellings(path, names, params):
-        """Every selector without wildcards that covers the test."""
+        """Return every selector without wildcards that covers the test."""
         folders = path.split("/")
         found = {"/".join(folders[:n]) + "/" for n in range(1, len(folders))}
         runs = [names[i:j] for j in range(1, len(names) + 1) for i in range(j)]
@@ -285,13 +301,13 @@ def test_many_wildcard_rules_select_as_each_does_alone():
 
 
 @pytest.mark.parametrize("count", [10, 1000])
-def test_the_sieve_passes_few_of_many_patterns(count):
-    sieve = selectors.WildcardIndex()
+def test_the_wildcard_index_offers_few_of_many_patterns(count):
+    index = selectors.WildcardIndex()
     for number in range(count):
-        sieve.add(f"tests/*::test_case_{number:03}x", number)
-    passed = list(sieve.candidates("tests/test_a.py:test_case_007x"))
-    assert 7 in passed
-    assert len(passed) < 10
+        index.add(f"tests/*::test_case_{number:03}x", number)
+    candidates = list(index.candidates("tests/test_a.py:test_case_007x"))
+    assert 7 in candidates
+    assert len(candidates) < 10
 
 
 def test_any_text_parses_or_is_refused_cleanly():

@@ -1,3 +1,5 @@
+"""Every list format is detected and read, and a bad list or entry is reported with the reason."""
+
 import gzip
 import json
 import random
@@ -7,6 +9,7 @@ import pytest
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import MAX_BYTES, SourceError
+from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.formats import directory, issue_body, reading
 from pytest_quarantine.formats.base import MAX_RULES, ParsedList
 
@@ -14,13 +17,13 @@ from support import data
 
 
 def read(content, **defaults):
-    listing = ParsedList("list", **defaults)
-    reading.read(content.encode() if isinstance(content, str) else content, listing)
-    return listing
+    parsed = ParsedList("list", **defaults)
+    reading.read(content.encode() if isinstance(content, str) else content, parsed)
+    return parsed
 
 
-def fields(listing):
-    return [rules.to_fields(rule) for rule in listing.rules]
+def fields(parsed):
+    return [rules.to_fields(rule) for rule in parsed.rules]
 
 
 TOML = """
@@ -71,19 +74,19 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("sample", SAMPLES)
-def test_each_format_is_known_by_its_content(sample, variant):
+def test_each_format_is_detected_by_its_content(sample, variant):
     text, expected = SAMPLES[sample]
-    listing = read(VARIANTS[variant](text))
-    assert (fields(listing), listing.problems) == (expected, [])
+    parsed = read(VARIANTS[variant](text))
+    assert (fields(parsed), parsed.problems) == (expected, [])
 
 
 def test_plain_text_takes_reasons_from_comments():
-    listing = read(
+    parsed = read(
         "# about the file\n\n# slow,\n# and hangs\n# t/test_old.py::test_gone\n"
         "test_a\ntest_b # own\n"
         "test_c[x # y]\ntest_d[x # y] # z\n# see https://x.test/o/r/issues/7\ntest_e\n\ntest_f\n"
     )
-    assert [(rule.test, rule.reason) for rule in listing.rules] == [
+    assert [(rule.test, rule.reason) for rule in parsed.rules] == [
         ("test_a", "slow, and hangs"),
         ("test_b", "own"),
         ("test_c[x # y]", "slow, and hangs"),
@@ -91,12 +94,12 @@ def test_plain_text_takes_reasons_from_comments():
         ("test_e", "see https://x.test/o/r/issues/7"),
         ("test_f", None),
     ]
-    assert listing.rules[4].issue == "https://x.test/o/r/issues/7"
-    assert str(rules.origin(listing.rules[0])) == "list, line 6"
+    assert parsed.rules[4].issue == "https://x.test/o/r/issues/7"
+    assert str(rules.origin(parsed.rules[0])) == "list, line 6"
 
 
 def test_a_bad_entry_is_dropped_whole_and_the_others_apply():
-    listing = read(
+    parsed = read(
         json.dumps(
             {
                 "test_a (__main__.T)": ["", [""]],
@@ -107,18 +110,18 @@ def test_a_bad_entry_is_dropped_whole_and_the_others_apply():
             }
         )
     )
-    assert fields(listing) == [{"test": "test_a (__main__.T)", "action": "skip"}]
-    assert len(listing.problems) == 4
+    assert fields(parsed) == [{"test": "test_a (__main__.T)", "action": "skip"}]
+    assert len(parsed.problems) == 4
 
 
 def test_a_json_key_given_twice_is_refused():
-    listing = read('{"rules": [{"test": "test_a", "platforms": ["win"], "platforms": []}]}')
-    assert listing.problems == ['list, rule 1: "platforms" is given twice']
+    parsed = read('{"rules": [{"test": "test_a", "platforms": ["win"], "platforms": []}]}')
+    assert parsed.problems == ['list, rule 1: "platforms" is given twice']
 
 
 def test_a_source_prefix_limits_every_rule():
-    listing = read(TOML + '[[rule]]\ntest = "test_c"', platform="gpu")
-    assert [rule.platforms for rule in listing.rules] == [
+    parsed = read(TOML + '[[rule]]\ntest = "test_c"', platform="gpu")
+    assert [rule.platforms for rule in parsed.rules] == [
         ("gpu+linux+arm64", "gpu+macos"),
         ("gpu",),
     ]
@@ -163,7 +166,7 @@ def test_a_list_over_a_limit_is_refused(make, message):
         read(make())
 
 
-def test_damaged_lists_never_raise_anything_else():
+def test_damaged_lists_raise_only_source_errors():
     rng = random.Random(5)
     refused = 0
     for text, _ in SAMPLES.values():
@@ -171,11 +174,11 @@ def test_damaged_lists_never_raise_anything_else():
             start = rng.randrange(len(text))
             junk = rng.choice(["", "null", "[]", "{}", '"', "1", "\n", "true", "[1]", "\\ud800"])
             try:
-                listing = read(text[:start] + junk + text[start + rng.randrange(12) :])
+                parsed = read(text[:start] + junk + text[start + rng.randrange(12) :])
             except SourceError:
                 refused += 1
             else:
-                assert all(rule.action for rule in listing.rules)
+                assert all(rule.action for rule in parsed.rules)
     assert 0 < refused < 2400
 
 
@@ -197,10 +200,10 @@ def test_damaged_lists_never_raise_anything_else():
         "ERROR: test_a (__main__.T)\nNote: flaky\nPlatforms: linux, mac",
     ],
 )
-def test_a_platforms_line_is_found_however_it_is_dressed(body):
-    listing = ParsedList("list")
-    issue_body.add_issue(listing, "issue 1", "DISABLED test_a", body, None)
-    assert [(rule.platforms, rule.error) for rule in listing.rules] == [(("linux", "macos"), None)]
+def test_a_platforms_line_is_found_in_any_markdown_style(body):
+    parsed = ParsedList("list")
+    issue_body.add_issue(parsed, "issue 1", "DISABLED test_a", body, None)
+    assert [(rule.platforms, rule.error) for rule in parsed.rules] == [(("linux", "macos"), None)]
 
 
 @pytest.mark.parametrize(
@@ -220,9 +223,9 @@ def test_a_platforms_line_is_found_however_it_is_dressed(body):
     ],
 )
 def test_a_doubtful_field_drops_the_entry(body):
-    listing = ParsedList("list")
-    issue_body.add_issue(listing, "issue 1", "DISABLED test_a", body, None)
-    assert (listing.rules, len(listing.problems)) == ([], 1)
+    parsed = ParsedList("list")
+    issue_body.add_issue(parsed, "issue 1", "DISABLED test_a", body, None)
+    assert (parsed.rules, len(parsed.problems)) == ([], 1)
 
 
 def test_an_issue_form_s_headings_are_fields():
@@ -243,9 +246,9 @@ def test_a_directory_has_a_file_per_test(tmp_path):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     (tmp_path / "nested").mkdir()
-    listing = ParsedList("known", rules.Action.XFAIL)
-    directory.read(tmp_path, listing)
-    assert [{**each, "action": None} for each in fields(listing)] == [
+    parsed = ParsedList("known", rules.Action.XFAIL)
+    directory.read(tmp_path, parsed)
+    assert [{**each, "action": None} for each in fields(parsed)] == [
         {"action": None, "test": "TestA.test_empty"},
         {
             "action": None,
@@ -257,14 +260,14 @@ def test_a_directory_has_a_file_per_test(tmp_path):
         {"action": None, "test": "t/test_a.py::test_b[<]"},
         {"action": None, "test": "test_c"},
     ]
-    assert rules.origin(listing.rules[0]).as_target() == "known/TestA.test_empty"
-    assert [each.partition(":")[0] for each in listing.problems] == [
+    assert rules.origin(parsed.rules[0]).as_target() == "known/TestA.test_empty"
+    assert [each.partition(":")[0] for each in parsed.problems] == [
         "known/TestA.test_typo",
         "known/nested",
     ]
 
 
-# The number of rules and of reported entries.
+# Each real list maps to its number of rules and its number of bad entries.
 REAL = {
     "lists/array-api-compat-cupy-xfails.txt": (178, 0),
     "lists/array-api-compat-dask-skips.txt": (2, 0),
@@ -290,21 +293,19 @@ REAL = {
 @pytest.mark.parametrize("name", REAL)
 def test_real_lists_load(name):
     content = data(name).read_bytes()
-    listing = read(content)
-    assert (len(listing.rules), len(listing.problems)) == REAL[name]
+    parsed = read(content)
+    assert (len(parsed.rules), len(parsed.problems)) == REAL[name]
     if not name.endswith(".gz"):
         for variant in ("bom", "crlf", "utf-16"):
-            assert read(VARIANTS[variant](content.decode())).rules == listing.rules
+            assert read(VARIANTS[variant](content.decode())).rules == parsed.rules
 
 
 @pytest.mark.parametrize("name", [name for name in REAL if name.startswith("lists/")])
 def test_each_entry_of_a_real_text_list_selects_the_test_it_spells(name):
-    from pytest_quarantine.core.matching import RuleIndex, Target
-
     content = data(name).read_text("utf-8")
     entries = [line.strip() for line in content.splitlines() if line.strip()[:1] not in ("", "#")]
-    listing = read(content)
-    assert [rule.test for rule in listing.rules] == entries
-    for rule in listing.rules:
+    parsed = read(content)
+    assert [rule.test for rule in parsed.rules] == entries
+    for rule in parsed.rules:
         if not rule.test.endswith("@regexp"):
             assert RuleIndex([rule]).select(Target.from_id(rule.test)) == [rule]

@@ -1,4 +1,8 @@
-"""Files as each version of a format wrote them. A new version adds a folder, and edits none."""
+"""Files that earlier releases stored can still be read.
+
+Each version of the formats has a folder of samples. A new version adds a folder, and the existing
+folders are never edited.
+"""
 
 import shutil
 from pathlib import Path
@@ -15,10 +19,10 @@ UPLOAD, PAY = "test_shop.py::test_upload", "test_shop.py::test_pay[visa]"
 
 
 @pytest.mark.parametrize("name", ["list.toml", "list.json"])
-def test_a_list_of_version_1(project, name):
+def test_a_list_of_version_1_is_read(project, name):
     listed = project.command("list", V1 / name, "--json").json["rules"]
-    about_here = ("source", "applies", "why_not")
-    assert [{k: v for k, v in rule.items() if k not in about_here} for rule in listed] == [
+    about_this_run = ("source", "applies", "why_not")
+    assert [{k: v for k, v in rule.items() if k not in about_this_run} for rule in listed] == [
         {
             "test": UPLOAD,
             "action": "mute",
@@ -35,7 +39,7 @@ def test_a_list_of_version_1(project, name):
     ]
 
 
-def test_a_record_of_version_1():
+def test_a_record_of_version_1_is_read():
     record = reading.read(V1 / "record.jsonl", "record")
     assert record.provenance[1:3] == ("0123456789abcdef", "main")
     assert (record.files, record.is_whole) == (("test_shop.py",), True)
@@ -46,7 +50,7 @@ def test_a_record_of_version_1():
     ]
 
 
-def test_a_history_of_version_1(project):
+def test_a_history_of_version_1_is_read(project):
     path = shutil.copy(V1 / "history.db", project.path)
     with database.connect(str(path)) as connection:
         loaded = StoredHistory(connection, Policy(), 2**32)

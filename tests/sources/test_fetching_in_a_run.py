@@ -1,3 +1,5 @@
+"""A real pytest run fetches a remote list once, survives a failing server and prints no secrets."""
+
 import socket
 import subprocess
 import sys
@@ -23,7 +25,7 @@ def test_a_source_that_is_down_lets_every_test_count(project, server):
     run.shows("warning: *answered 404; none of its rules apply, so its tests run and count")
 
 
-def test_the_cached_copy_stands_in_unless_strict(project, server):
+def test_the_cached_copy_is_the_fallback_unless_strict(project, server):
     project.tests(SUITE)
     project.ini(f"quarantine_sources = {server.url}", "quarantine_cache_ttl = 0")
     server.serve("test_a\n")
@@ -35,7 +37,7 @@ def test_the_cached_copy_stands_in_unless_strict(project, server):
     assert project.run("--quarantine-strict").exit == 4
 
 
-def test_it_works_without_pytest_s_cache(project, server):
+def test_a_url_is_fetched_without_pytest_s_cache(project, server):
     project.tests(SUITE)
     server.serve("test_a\n")
     run = project.run(
@@ -65,7 +67,7 @@ def test_a_query_that_the_server_quotes_is_not_printed(project, server):
     assert ("line 2" in run.output, "hush" in run.output) == (True, False)
 
 
-def test_a_worker_on_another_machine_gets_the_snapshot_and_judges_its_own_tags(project, server):
+def test_a_worker_on_another_machine_gets_the_rules_and_uses_its_own_tags(project, server):
     project.tests(SUITE + "\ndef test_c(): assert False")
     project.ini("quarantine_platform_env =\n there=THERE\n here=HERE")
     server.serve(

@@ -1,3 +1,5 @@
+"""A download is cached, and the cached copy is used when the server fails or sends no list."""
+
 import gzip
 import json
 import os
@@ -44,15 +46,15 @@ def fetch(server, tmp_path, monkeypatch):
 
     def fetch(ttl=0, url=server.url, token="", cache=tmp_path):
         fetched = remote.fetch(DocumentFeed(url, token), ParsedList("list"), cache, ttl)
-        fetched.tests = [rule.test for rule in fetched.listing.rules]
+        fetched.tests = [rule.test for rule in fetched.parsed.rules]
         return fetched
 
     return fetch
 
 
 def age_cache(folder, url, seconds):
-    slot = CacheFile(folder, url)
-    slot.write(slot.read()._replace(checked=time.time() - seconds))
+    cache_file = CacheFile(folder, url)
+    cache_file.write(cache_file.read()._replace(checked_at=time.time() - seconds))
 
 
 def test_the_cache_is_trusted_within_its_ttl_and_revalidated_after(server, fetch):
@@ -71,12 +73,12 @@ def test_a_bad_answer_falls_back_on_the_cache_and_leaves_it_whole(server, fetch,
     fetch()
     server.behaviour, message = FAULTS[fault]
     fetched = fetch()
-    assert message in fetched.fault
+    assert message in fetched.failure
     assert fetched.tests == fetch(ttl=300).tests == ["test_a"]
 
 
 @pytest.mark.parametrize(("days", "expected"), [(2.9, ["test_a"]), (3.1, []), (-1, [])])
-def test_only_a_copy_under_three_days_old_stands_in(server, fetch, tmp_path, days, expected):
+def test_only_a_copy_under_three_days_old_is_the_fallback(server, fetch, tmp_path, days, expected):
     server.serve("test_a\n")
     fetch()
     age_cache(tmp_path, server.url, days * 86400)
@@ -84,10 +86,10 @@ def test_only_a_copy_under_three_days_old_stands_in(server, fetch, tmp_path, day
     assert fetch(ttl=300).tests == expected
 
 
-def test_a_passing_fault_is_tried_again(server, fetch):
+def test_a_temporary_failure_is_retried(server, fetch):
     server.behaviour = lambda r: r.answer(b"test_a\n", 503 if len(server.requests) == 1 else 200)
     fetched = fetch()
-    assert (fetched.tests, fetched.fault) == (["test_a"], "")
+    assert (fetched.tests, fetched.failure) == (["test_a"], "")
 
 
 def test_a_list_that_turns_empty_applies_with_a_warning(server, fetch):
@@ -99,7 +101,7 @@ def test_a_list_that_turns_empty_applies_with_a_warning(server, fetch):
     assert "now empty; it had 1 rule" in fetched.warnings[0]
 
 
-def test_gzip_inside_gzip(server, fetch):
+def test_a_list_that_is_compressed_twice_is_read(server, fetch):
     body = gzip.compress(gzip.compress(b"test_a\n"))
     server.behaviour = lambda request: request.answer(body, Content_Encoding="gzip")
     assert fetch().tests == ["test_a"]
@@ -126,7 +128,7 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning(server, fetch, tmp_
     assert "could not be cached" in fetched.warnings[0]
 
 
-def test_a_stuck_lock_does_not_keep_the_list_away(server, fetch, tmp_path):
+def test_a_stuck_lock_does_not_prevent_the_download(server, fetch, tmp_path):
     server.serve("test_a\n")
     with CacheFile(tmp_path, server.url).locked(1):
         assert fetch().tests == ["test_a"]
@@ -149,9 +151,9 @@ def test_the_token_is_not_sent_in_the_clear():
     assert not may_carry_token("http://lists.example/x")
 
 
-def test_one_bad_remote_entry_does_not_revive_the_old_list(server, fetch):
+def test_one_bad_remote_entry_does_not_bring_back_the_cached_list(server, fetch):
     server.serve("test_a\n")
     fetch()
     server.serve(json.dumps({"version": 1, "rules": [{"test": "test_a", "platfroms": ["mac"]}]}))
     fetched = fetch()
-    assert (fetched.tests, len(fetched.listing.problems)) == ([], 1)
+    assert (fetched.tests, len(fetched.parsed.problems)) == ([], 1)

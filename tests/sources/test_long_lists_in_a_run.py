@@ -1,4 +1,4 @@
-"""A long list is read once, and later runs unpack only the rules that they need."""
+"""A run that parses only part of a long list still applies, counts and checks all of it."""
 
 import pytest
 
@@ -9,10 +9,6 @@ SUITE = """
     @pytest.mark.parametrize("n", [1, 2])
     def test_params(n): assert False
 """
-
-
-def kept(project):
-    return list(project.path.glob(".pytest_cache/d/quarantine/read-*"))
 
 
 def run(project, *args):
@@ -31,21 +27,19 @@ def run(project, *args):
         ("test_none", []),
     ],
 )
-def test_the_second_run_has_the_rules_of_the_first(project, selector, skipped):
+def test_a_run_and_an_xdist_worker_apply_the_same_rules(project, selector, skipped):
     project.tests(SUITE, "sub.dir/test_it.py")
     project.write("long.txt", f"{FILLER}{selector}  # why\nnot a test\n")
     first = run(project, "-rs")
-    written = kept(project)[0].stat().st_mtime_ns
-    for again in (run(project, "-rs"), run(project, "-rs", "-n1")):
-        assert [name for name, word in again.verdicts.items() if word == "skipped"] == skipped
-        assert (again.verdicts, again.exit) == (first.verdicts, first.exit)
-        assert again.record[0]["list_digest"] == first.record[0]["list_digest"]
-        assert ("quarantined: why" in again.output) == bool(skipped)
-        again.shows("quarantine: long.txt (201 rules)", "warning: long.txt, line 202: *ignored)")
-    assert kept(project)[0].stat().st_mtime_ns == written
+    for done in (first, run(project, "-rs", "-n1")):
+        assert [name for name, word in done.verdicts.items() if word == "skipped"] == skipped
+        assert (done.verdicts, done.exit) == (first.verdicts, first.exit)
+        assert done.record[0]["list_digest"] == first.record[0]["list_digest"]
+        assert ("quarantined: why" in done.output) == bool(skipped)
+        done.shows("quarantine: long.txt (201 rules)", "warning: long.txt, line 202: *ignored)")
 
 
-def test_a_shard_may_be_given_one_test_of_a_folder_that_a_kept_rule_skips(project):
+def test_a_shard_may_be_given_one_test_of_a_folder_that_a_rule_skips(project):
     project.tests(SUITE, "sub.dir/test_it.py")
     project.write("long.txt", f"{FILLER}sub.dir\n")
     assert run(project, "sub.dir/test_it.py::TestA").exit == 0
@@ -75,45 +69,32 @@ def test_a_bad_entry_is_reported_by_every_run(project):
     assert [project.run().exit for _ in range(2)] == [4, 4]
 
 
-def test_a_rule_that_has_been_removed_does_not_outlive_its_list(project):
+def test_a_rule_that_is_removed_from_the_list_no_longer_applies(project):
     project.tests("def test_it(): assert False")
-    project.write("long.txt", f"{FILLER}test_it\n")
+    project.write("long.txt", f"{FILLER}test_it.py::test_it\n")
     assert [run(project).exit for _ in range(2)] == [0, 0]
     project.write("long.txt", f"{FILLER}test_at\n")
     assert [run(project).exit for _ in range(2)] == [1, 1]
-    assert len(kept(project)) == 1
 
 
-def test_the_same_list_under_other_defaults_is_another_list(project):
+def test_the_default_action_and_the_platform_prefix_apply_to_a_long_list(project):
     project.tests("def test_it(): assert False")
-    project.write("long.txt", f"{FILLER}test_it\n")
+    project.write("long.txt", f"{FILLER}test_it.py::test_it\n")
     assert run(project).verdicts == {"test_it": "skipped"}
     assert run(project, "--quarantine-action=rerun").verdicts == {"test_it": "failed"}
     assert project.run("--quarantine=gpu=long.txt").verdicts == {"test_it": "failed"}
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], bytes.upper])
-def test_a_damaged_copy_is_read_again_from_the_list(project, damage):
-    project.tests("def test_it(): assert False")
-    project.write("long.txt", f"{FILLER}test_it\n")
-    run(project)
-    (path,) = kept(project)
-    whole = path.read_bytes()
-    path.write_bytes(damage(whole))
-    assert (run(project).verdicts, path.read_bytes()) == ({"test_it": "skipped"}, whole)
-
-
-def test_a_remote_list_is_kept_too_and_follows_its_server(project, server):
+def test_a_remote_list_follows_its_server(project, server):
     project.tests("def test_it(): assert False")
     project.ini("quarantine_cache_ttl = 0", f"quarantine_sources = {server.url}")
-    server.serve(f"{FILLER}test_it\n")
+    server.serve(f"{FILLER}test_it.py::test_it\n")
     assert [project.run().exit for _ in range(2)] == [0, 0]
-    assert len(kept(project)) == 1
     server.serve(FILLER)
     assert project.run().exit == 1
 
 
-def test_the_command_sees_every_rule_of_a_kept_list(project):
+def test_the_command_sees_every_rule_of_a_long_list(project):
     project.write("long.txt", FILLER)
     lists = [project.command("list", "long.txt", "--json").json["rules"] for _ in range(2)]
     assert (len(lists[0]), lists[1]) == (200, lists[0])
