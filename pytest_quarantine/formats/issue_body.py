@@ -1,7 +1,20 @@
-"""The `Field: value` lines of an issue's body, or of a file in a directory of rules."""
+"""Read and write rules as `Field: value` lines.
+
+An issue's body holds such lines, and so does each file in a directory of rules:
+
+    Action: mute
+    Platforms: linux, macos
+
+The trackers and `formats.directory` read them with `add_issue` and `parse`. The bot and the
+commands that edit rules write them with `as_issue`, `changed` and `with_fields`.
+
+A rule without a field is wider than one with it: without `Platforms:`, it applies everywhere. So
+the reader accepts many spellings, and refuses a text rather than overlook a field.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,219 +26,161 @@ from pytest_quarantine.core.markdown import code
 from pytest_quarantine.core.rules import FIELDS, Rule
 from pytest_quarantine.formats import base, markdown
 from pytest_quarantine.formats.base import ParsedList
+from pytest_quarantine.formats.markdown import MarkdownLine
 
 TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
-# People decorate: `**Platforms:** linux`, `- Platforms: linux`. To miss such a line
-# would disable the test everywhere.
-_FIELD = re.compile(r"[\s>#*_`+-]*([A-Za-z()]{3,14})[\s*_`]*[:=\uff1a](?:[*_]{1,2}(?=\s|$))?")
-_BARE_PLATFORMS = re.compile(r"[\s>#*_`-]{0,12}platforms?\b[\s*_`-]*([\w.+-]+(\s*,.*)?)?", re.I)
-_PLATFORMS_HEADING = re.compile(r"#+\s*platform(s|\(s\))?:?", re.I)
-# Not "Versions", under which bug report templates ask for the whole environment.
-_FIELD_HEADING = re.compile(r"#+\s*(action|error|params|expires|reruns|owner):?", re.I)
-_BULLET = re.compile(r"[-*+]\s+([^:]*)")
-_TAGS = re.compile(r"(?:[-*+]\s+)?((?<=\s)[^:]*|[`\w.+-]+(?:,\s*[`\w.+-]+)*)")
-# GitHub's issue forms write "_No response_" under a heading that was left blank.
-_ANSWER = re.compile(r"(?!#|_No response_)(?:[-*+]\s+)?(.*)")
-# unittest heads a traceback with `ERROR: test_x (module.Class)`, and people paste that.
-_UNITTEST_HEADING = re.compile(r"ERROR: \S+ \([\w.<>]+\)")
-_NARROWING = ("action", "error", "expires", "params", "versions")
-_PLACEHOLDER = re.compile(r"<[^<>]*>")
+
+# This matches a field's name and colon with any decoration, as in `- [x] **Platforms:** linux`.
+_FIELD = re.compile(
+    r"(?:\[[ xX]\] )?[\s>#*_`+\u200b\ufeff-]*([A-Za-z()]{3,14})[\s*_`\\]*[:=\uff1a]"
+    r"(?:[*_]{1,2}(?=\s|$))?"
+)
 _SPELLINGS = {"platform": "platforms", "platform(s)": "platforms"}
+_PLATFORMS_WITHOUT_COLON = re.compile(
+    r"[\s>#*_`-]{0,12}platforms?\b[\s*_`-]{0,20}([\w.+-]+(\s*,.*)?)?", re.I
+)
+_PLATFORMS_LABEL = re.compile(r"[*_`]*platform(s|\(s\))?[*_`]*", re.I)
+# "Versions" is left out, because bug report templates ask for the whole environment under it.
+_FIELD_HEADING = re.compile(
+    r"(#*)\s*(platform(?:s|\(s\))?|action|error|params|expires|reruns|owner):?(?:\s+#+)?", re.I
+)
+_PLATFORM_LIST = re.compile(r"[`\w.+-]+(?:,\s*[`\w.+-]+)*")
+# GitHub's issue forms write "_No response_" under a heading that was left blank.
+_NO_ANSWER = ("#", "_No response_")
+# unittest starts a traceback with `ERROR: test_x (module.Class)`, and people paste that line.
+_UNITTEST_HEADING = re.compile(r"ERROR: \S+ \([\w.<>]+\)")
+_PLACEHOLDER = re.compile(r"<[^<>]*>")
+# Each of these fields can only make a rule apply less often.
+_CONDITIONS = ("platforms", "error", "expires", "params", "versions")
+# If one of these fields is blank and text follows on the next line, the entry is refused.
+_SAME_LINE_FIELDS = ("action", "error", "expires", "params", "versions")
+# The values of these fields are plain words, so any markup around them is only decoration.
+_WORD_FIELDS = ("platforms", "action", "expires", "reruns")
+# We write these fields as code spans, where they mention nobody and keep their asterisks.
+_CODE_FIELDS = ("test", "params", "versions", "error")
+
+# Gitea silently cuts a title off at 255 bytes.
+_MAX_TITLE_BYTES = 220
+# In a title, these characters would mention someone or link to something.
+_SPECIAL_IN_TITLE = re.compile(r"[@#!$%&~^`<>]|GH-\d|://", re.IGNORECASE)
+_CLOSE_TO_ENABLE = (
+    "While this issue is open, the test is quarantined. Close it to re-enable the test."
+)
+_MAX_FILE_NAME_LENGTH = 100
+# Windows forbids some of these names, and `formats.directory` ignores the others.
+_RESERVED_FILE_NAME = re.compile(
+    r"(con|prn|aux|nul|com\d|lpt\d|readme|thumbs|desktop|__pycache__)(\.|$)", re.I
+)
 
 
 class IssueBody(NamedTuple):
+    """What `parse` found in a text."""
+
+    # These are the values of the `Test:` lines.
     tests: list[str]
+    # These are the other fields, by their names in lower case.
     fields: dict[str, Any]
-    # All that is not a field.
+    # This is the remaining text, joined into one line.
     prose: str
 
 
-def add_issue(listing: ParsedList, place: str, title: str, text: str, url: object) -> None:
-    """Add the rules of an issue, if its title starts with DISABLED."""
+def add_issue(parsed: ParsedList, place: str, title: str, text: str, url: object) -> None:
+    """Add an issue's rules to `parsed`, if the issue's title starts with DISABLED.
+
+    Each `Test:` line gives one rule. If there is none, the title names the test. A body that
+    cannot be understood is recorded as a problem at `place`, and gives no rule.
+    """
     if not (disabled := TITLE.match(title)):
         return
     try:
         body = parse(text)
     except InputError as error:
-        base.drop_entry(listing, place, str(error))
+        base.drop_entry(parsed, place, str(error))
         return
-    for test in body.tests or [_unquoted(disabled[1])]:
-        base.add_entry(listing, place, {"managed": True, **body.fields, "issue": url, "test": test})
+    for test in body.tests or [_without_backticks(disabled[1])]:
+        base.add_entry(parsed, place, {"managed": True, **body.fields, "issue": url, "test": test})
 
 
 def parse(text: str) -> IssueBody:
-    tests: list[str] = []
-    fields: dict[str, Any] = {}
-    prose: list[str] = []
-    # After a `Platforms:` line left blank, or a heading, the values may follow below.
-    below: re.Pattern[str] | None = None
-    # A field that narrows the rule was left blank on the line before.
-    blank: str | None = None
-    for line in _headings_as_fields(markdown.outside_code(text)):
-        if blank and line.strip() and field_of(line)[0] is None:
-            # Its value seems to follow below. Marked blank, it is refused rather than lost.
-            fields.setdefault(blank, "")
-        blank = None
-        if not line.strip() or line is markdown.CODE:
-            continue
-        if below and (values := below.fullmatch(line.strip())):
-            fields["platforms"] = f"{fields.get('platforms', '')},{_unquoted(values[1])}"
-            below = _BULLET
-            continue
-        if _PLATFORMS_HEADING.fullmatch(line.strip()):
-            below = _ANSWER
-            continue
-        name, value = field_of(line)
-        below = _TAGS if name == "platforms" and not value and name not in fields else None
-        if name and _PLACEHOLDER.fullmatch(value):
-            raise InputError(f'"{name.capitalize()}:" still holds the placeholder of a template')
-        blank = name if name in _NARROWING and not value else None
-        if name is None:
-            prose.append(line.strip())
-        elif name == "test" and value:
-            tests.append(value)
-        elif value and fields.setdefault(name, value) != value:
-            raise InputError(f'"{name.capitalize()}:" is given twice; keep one line')
-    return IssueBody(tests, fields, " ".join(prose))
+    """Read the field lines of a text. Raise InputError if one is misspelt or ambiguous."""
+    if not text:
+        return IssueBody([], {}, "")
+    lines = markdown.read_lines(text)
+    certain = _FieldReader(is_strict=True)
+    doubtful = _FieldReader(is_strict=False)
+    for line in _headings_as_fields(lines):
+        for part in _parts_of(line):
+            reader = doubtful if part.is_doubtful else certain
+            reader.read(part)
+    _add_doubtful_fields(certain, doubtful)
+    if certain.has_platforms_cell and "platforms" not in certain.fields:
+        raise InputError('platforms in a table are not understood; write "Platforms: a, b"')
+    prose = (
+        (line.prefix + line.typed).strip()
+        for line in lines
+        if not line.is_doubtful and line.number in certain.prose_lines
+    )
+    return IssueBody(certain.tests, certain.fields, " ".join(filter(None, prose)))
 
 
-def _headings_as_fields(lines: Iterable[str]) -> Iterator[str]:
-    """Read `### Action` and the answer below it, as GitHub's issue forms write them."""
-    name = None
-    for line in lines:
-        if name and line.strip():
-            if line is markdown.CODE:
-                yield f"{name}:"
-            elif answer := _ANSWER.fullmatch(line.strip()):
-                line = f"{name}: {answer[1]}"
-            name = None
-        if heading := _FIELD_HEADING.fullmatch(line.strip()):
-            name = heading[1]
-        else:
-            yield line
+def as_issue(group: Sequence[Rule], introduction: str = "") -> tuple[str, str]:
+    """Return the title and body of an issue for rules that differ only in their test.
 
-
-def field_of(line: str) -> tuple[str | None, str]:
-    found = _FIELD.match(line)
-    if not found:
-        if _BARE_PLATFORMS.fullmatch(line.rstrip()):
-            raise InputError(f'"{line.strip()}" is not understood; write "Platforms: a, b"')
-        return None, ""
-    written = found[1].lower()
-    name = _SPELLINGS.get(written, written)
-    if name not in FIELDS:
-        if (
-            guess := "expires"
-            if name.startswith("expir")
-            else closest_match(name, FIELDS, cutoff=0.8)
-        ):
-            raise InputError(f'unknown field "{found[1]}"; did you mean "{guess.capitalize()}"?')
-        return None, ""
-    if _UNITTEST_HEADING.fullmatch(line.strip()):
-        return None, ""
-    value = line[found.end() :]
-    if line.lstrip().startswith("**") and "**" not in line[: found.end()].lstrip()[2:]:
-        value = value.rstrip().removesuffix("**")
-    return name, _unquoted(value)
-
-
-def _unquoted(value: str) -> str:
-    value = value.strip()
-    if value.startswith("`") and value.endswith("`"):
-        is_list = re.fullmatch(r"`[^`]*`(,\s*`[^`]*`)+", value)
-        return value.replace("`", "") if is_list else value.strip("`").strip()
-    return value
-
-
-# FORMER MODULE: Write a rule as the text that `issue_text` reads: an issue, or a file in a directory of rules.
-
-
-# Gitea cuts a title at 255 bytes, without a word.
-_LONGEST_TITLE = 220
-_LONGEST_NAME = 100
-_RESERVED = re.compile(
-    r"(con|prn|aux|nul|com\d|lpt\d|readme|thumbs|desktop|__pycache__)(\.|$)", re.I
-)
-# In a title these would mention someone or link to something.
-_LIVE = re.compile(r"[@#!$%&~^`<>]|GH-\d|://", re.IGNORECASE)
-_CLOSE_TO_ENABLE = (
-    "While this issue is open, the test is quarantined. Close it to re-enable the test."
-)
-# In a code span these mention nobody, link nothing and keep their asterisks.
-_LITERAL = ("test", "params", "versions", "error")
-
-
-def field_line(name: str, value: Any) -> str:
-    if isinstance(value, bool):
-        value = "yes" if value else "no"
-    text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
-    text = text if name in _LITERAL else " ".join(text.replace("<!--", "< !--").split())
-    return f"{name.capitalize()}: " + (code(text) if name in _LITERAL else text)
-
-
-def with_fields(text: str, changes: Mapping[str, Any]) -> str:
-    """Return `text` with these fields set, or removed where None, and all else as it was."""
-    lines = [[line] for line in markdown.lines_of(text)]
-    written = {name: _field_lines(name, value) for name, value in changes.items()}
-    last = -1
-    for number, line in markdown.numbered_outside_code(text):
-        if (name := field_of(line)[0]) and lines[number] == [line]:
-            last = number
-            if name in changes:
-                lines[number] = written.pop(name, [])
-    lines.insert(last + 1, [line for added in written.values() for line in added])
-    newline = "\r\n" if "\r\n" in text else "\n"
-    return newline.join(line for some in lines for line in some).strip(newline) + newline
-
-
-def _field_lines(name: str, value: Any) -> list[str]:
-    values = value if name == "test" and isinstance(value, list) else [value]
-    return [field_line(name, each) for each in values if each is not None]
-
-
-def as_issue(listed: Sequence[Rule], above: str = "") -> tuple[str, str]:
-    """Return a title and a body, for rules that differ only in their test."""
-    rule = listed[0]
-    fields = {"managed": False, **rules.to_fields(rule), "test": [each.test for each in listed]}
-    shown = _LIVE.sub("_", rule.test).encode()
-    shown = shown if len(shown) <= _LONGEST_TITLE else shown[:_LONGEST_TITLE] + b"..."
-    more = f" and {len(listed) - 1} more" * (len(listed) > 1)
-    title = f"DISABLED {shown.decode(errors='ignore')}{more}"
+    The bot passes its evidence as `introduction`, which goes above the field lines.
+    """
+    rule = group[0]
+    fields = {"managed": False, **rules.to_fields(rule), "test": [rule.test for rule in group]}
+    title = _title_for(group)
     if title == f"DISABLED {rule.test}":
         del fields["test"]
-    if above and rule.managed:
+    if introduction and rule.managed:
+        # An issue is managed by default, and the bot's introduction says how to change that.
         del fields["managed"]
-    lines = (each for name in rules.FIELDS for each in _field_lines(name, fields.get(name)))
-    parts = (above, "\n".join(lines), "" if above else _CLOSE_TO_ENABLE)
-    body = "\n\n".join(filter(None, parts)) + "\n"
-    _check(title, body, listed)
+    lines = "\n".join(line for name in FIELDS for line in _field_lines(name, fields.get(name)))
+    paragraphs = (introduction, lines) if introduction else (lines, _CLOSE_TO_ENABLE)
+    body = "\n\n".join(filter(None, paragraphs)) + "\n"
+    _check_reads_back(title, body, group)
     return title, body
 
 
 def changed(title: str, body: str, old: Sequence[Rule], new: Sequence[Rule]) -> str:
-    """Return an issue's body with just those field lines changed that have to be."""
-    before, after = (
-        {**rules.to_fields(listed[0]), "issue": None, "test": [each.test for each in listed]}
-        for listed in (old, new)
-    )
-    after.setdefault("managed", False)
-    before.setdefault("managed", False)
-    names = [name for name in rules.FIELDS if before.get(name) != after.get(name)]
-    body = with_fields(body, {name: after.get(name) for name in names})
-    _check(title, body, new, old[0].action)
+    """Return an issue's body with only those field lines edited in which `new` differs."""
+    before, after = _fields_of_group(old), _fields_of_group(new)
+    changes = {name: after.get(name) for name in FIELDS if before.get(name) != after.get(name)}
+    body = with_fields(body, changes)
+    _check_reads_back(title, body, new, old[0].action)
     return body
 
 
-def _check(title: str, body: str, wanted: Sequence[Rule], default: str | None = None) -> None:
-    """Refuse a text that would be read as other rules than were meant."""
-    listing = ParsedList("", None)
-    add_issue(listing, "", title, body, None)
-    found = [(rules.scope(each), each.action or default, each.reruns) for each in listing.rules]
-    if found != [(rules.scope(each), each.action, each.reruns) for each in wanted]:
-        raise InputError(f"the rule for {wanted[0].test} cannot be written as field lines there")
+def with_fields(text: str, changes: Mapping[str, Any]) -> str:
+    """Return `text` with these fields set, or removed where the value is None.
+
+    A new field goes below the last field line, or at the top if there is none. All other lines
+    stay as they are, including field lines that also hold a comment or a tag such as <br>.
+    """
+    source = markdown.split_lines(text)
+    # Each source line is replaced by a list of lines, so that the indexes stay valid.
+    replacements = [[line] for line in source]
+    unwritten = {name: _field_lines(name, value) for name, value in changes.items()}
+    last_field_line = -1
+    for line in markdown.read_lines(text):
+        if line.is_doubtful or line.prefix + line.typed != source[line.number]:
+            continue
+        first = _parts_of(line)[0]
+        name, _ = _split_field(first.typed)
+        shares_its_line = "\n" in line.shown and first.typed != line.typed
+        if name is None or shares_its_line:
+            continue
+        last_field_line = line.number
+        if name in changes:
+            replacements[line.number] = [line.prefix + new for new in unwritten.pop(name, [])]
+    replacements.insert(last_field_line + 1, [new for lines in unwritten.values() for new in lines])
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return newline.join(line for lines in replacements for line in lines).strip(newline) + newline
 
 
 def does_not_count(url: str) -> str:
+    """Return the message for an issue that we opened, but that runs will ignore."""
     return (
         f"{url} was opened, but does not count: its author needs write access, or a place "
         "in trusted_authors, and the right to set its label"
@@ -233,13 +188,276 @@ def does_not_count(url: str) -> str:
 
 
 def file_name(test: str, taken: Collection[str]) -> str:
-    """Return a name that is valid on Windows, and is none of `taken`, which are in lower case."""
+    """Return a name for a test's file in a directory of rules.
+
+    The name is valid on Windows, and is not in `taken`, which holds names in lower case. A hash
+    of the test's id is appended if the readable name had to be altered or is taken.
+    """
     readable = test.partition("::")[2].replace("::", ".") or test
-    name = re.sub(r"[^A-Za-z0-9_.=,+-]+", "_", readable).strip(".")[:_LONGEST_NAME]
-    if _RESERVED.match(name):
-        name = f"test-{name}"
-    stem, salt = name, test
-    while name != readable or name.lower() in taken:
-        salt = hashlib.sha256(salt.encode(errors="replace")).hexdigest()
-        name = readable = f"{stem}-{salt[:8]}"
-    return name
+    stem = re.sub(r"[^A-Za-z0-9_.=,+-]+", "_", readable).strip(".")[:_MAX_FILE_NAME_LENGTH]
+    if _RESERVED_FILE_NAME.match(stem):
+        stem = f"test-{stem}"
+    if stem == readable and stem.lower() not in taken:
+        return stem
+    digest = test
+    while True:
+        digest = hashlib.sha256(digest.encode(errors="replace")).hexdigest()
+        name = f"{stem}-{digest[:8]}"
+        if name.lower() not in taken:
+            return name
+
+
+class _FieldReader:
+    """Collects fields line by line, and remembers when a value may follow on a later line.
+
+    A strict reader refuses misspelt and repeated fields. The other kind reads doubtful lines,
+    which may be a pasted log, so it ignores misspellings and keeps a field's first value.
+    """
+
+    def __init__(self, is_strict: bool) -> None:
+        self._is_strict = is_strict
+        self.tests: list[str] = []
+        self.fields: dict[str, Any] = {}
+        # These are the numbers of the lines that hold something other than a field.
+        self.prose_lines: set[int] = set()
+        self.has_platforms_cell = False
+        # The previous line named this field, but gave no value.
+        self._blank_field: str | None = None
+        # This is the `Platforms:` line or heading whose values are expected next.
+        self._platforms_label: MarkdownLine | None = None
+        # A further platform may follow in a list item that has this prefix.
+        self._platforms_item_prefix: str | None = None
+
+    def read(self, line: MarkdownLine) -> None:
+        text = line.typed.strip()
+        if self._blank_field and (line.is_fence or (text and self._split(text)[0] is None)):
+            # The value seems to be on this line. A blank value makes the rule be refused later.
+            self.fields.setdefault(self._blank_field, "")
+        self._blank_field = None
+        if not text or self._read_listed_platform(line):
+            return
+        if line.is_table_cell and _PLATFORMS_LABEL.fullmatch(text):
+            self.has_platforms_cell = True
+            return
+        name, value = self._split(text)
+        if name is None:
+            self.prose_lines.add(line.number)
+        elif value:
+            self._set(name, value)
+        elif name in _SAME_LINE_FIELDS:
+            self._blank_field = name
+        elif name == "platforms" and (text.startswith("#") or name not in self.fields):
+            self._platforms_label = line
+
+    def _split(self, text: str) -> tuple[str | None, str]:
+        try:
+            return _split_field(text)
+        except InputError:
+            if self._is_strict:
+                raise
+            return None, ""
+
+    def _set(self, name: str, value: str) -> None:
+        if self._is_strict and _PLACEHOLDER.fullmatch(value):
+            raise InputError(f'"{name.capitalize()}:" still holds the placeholder of a template')
+        if name == "test":
+            self.tests.append(value)
+        elif self.fields.setdefault(name, value) != value and self._is_strict:
+            raise InputError(f'"{name.capitalize()}:" is given twice; keep one line')
+
+    def _read_listed_platform(self, line: MarkdownLine) -> bool:
+        """Take the line as a value of the `Platforms:` line above it, and say whether it is one."""
+        label, item_prefix = self._platforms_label, self._platforms_item_prefix
+        self._platforms_label = self._platforms_item_prefix = None
+        if label is None and item_prefix is None:
+            return False
+        text = line.typed.strip()
+        # All bullets count as the same marker, and so do all numbers.
+        prefix = re.sub(r"\d+[.)]", "1", re.sub(r"[*+]", "-", "".join(line.prefix.split())))
+        if label is None:
+            is_value = prefix == item_prefix and ":" not in text
+        elif label.typed.startswith("#"):
+            is_value = not text.startswith(_NO_ANSWER)
+        elif prefix.endswith("-"):
+            is_value = ":" not in text
+        else:
+            is_value = bool(_PLATFORM_LIST.fullmatch(text))
+        if is_value:
+            earlier = self.fields.get("platforms", "")
+            self.fields["platforms"] = f"{earlier},{_without_backticks(text)}"
+            self._platforms_item_prefix = prefix if prefix.endswith(("-", "1")) else f"{prefix}-"
+        return is_value
+
+
+def _add_doubtful_fields(certain: _FieldReader, doubtful: _FieldReader) -> None:
+    """Take from doubtful lines the fields that narrow the rule and are not given elsewhere.
+
+    `Action:` and `Test:` could make the rule wider or narrower, so neither reading is safe.
+    """
+    for name in _CONDITIONS:
+        if doubtful.fields.get(name):
+            certain.fields.setdefault(name, doubtful.fields[name])
+    if doubtful.tests and not certain.tests:
+        unclear = "Test"
+    elif doubtful.fields.get("action") and "action" not in certain.fields:
+        unclear = "Action"
+    else:
+        return
+    raise InputError(
+        f'it is unclear whether "{unclear}:" counts; put it on a line of its own, '
+        "and close every code fence and comment"
+    )
+
+
+def _headings_as_fields(lines: Iterable[MarkdownLine]) -> Iterator[MarkdownLine]:
+    """Join a heading such as `### Action` and the answer below it into one field line.
+
+    GitHub's issue forms write fields in this way. A heading for platforms becomes the line
+    `# Platforms:`, because its answer may be a list of several lines.
+    """
+    name = None
+    is_heading_doubtful = False
+    underline = -1
+    for line in lines:
+        if line.number == underline:
+            continue
+        text = line.typed.strip()
+        heading = _FIELD_HEADING.fullmatch(text)
+        if name and line.is_fence:
+            yield line._replace(typed=f"{name}:", shown=f"{name}:", is_fence=False)
+            name = None
+        elif name and text:
+            if not text.startswith(_NO_ANSWER) and not (heading and line.is_underlined):
+                heading = None
+                found = _FIELD.match(line.shown)
+                if found and _field_name(found[1]) in set(_CONDITIONS) - {name.lower()}:
+                    # The heading may have been left blank, so this line also counts by itself.
+                    yield line
+                line = line._replace(
+                    typed=f"{name}: {text}",
+                    shown=f"{name}: {line.shown}",
+                    is_doubtful=line.is_doubtful or is_heading_doubtful,
+                )
+            name = None
+        if not heading or not (heading[1] or line.is_underlined):
+            yield line
+            continue
+        if line.is_underlined:
+            underline = line.number + 1
+        if heading[2].lower().startswith("platform"):
+            yield line._replace(typed="# Platforms:", shown="# Platforms:")
+        else:
+            name, is_heading_doubtful = heading[2], line.is_doubtful
+
+
+def _parts_of(line: MarkdownLine) -> list[MarkdownLine]:
+    """Return the lines that a reader sees in one source line, each with its text in `typed`.
+
+    For example, `<b>Action:</b> mute<br>Platforms: linux` holds two fields. A line that starts
+    with a free-text field such as `Error:` is kept whole, because its value must stay as typed.
+    What follows a <br> in that value is also returned, as doubtful.
+    """
+    if line.shown == line.typed:
+        return [line]
+    parts = []
+    for shown in filter(str.strip, line.shown.split("\n")):
+        prefix, text = markdown.split_prefix(shown)
+        parts.append(line._replace(prefix=line.prefix + prefix, typed=text))
+    found = _FIELD.match(line.typed)
+    if found and (name := _field_name(found[1])) in FIELDS:
+        is_placeholder = _PLACEHOLDER.fullmatch(line.typed[found.end() :].strip())
+        if name not in _WORD_FIELDS or is_placeholder:
+            return [line, *(part._replace(is_doubtful=True) for part in parts[1:])]
+    return parts or [line._replace(typed="")]
+
+
+def _split_field(text: str) -> tuple[str | None, str]:
+    """Return a field line's name and value, or `(None, "")` for any other line.
+
+    Raise InputError if the line looks like a field that was mistyped.
+    """
+    text = text.strip()
+    found = _FIELD.match(text)
+    if not found:
+        if _PLATFORMS_WITHOUT_COLON.fullmatch(text):
+            raise InputError(f'"{text}" is not understood; write "Platforms: a, b"')
+        return None, ""
+    name = _field_name(found[1])
+    if name not in FIELDS:
+        if guess := _field_meant_by(name):
+            raise InputError(f'unknown field "{found[1]}"; did you mean "{guess.capitalize()}"?')
+        return None, ""
+    if _UNITTEST_HEADING.fullmatch(text):
+        return None, ""
+    label, value = text[: found.end()], text[found.end() :]
+    for mark in ("**", "*", "__", "_", "`") if name in _WORD_FIELDS else ("**",):
+        if label.startswith(mark) and mark not in label[len(mark) :]:
+            # The mark encloses the whole line, as in `**Platforms: linux**`.
+            value = value.removesuffix(mark)
+    if name in _WORD_FIELDS and value.strip("#\\ "):
+        # Markdown does not show a heading's closing hashes, or the backslash of a line break.
+        value = value.rstrip("#\\")
+    return name, _without_backticks(value)
+
+
+def _field_name(written: str) -> str:
+    return _SPELLINGS.get(written.lower(), written.lower())
+
+
+@functools.lru_cache(maxsize=256)
+def _field_meant_by(word: str) -> str | None:
+    """Return the field of which `word` is probably a misspelling, if there is one."""
+    return "expires" if word.startswith("expir") else closest_match(word, FIELDS, cutoff=0.8)
+
+
+def _without_backticks(value: str) -> str:
+    """Return a value without the code span around it, or around each item of a list."""
+    value = value.strip()
+    if value.startswith("`") and value.endswith("`"):
+        is_list = re.fullmatch(r"`[^`]*`(,\s*`[^`]*`)+", value)
+        return value.replace("`", "") if is_list else value.strip("`").strip()
+    return value
+
+
+def _title_for(group: Sequence[Rule]) -> str:
+    test = _SPECIAL_IN_TITLE.sub("_", group[0].test).encode()
+    if len(test) > _MAX_TITLE_BYTES:
+        test = test[:_MAX_TITLE_BYTES] + b"..."
+    title = f"DISABLED {test.decode(errors='ignore')}"
+    return f"{title} and {len(group) - 1} more" if len(group) > 1 else title
+
+
+def _fields_of_group(group: Sequence[Rule]) -> dict[str, Any]:
+    """Return the fields that an issue's body would hold for these rules."""
+    tests = [rule.test for rule in group]
+    return {"managed": False, **rules.to_fields(group[0]), "issue": None, "test": tests}
+
+
+def _field_lines(name: str, value: Any) -> list[str]:
+    """Return the lines for one field: none for None, and one for each test in a list of tests."""
+    values = value if name == "test" and isinstance(value, list) else [value]
+    return [_field_line(name, value) for value in values if value is not None]
+
+
+def _field_line(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        value = "yes" if value else "no"
+    text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
+    if name in _CODE_FIELDS:
+        return f"{name.capitalize()}: {code(text)}"
+    # The value must stay on one line, and must not open a comment that hides later fields.
+    text = " ".join(text.replace("<!--", "< !--").split())
+    return f"{name.capitalize()}: {text}"
+
+
+def _check_reads_back(
+    title: str, body: str, wanted: Sequence[Rule], default_action: str | None = None
+) -> None:
+    """Raise InputError unless reading this issue would give the wanted rules."""
+    parsed = ParsedList("", None)
+    add_issue(parsed, "", title, body, None)
+    found = [
+        (rules.scope(rule), rule.action or default_action, rule.reruns) for rule in parsed.rules
+    ]
+    if found != [(rules.scope(rule), rule.action, rule.reruns) for rule in wanted]:
+        raise InputError(f"the rule for {wanted[0].test} cannot be written as field lines there")

@@ -1,3 +1,5 @@
+"""A pull request's closing keywords are found, and make its runs prove the fix."""
+
 import json
 import subprocess
 import time
@@ -11,8 +13,8 @@ from pytest_quarantine.trackers.pull_requests import Forge
 
 from support import program
 
-# The issues of o/r that each text closes on GitHub, GitLab and Gitea.
-TEXTS = {
+# Each text maps to the numbers of the issues of o/r that it closes on GitHub, GitLab and Gitea.
+CLOSED_BY_TEXT = {
     "Fixes #1": ("1", "1", "1"),
     "this resolved: #1.": ("1", "1", "1"),
     "CLOSES #1": ("1", "", "1"),
@@ -34,16 +36,16 @@ TEXTS = {
 }
 
 
-@pytest.mark.parametrize("text", TEXTS)
-def test_closing_keywords(text):
+@pytest.mark.parametrize("text", CLOSED_BY_TEXT)
+def test_each_forge_has_its_own_closing_keywords(text):
     def closed(forge):
         found = ClaimedFixes(tuple(pull_requests.closed_by([text], forge, "o/r")), "o/r")
         return "".join(number for number in "123" if found.cover(f"#{number}"))
 
-    assert tuple(map(closed, Forge)) == TEXTS[text]
+    assert tuple(map(closed, Forge)) == CLOSED_BY_TEXT[text]
 
 
-def test_gitea_itself_closes_what_we_say_that_it_will(gitea):
+def test_gitea_itself_closes_the_issues_that_we_predict(gitea):
     forms = [
         *("Fixes #{}", "CLOSES #{}", "resolved: #{}.", f"(fix {gitea.repository}#{{}})"),
         *("Fixes GH-{}", "Fixing #{}", "prefix #{}", "Fixes  #{}", "Fixes issue #{}", "Fixes #{}a"),
@@ -54,11 +56,11 @@ def test_gitea_itself_closes_what_we_say_that_it_will(gitea):
         try:
             gitea.call("POST", f"/pulls/{number}/merge", {"Do": "merge"})
             break
-        except OSError:  # It is still checking whether the branch can be merged.
+        except OSError:  # Gitea is still checking whether the branch can be merged.
             time.sleep(0.2)
     closed = [str(n) for n in range(1, number) if not gitea.read(n)["open"]]
     assert [
-        each.key for each in pull_requests.closed_by(lines, Forge.GITEA, gitea.repository)
+        issue.key for issue in pull_requests.closed_by(lines, Forge.GITEA, gitea.repository)
     ] == closed
     assert len(closed) >= 4
 
@@ -76,12 +78,13 @@ def test_gitea_itself_closes_what_we_say_that_it_will(gitea):
         ("shop-12", "SHOP-12", True),
     ],
 )
-def test_which_rules_a_claim_is_about(claim, issue, expected):
+def test_a_claim_covers_the_same_issue_however_it_is_written(claim, issue, expected):
     assert ClaimedFixes((claims.parse_reference(claim),), "o/r").cover(issue) is expected
 
 
 @pytest.fixture
 def shop(project):
+    """A project in which issue 1 skips test_a, and issue 2 mutes the whole file."""
     project.tests(
         "def test_a(): assert count() != int(os.environ.get('FAILS_AT', 0))\ndef test_b(): 1 / 0"
     )
@@ -94,6 +97,7 @@ def shop(project):
 
 
 def pull_request(project, body, server=None, **more):
+    """Return the variables that GitHub Actions sets for a pull request with this description."""
     request = {"number": 9, "body": body, "base": {"ref": "main"}, **more}
     event = project.write(
         "event.json",
@@ -130,10 +134,54 @@ def test_what_would_close_nothing_re_enables_nothing(shop, body, more):
     assert shop.run(env=pull_request(shop, body, **more)).verdicts["test_a"] == "skipped"
 
 
+@pytest.fixture
+def claimed_in(monkeypatch, tmp_path):
+    """Return a function that finds the issue numbers which a GitLab merge request claims."""
+    monkeypatch.setattr(pull_requests.connection, "running_ci", lambda: Forge.GITLAB)
+    monkeypatch.delenv("CI_DEFAULT_BRANCH", raising=False)
+    monkeypatch.setenv("CI_MERGE_REQUEST_IID", "9")
+
+    def find(description="", title="", commit=""):
+        monkeypatch.setenv("CI_MERGE_REQUEST_DESCRIPTION", description)
+        monkeypatch.setenv("CI_MERGE_REQUEST_TITLE", title)
+        monkeypatch.setattr(pull_requests, "ask_git", lambda *_: commit)
+        return [issue.key for issue in pull_requests.claimed(tmp_path, False, []).references]
+
+    return find
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "`<!--`\r\nFixes #12",
+        "- ```\n  log\n  ```\n\nFixes #12\n\n```\nFixes #13\n```",
+        "```\nFixes #12",
+        "<!--\nFixes #12",
+        "    Fixes #12",
+        "`a\nFixes #12\nb`",
+        r"\` Fixes #12 \`",
+        "`` ` `` Fixes #12 `Fixes #13`",
+        "<details>\n` Fixes #12 `\n</details>",
+        "| ` | Fixes #12 | ` |\n|-|-|-|",
+        "> **Fixes** _#12_",
+        "<b>Fixes</b>&nbsp;#12",
+        "Fixes [#12](https://forge.test/o/r/issues/12)",
+        "Fixes <https://forge.test/o/r/issues/12>",
+    ],
+)
+def test_a_keyword_that_a_reader_may_see_as_text_counts(claimed_in, description):
+    assert claimed_in(description) == ["12"]
+
+
+def test_titles_and_commit_messages_are_not_markdown(claimed_in):
+    found = claimed_in(title="`Fixes #1`", commit="<!-- Fixes #2 -->\n```\nFixes #3\n```")
+    assert found == ["1", "2", "3"]
+
+
 def test_a_claim_in_a_commit_is_found_in_the_clone(shop):
-    def git(*words):
-        who = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-        return subprocess.check_output([program("git"), *who, *words], text=True).strip()
+    def git(*args):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+        return subprocess.check_output([program("git"), *identity, *args], text=True).strip()
 
     git("init", "-q")
     for message in ("Fixes #2", "Mend it\n\nCloses #1", "Tidy"):
@@ -172,7 +220,7 @@ def test_gitlab_s_description_is_fetched_when_its_variable_is_cut(shop, gitlab):
         (["-p", "pytest_quarantine.pytorch"], {"REENABLED_ISSUES": "7,2"}),
     ],
 )
-def test_re_enabling_by_hand(shop, args, env):
+def test_issues_can_be_re_enabled_by_a_flag_or_a_variable(shop, args, env):
     assert shop.run(*args, env=env).verdicts == {"test_a": "passed", "test_b": "failed"}
 
 
