@@ -1,4 +1,8 @@
-"""Markdown: the parts of a text that a reader takes as said, and how to quote one safely."""
+"""Quote untrusted text in the Markdown that we write.
+
+Test ids and tracebacks go into issues, comments and CI summaries. Outside code, such text could
+mention a person, close an issue or run a GitLab command. Markdown is read by `formats.markdown`.
+"""
 
 from __future__ import annotations
 
@@ -6,37 +10,45 @@ import re
 
 from pytest_quarantine.core.text import encodable, is_web_address
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def code(text: str) -> str:
-    """Return a code span, in which a line mentions nobody and links nothing."""
-    line = _CONTROL.sub(" ", encodable(text).replace("\n", " "))
-    ticks = _ticks(line, 1)
-    gap = " " * (len(ticks) > 1)
+    """Return `text` as a code span on one line, where it mentions nobody and links to nothing."""
+    line = _CONTROL_CHARACTER.sub(" ", encodable(text).replace("\n", " "))
+    ticks = _delimiter(line, 1)
+    # The spaces keep a backtick at either end of the text apart from the delimiters.
+    gap = " " if len(ticks) > 1 else ""
     return f"{ticks}{gap}{line}{gap}{ticks}"
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """Return a block that no line of `text` can end.
+    """Return `text` as a fenced code block that none of its lines can close.
 
-    All of it is indented, which readers do not see: GitLab's older parser can lose track of
-    fences, and takes any line that starts with a slash for a command.
+    Every line is indented by one space, which is not rendered. GitLab's older parser can lose
+    track of fences, and would then run a line that starts with a slash as a command.
     """
-    # A very long run of backticks would make the fence as long.
-    plain = re.sub("`{20,}", "`" * 20, _CONTROL.sub(" ", encodable(text).replace("\r\n", "\n")))
-    ticks = _ticks(plain, 3)
+    # We shorten very long runs of backticks, because the fence must be longer than any of them.
+    plain = re.sub(
+        "`{20,}", "`" * 20, _CONTROL_CHARACTER.sub(" ", encodable(text).replace("\r\n", "\n"))
+    )
+    ticks = _delimiter(plain, 3)
     return "\n".join(f" {line}" for line in (ticks + language, *plain.split("\n"), ticks))
 
 
 def folded_traceback(text: str) -> str:
+    """Return a traceback in a section that is collapsed until the reader opens it."""
     return f"<details><summary>Traceback</summary>\n\n{fenced(text)}\n\n</details>"
 
 
 def link(label: str, url: str) -> str:
-    """`label` is ours. It stands alone unless `url` is a plain web address."""
+    """Return a link, or only the label if `url` is not a plain web address.
+
+    The label is not escaped, so it must be our own text.
+    """
     return f"[{label}]({url})" if is_web_address(url) else label
+
+
+def _delimiter(text: str, min_length: int) -> str:
+    """Return a run of backticks that is longer than any run in `text`."""
+    return "`" * max([min_length, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,4 +1,8 @@
-"""What we ask of an issue tracker. How requests are sent is the caller's business."""
+"""The interface that every forge's tracker implements, and the values that it returns.
+
+The rest of the package sees only `Tracker`, `Issue` and `Comment`. A tracker knows its forge's
+paths and JSON, and leaves the sending of requests to the `Api` object that it is given.
+"""
 
 from __future__ import annotations
 
@@ -9,59 +13,72 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from pytest_quarantine.core.text import parse_time
 
-# How people say "not planned" where a tracker has no such state.
-_DECLINING = re.compile(r"(.*[:/] ?)?(won'?t[ _-]?(fix|do)|not[ _-]planned|duplicate)", re.I)
+# People use labels like these for "not planned" where a tracker has no such state.
+_DECLINED_LABEL = re.compile(r"(.*[:/] ?)?(won'?t[ _-]?(fix|do)|not[ _-]planned|duplicate)", re.I)
 
 
 class Issue(NamedTuple):
+    """An issue, in the same form for every forge."""
+
     number: int
     title: str
     body: str
     url: str
     labels: tuple[str, ...] = ()
-    # Empty for an account that has been deleted.
+    # The author is empty if the account has been deleted.
     author: str = ""
-    # What the tracker needs to look the author up, if not the name.
+    # GitLab looks up an author's access by this id, where the other forges use the name.
     author_id: str = ""
-    # The answer itself shows that the author owns the repository.
+    # The issue's own data shows that the author owns the repository, so we need not ask.
     by_owner: bool = False
-    # In seconds since 1970; `closed` is 0 while it is open.
+    # Both times are in seconds since 1970. `closed` is 0 while the issue is open.
     created: float = 0.0
     closed: float = 0.0
-    # It was closed as not planned, or as a duplicate.
+    # The issue was closed as not planned, or as a duplicate.
     declined: bool = False
-    # False only if it is known to have none.
+    # This is False only if the issue is known to have no comments, which saves a request.
     has_comments: bool = True
 
 
 class Comment(NamedTuple):
+    """A comment on an issue."""
+
+    # This is the id that `Tracker.edit_comment` takes.
     key: int
     body: str
     author: str
     author_id: str = ""
 
 
-def time_of(text: object) -> float:
+def timestamp_of(text: object) -> float:
+    """Return an ISO time from a forge's JSON in seconds since 1970, or 0 if it is missing."""
     return parse_time(text) if isinstance(text, str) else 0.0
 
 
 class RefusedError(Exception):
-    """The server answered 4xx, and not for a rate limit."""
+    """The server answered with a 4xx status, for a reason other than a rate limit."""
 
     def __init__(self, status: int) -> None:
         self.status = status
 
 
 class Api(Protocol):
-    """Paths are below the API's base. A refusal raises RefusedError."""
+    """Sends a tracker's requests. Paths are relative to the API's base URL.
 
-    def call(self, method: str, path: str, body: Any = None) -> Any: ...
+    Both methods raise RefusedError if the server refuses.
+    """
 
-    def pages(self, path: str) -> Iterator[Any]: ...
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        """Send one request, and return the JSON of its response."""
+
+    def pages(self, path: str) -> Iterator[Any]:
+        """Yield the items on all pages of a list."""
 
 
 class Tracker(abc.ABC):
-    # The account that the forge's own CI writes as.
+    """The issues of one repository. With a label, only issues that have the label are listed."""
+
+    # The forge's own CI writes under these account names, which are always trusted.
     BOTS: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, api: Api, repository: str, label: str = "") -> None:
@@ -71,24 +88,28 @@ class Tracker(abc.ABC):
 
     def open_issues(self) -> list[Issue]:
         """Return the open issues that have the label, oldest first, without pull requests."""
-        return self._labelled(self._list(closed=False))
+        return self._labelled(self._list_issues(closed=False))
 
     def closed_issues(self) -> list[Issue]:
+        """Return the closed issues that have the label. "wontfix" and its like set `declined`."""
         return [
-            issue._replace(declined=issue.declined or any(map(_DECLINING.fullmatch, issue.labels)))
-            for issue in self._labelled(self._list(closed=True))
+            issue._replace(
+                declined=issue.declined or any(map(_DECLINED_LABEL.fullmatch, issue.labels))
+            )
+            for issue in self._labelled(self._list_issues(closed=True))
         ]
 
     def _labelled(self, issues: Iterator[Issue]) -> list[Issue]:
         found = {issue.number: issue for issue in issues}
-        # Gitea passes over a label that it does not know, and so returns everything.
+        # We check the label again, because Gitea returns every issue if it does not know the label.
         return [issue for _, issue in sorted(found.items()) if self.has_label(issue)]
 
     def has_label(self, issue: Issue) -> bool:
+        """Say whether the issue has our label. Every issue does if no label is configured."""
         return not self.label or self.label.lower() in map(str.lower, issue.labels)
 
     def may_write(self, issue: Issue) -> bool | None:
-        """Say whether an issue's author has write access; None if we are not allowed to know."""
+        """Say whether an issue's author has write access, or return None if we cannot find out."""
         if not issue.author:
             return None
         try:
@@ -97,30 +118,35 @@ class Tracker(abc.ABC):
             return False if refusal.status == 404 else None
 
     @abc.abstractmethod
-    def _list(self, closed: bool) -> Iterator[Issue]: ...
+    def _list_issues(self, closed: bool) -> Iterator[Issue]:
+        """Yield the open or the closed issues, without pull requests, in any order."""
 
     @abc.abstractmethod
-    def _may_write(self, issue: Issue) -> bool: ...
+    def _may_write(self, issue: Issue) -> bool:
+        """Ask the server whether the issue's author has write access."""
 
     @abc.abstractmethod
     def create(self, title: str, body: str) -> Issue:
-        """Open an issue, with the label."""
+        """Open an issue that has our label, and return it."""
 
     @abc.abstractmethod
-    def edit(self, number: int, body: str) -> None: ...
+    def edit(self, number: int, body: str) -> None:
+        """Replace an issue's body."""
 
     @abc.abstractmethod
     def close(self, number: int) -> None: ...
 
     @abc.abstractmethod
-    def reopen(self, number: int, body: str) -> None: ...
+    def reopen(self, number: int, body: str) -> None:
+        """Reopen an issue and replace its body, in one request."""
 
     @abc.abstractmethod
     def comments(self, number: int) -> list[Comment]:
-        """Return what people and programs have written, oldest first."""
+        """Return an issue's comments, oldest first, without the forge's own notes of events."""
 
     @abc.abstractmethod
-    def comment(self, number: int, body: str) -> None: ...
+    def comment(self, number: int, body: str) -> None:
+        """Add a comment to an issue."""
 
     @abc.abstractmethod
     def edit_comment(self, number: int, key: int, body: str) -> None: ...
@@ -129,4 +155,5 @@ class Tracker(abc.ABC):
     def commit_messages(self, pull_request: int) -> list[str]: ...
 
     @abc.abstractmethod
-    def description(self, pull_request: int) -> str: ...
+    def description(self, pull_request: int) -> str:
+        """Return a pull request's description."""

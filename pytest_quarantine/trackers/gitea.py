@@ -1,4 +1,4 @@
-"""Gitea's API, where it departs from GitHub's."""
+"""The tracker for Gitea. Its API resembles GitHub's, so only the differences are here."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from pytest_quarantine.trackers.github import GitHub
 
 
 class Gitea(GitHub):
-    BOTS: ClassVar[tuple[str, ...]] = ("gitea-actions",)
-    _PAGE: ClassVar[dict[str, object]] = {"limit": 50}
-    _FILTER: ClassVar[dict[str, object]] = {"type": "issues"}
+    """The issues of a repository on a Gitea server."""
 
+    BOTS: ClassVar[tuple[str, ...]] = ("gitea-actions",)
+    _PAGE_SIZE_QUERY: ClassVar[dict[str, object]] = {"limit": 50}
+    _ISSUE_FILTER_QUERY: ClassVar[dict[str, object]] = {"type": "issues"}
+
+    # These are the accounts that issues can be assigned to, once we have had to fetch them.
     _assignees: set[str] | None = None
 
     def _is_owner(self, item: Any, author: str) -> bool:
@@ -25,18 +28,20 @@ class Gitea(GitHub):
             except RefusedError as refusal:
                 if refusal.status != 403:
                     raise
-            # Only an admin may ask about others. Any reader may ask who can be assigned.
-            listed = self.api.call("GET", f"{self._repo}/assignees")
-            self._assignees = {str(user["login"]) for user in listed}
+            # Only an admin may ask about another account's permission. Any reader may ask who
+            # can be assigned to issues, so we use that list instead.
+            users = self.api.call("GET", f"{self._repository_path}/assignees")
+            self._assignees = {str(user["login"]) for user in users}
         return issue.author in self._assignees
 
     def create(self, title: str, body: str) -> Issue:
-        given = {"title": title, "body": body, "labels": [self._label_id()] if self.label else []}
-        return self._issue(self.api.call("POST", f"{self._repo}/issues", given))
+        payload = {"title": title, "body": body, "labels": [self._label_id()] if self.label else []}
+        return self._parse_issue(self.api.call("POST", f"{self._repository_path}/issues", payload))
 
     def _label_id(self) -> int:
-        for label in self.api.pages(f"{self._repo}/labels?limit=50"):
+        """Return our label's id, which Gitea wants in place of its name. Create it if needed."""
+        for label in self.api.pages(f"{self._repository_path}/labels?limit=50"):
             if label["name"].lower() == self.label.lower():
                 return int(label["id"])
-        new = {"name": self.label, "color": "#fbca04"}
-        return int(self.api.call("POST", f"{self._repo}/labels", new)["id"])
+        new_label = {"name": self.label, "color": "#fbca04"}
+        return int(self.api.call("POST", f"{self._repository_path}/labels", new_label)["id"])

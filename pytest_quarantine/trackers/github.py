@@ -1,4 +1,4 @@
-"""GitHub's REST API."""
+"""The tracker for GitHub's REST API. Gitea's tracker builds on this one."""
 
 from __future__ import annotations
 
@@ -6,30 +6,36 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 from urllib.parse import quote, urlencode
 
-from pytest_quarantine.trackers.base import Comment, Issue, Tracker, time_of
+from pytest_quarantine.trackers.base import Comment, Issue, Tracker, timestamp_of
 
 
 class GitHub(Tracker):
+    """The issues of a repository on github.com or on a GitHub Enterprise server."""
+
     BOTS: ClassVar[tuple[str, ...]] = ("github-actions[bot]",)
-    _PAGE: ClassVar[dict[str, object]] = {"per_page": 100}
-    _FILTER: ClassVar[dict[str, object]] = {}
+    _PAGE_SIZE_QUERY: ClassVar[dict[str, object]] = {"per_page": 100}
+    _ISSUE_FILTER_QUERY: ClassVar[dict[str, object]] = {}
 
     @property
-    def _repo(self) -> str:
+    def _repository_path(self) -> str:
         return f"/repos/{quote(self.repository)}"
 
-    def _list(self, closed: bool) -> Iterator[Issue]:
-        # A comma would be read as two labels, so such a label is checked on our side alone.
+    def _list_issues(self, closed: bool) -> Iterator[Issue]:
+        # The server would read a label with a comma as two labels, so we filter by it ourselves.
         labels = {"labels": self.label} if self.label and "," not in self.label else {}
         state = "closed" if closed else "open"
-        query = urlencode({"state": state, **self._FILTER, **self._PAGE, **labels})
-        for item in self.api.pages(f"{self._repo}/issues?{query}"):
-            # Gitea gives plain issues this key too, as null.
+        query = urlencode(
+            {"state": state, **self._ISSUE_FILTER_QUERY, **self._PAGE_SIZE_QUERY, **labels}
+        )
+        for item in self.api.pages(f"{self._repository_path}/issues?{query}"):
+            # The list includes pull requests. Gitea gives plain issues this key too, as null.
             if item.get("pull_request") is None and item["state"] == state:
-                yield self._issue(item)
+                yield self._parse_issue(item)
 
-    def _issue(self, item: Any) -> Issue:
-        names = (each if isinstance(each, str) else each["name"] for each in item["labels"] or ())
+    def _parse_issue(self, item: Any) -> Issue:
+        names = (
+            label if isinstance(label, str) else label["name"] for label in item["labels"] or ()
+        )
         author = str((item["user"] or {}).get("login", ""))
         return Issue(
             int(item["number"]),
@@ -39,49 +45,57 @@ class GitHub(Tracker):
             tuple(map(str, names)),
             author,
             by_owner=self._is_owner(item, author),
-            created=time_of(item.get("created_at")),
-            closed=time_of(item.get("closed_at")) if item["state"] == "closed" else 0.0,
+            created=timestamp_of(item.get("created_at")),
+            closed=timestamp_of(item.get("closed_at")) if item["state"] == "closed" else 0.0,
             declined=item.get("state_reason") in ("not_planned", "duplicate"),
             has_comments=item.get("comments") != 0,
         )
 
     def _is_owner(self, item: Any, author: str) -> bool:
-        # MEMBER and COLLABORATOR say nothing about write access.
+        """Say whether an issue's JSON shows that its author owns the repository."""
+        # The other associations, such as MEMBER and COLLABORATOR, do not imply write access.
         return bool(item.get("author_association") == "OWNER")
 
     def _may_write(self, issue: Issue) -> bool:
-        path = f"{self._repo}/collaborators/{quote(issue.author, safe='')}/permission"
+        path = f"{self._repository_path}/collaborators/{quote(issue.author, safe='')}/permission"
         return self.api.call("GET", path)["permission"] in ("owner", "admin", "write")
 
     def create(self, title: str, body: str) -> Issue:
-        given = {"title": title, "body": body, "labels": [self.label] if self.label else []}
-        return self._issue(self.api.call("POST", f"{self._repo}/issues", given))
+        payload = {"title": title, "body": body, "labels": [self.label] if self.label else []}
+        return self._parse_issue(self.api.call("POST", f"{self._repository_path}/issues", payload))
 
     def edit(self, number: int, body: str) -> None:
-        self.api.call("PATCH", f"{self._repo}/issues/{number}", {"body": body})
+        self.api.call("PATCH", f"{self._repository_path}/issues/{number}", {"body": body})
 
     def close(self, number: int) -> None:
-        self.api.call("PATCH", f"{self._repo}/issues/{number}", {"state": "closed"})
+        self.api.call("PATCH", f"{self._repository_path}/issues/{number}", {"state": "closed"})
 
     def reopen(self, number: int, body: str) -> None:
-        self.api.call("PATCH", f"{self._repo}/issues/{number}", {"state": "open", "body": body})
+        self.api.call(
+            "PATCH", f"{self._repository_path}/issues/{number}", {"state": "open", "body": body}
+        )
 
     def comments(self, number: int) -> list[Comment]:
-        path = f"{self._repo}/issues/{number}/comments?{urlencode(self._PAGE)}"
+        path = (
+            f"{self._repository_path}/issues/{number}/comments?{urlencode(self._PAGE_SIZE_QUERY)}"
+        )
         return [
             Comment(int(item["id"]), item.get("body") or "", (item["user"] or {}).get("login", ""))
             for item in self.api.pages(path)
         ]
 
     def comment(self, number: int, body: str) -> None:
-        self.api.call("POST", f"{self._repo}/issues/{number}/comments", {"body": body})
+        self.api.call("POST", f"{self._repository_path}/issues/{number}/comments", {"body": body})
 
     def edit_comment(self, number: int, key: int, body: str) -> None:
-        self.api.call("PATCH", f"{self._repo}/issues/comments/{key}", {"body": body})
+        self.api.call("PATCH", f"{self._repository_path}/issues/comments/{key}", {"body": body})
 
     def commit_messages(self, pull_request: int) -> list[str]:
-        path = f"{self._repo}/pulls/{pull_request}/commits?{urlencode(self._PAGE)}"
+        query = urlencode(self._PAGE_SIZE_QUERY)
+        path = f"{self._repository_path}/pulls/{pull_request}/commits?{query}"
         return [str(item["commit"]["message"]) for item in self.api.pages(path)]
 
     def description(self, pull_request: int) -> str:
-        return str(self.api.call("GET", f"{self._repo}/pulls/{pull_request}")["body"] or "")
+        return str(
+            self.api.call("GET", f"{self._repository_path}/pulls/{pull_request}")["body"] or ""
+        )

@@ -1,4 +1,4 @@
-"""What must hold for every tracker. Gitea is real; the other two are fakes."""
+"""Every tracker behaves alike, as tested on a real Gitea and on fakes of GitHub and GitLab."""
 
 import json
 
@@ -18,7 +18,8 @@ def run(project, forge, *args, user="dev", more="", ttl="0"):
     return project.run(f"--quarantine={forge.source()}{more}", *args, env=env)
 
 
-def listed(project, forge, user="dev", more=""):
+def run_list(project, forge, user="dev", more=""):
+    """Run the `list` command on the forge, with `more` appended to the source."""
     env = forge.environment(user) | {"PYTEST_QUARANTINE_CACHE_TTL": "0"}
     return project.command("list", forge.source() + more, "--json", **env)
 
@@ -27,7 +28,7 @@ def selectors_in(done):
     return [rule["test"] for rule in done.json["rules"]]
 
 
-def test_open_narrow_close_and_reopen(project, forge):
+def test_a_rule_follows_its_issue_as_that_is_opened_edited_closed_and_reopened(project, forge):
     project.tests(SUITE)
     assert run(project, forge).exit == 1
     number = forge.open("DISABLED test_a", None)
@@ -54,7 +55,7 @@ def test_an_outsider_s_issue_never_counts_and_cannot_end_a_strict_run(project, f
 
 def test_an_author_whose_access_is_unknown_is_reported(project, forge):
     forge.open("DISABLED test_a")
-    done = listed(project, forge, user="")
+    done = run_list(project, forge, user="")
     assert selectors_in(done) == []
     assert "the access of its author dev could not be established" in done.stderr
 
@@ -64,15 +65,15 @@ def test_only_open_disabled_issues_with_the_label_count(project, forge):
     forge.open("DISABLED test_b")
     forge.open("Docs are DISABLED test_c")
     forge.open_pull_request("DISABLED test_d")
-    assert selectors_in(listed(project, forge)) == ["test_a", "test_b"]
-    assert selectors_in(listed(project, forge, more="&label=flaky test")) == ["test_a"]
-    assert selectors_in(listed(project, forge, more="&label=nosuch")) == []
+    assert selectors_in(run_list(project, forge)) == ["test_a", "test_b"]
+    assert selectors_in(run_list(project, forge, more="&label=flaky test")) == ["test_a"]
+    assert selectors_in(run_list(project, forge, more="&label=nosuch")) == []
 
 
 def test_a_renamed_repository_is_followed_and_a_wrong_name_is_a_fault(project, forge):
     forge.open("DISABLED test_a")
     forge.rename("market")
-    assert selectors_in(listed(project, forge)) == ["test_a"]
+    assert selectors_in(run_list(project, forge)) == ["test_a"]
     done = project.command("list", forge.source("boss/nosuch"), **forge.environment())
     assert (done.returncode, "answered 404; is the name right" in done.stderr) == (1, True)
     added = project.command("add", "test_b", "--to", forge.source(), **forge.environment())
@@ -82,10 +83,10 @@ def test_a_renamed_repository_is_followed_and_a_wrong_name_is_a_fault(project, f
         assert (added.returncode, forge.read(2)["title"]) == (0, "DISABLED test_b")
 
 
-def test_add_and_remove_through_the_tracker(project, forge):
-    def command(*words):
+def test_add_opens_or_edits_an_issue_and_remove_closes_it(project, forge):
+    def command(*args):
         done = project.command(
-            *words, "--to", forge.source() + "&label=flaky", **forge.environment()
+            *args, "--to", forge.source() + "&label=flaky", **forge.environment()
         )
         assert done.returncode == 0
         return done.stdout
@@ -111,7 +112,7 @@ def test_an_id_too_long_for_a_title_is_kept_whole(project, forge):
     assert (
         project.command("add", test, "--to", forge.source(), **forge.environment()).returncode == 0
     )
-    assert selectors_in(listed(project, forge)) == [test]
+    assert selectors_in(run_list(project, forge)) == [test]
 
 
 def test_adding_as_an_outsider_says_that_it_does_not_count(project, forge):
@@ -119,14 +120,14 @@ def test_adding_as_an_outsider_says_that_it_does_not_count(project, forge):
     assert (done.returncode, "does not count" in done.stderr) == (1, True)
 
 
-def test_real_issues_give_the_rules_that_their_file_does(project, forge):
+def test_real_issues_give_the_same_rules_from_a_tracker_as_from_a_file(project, forge):
     content = data("pytorch/disabled-tests.legacy-search.2022-08-15.json").read_bytes()
     for item in json.loads(content)["items"]:
         forge.open(item["title"], item["body"])
     from_file = ParsedList("file")
     reading.read(content, from_file)
     expected = [{**rules.to_fields(rule), "issue": None} for rule in from_file.rules]
-    found = listed(project, forge).json["rules"]
+    found = run_list(project, forge).json["rules"]
     assert [
         {key: rule.get(key) for key in fields} | {"issue": None}
         for rule, fields in zip(found, expected, strict=True)
@@ -134,7 +135,7 @@ def test_real_issues_give_the_rules_that_their_file_does(project, forge):
     assert len(found) == 264
 
 
-def test_requests_are_one_a_page_and_one_an_author_and_none_while_warm(project, fake):
+def test_each_page_and_author_costs_one_request_and_a_fresh_cache_none(project, fake):
     project.tests(SUITE)
     for number in range(500):
         fake.open(f"DISABLED test_{number}", author=("dev", "visitor")[number % 2])
@@ -191,7 +192,8 @@ def test_a_bad_address_is_a_usage_error(project, source):
     assert project.run(f"--quarantine={source}").exit == 4
 
 
-# A test that each odd issue was meant for, and its platforms; or words of the message about it.
+# Each unusual PyTorch issue maps to a test that its rule must match and to the rule's platforms.
+# A string is part of the expected problem message instead, and None means that it is ignored.
 MEANT = {
     31750: (
         "test/onnx/test_pytorch_onnx_onnxruntime.py::TestONNXRuntime_opset10::test_interpolate_downsample",
@@ -232,16 +234,17 @@ def test_an_odd_issue_gives_the_rule_that_was_meant_or_says_what_is_wrong(number
     from pytest_quarantine.core.matching import RuleIndex, Target
 
     issues = json.loads(data("pytorch/issues.json").read_text("utf-8"))
-    (issue,) = (each for each in issues if each["number"] == number)
-    listing = ParsedList("tracker")
-    issue_body.add_issue(listing, "issue", issue["title"], issue["body"], issue["url"])
+    (issue,) = (issue for issue in issues if issue["number"] == number)
+    parsed = ParsedList("tracker")
+    issue_body.add_issue(parsed, "issue", issue["title"], issue["body"], issue["url"])
     meant = MEANT[number]
     if isinstance(meant, tuple):
-        target = Target.from_id(meant[0])._replace(modules=("t.make_functionalize_test.<locals>",))
-        (rule,) = RuleIndex(listing.rules).select(target)
-        assert rule.platforms == tuple(meant[1].split())
+        test, platforms = meant
+        target = Target.from_id(test)._replace(modules=("t.make_functionalize_test.<locals>",))
+        (rule,) = RuleIndex(parsed.rules).select(target)
+        assert rule.platforms == tuple(platforms.split())
+    elif meant is None:
+        assert (parsed.rules, parsed.problems) == ([], [])
     else:
-        assert (listing.rules, [meant in each for each in listing.problems]) == (
-            [],
-            [True] * bool(meant),
-        )
+        (problem,) = parsed.problems
+        assert (parsed.rules, meant in problem) == ([], True)
