@@ -1,191 +1,203 @@
-"""The process of one experiment. It can be started early, and leaves nothing behind."""
+"""Run one experiment in a child pytest, and collect what the child reports.
+
+`experiments.scheduler` uses this for `diagnose`, and `replay` uses it directly. An `Interpreter` is
+the process, and a `RunningExperiment` gives that process a recipe and reads its events.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import signal
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.shell import Argument
 from pytest_quarantine.experiments.context import HASH_SEED, ExperimentContext
 from pytest_quarantine.experiments.recipes import Recipe, State
-from pytest_quarantine.process import crashes, events, experiment_events, launcher
-from pytest_quarantine.process.experiment_events import Orders
+from pytest_quarantine.process import crashes, experiment_events
+from pytest_quarantine.process.experiment_events import ExperimentInstructions
+from pytest_quarantine.process.launcher import RUN_PYTEST, ChildCommand, ChildMode, ChildProcess
 
-# `python -m pytest`, which has imported pytest by the time that it is told its arguments.
-_STANDING_BY = """
-import os, sys
-if sys.path[0] == "": sys.path[0] = os.getcwd()
-import json, runpy, pytest
+# This program imports pytest, and then waits for pytest's arguments on its stdin.
+_IMPORT_PYTEST_AND_WAIT = f"""
+import json, sys, pytest
 sys.argv[1:] = json.loads(sys.stdin.readline() or sys.exit())
-runpy.run_module("pytest", run_name="__main__", alter_sys=True)
+{RUN_PYTEST}
 """
+_OUTPUT_LINES_SHOWN = 15
 
 
 class Interpreter:
+    """The child process for one experiment, which can be started before the experiment is chosen.
+
+    Starting Python and importing pytest takes longer than many tests do, so the scheduler keeps a
+    spare process waiting. A shown process needs the terminal as its stdin, so it cannot wait for
+    its arguments there. It starts only when it gets its experiment.
+    """
+
     def __init__(
-        self, setting: ExperimentContext, hash_seed: int | None, is_shown: bool = False
+        self, context: ExperimentContext, hash_seed: int | None, is_shown: bool = False
     ) -> None:
         self.hash_seed = hash_seed
         self._is_shown = is_shown
-        self._cleanup = stack = contextlib.ExitStack()
-        temporary = tempfile.TemporaryDirectory(prefix="quarantine-", ignore_cleanup_errors=True)
-        self.folder = Path(stack.enter_context(temporary)).resolve()
-        (self.folder / launcher.JOURNAL).touch()
-        self._lifeline = launcher.lifeline(stack)
-        self._start_in = setting.folder
-        self._environ = {
-            **os.environ,
-            **setting.variables,
-            experiment_events.VARIABLE: str(self.folder),
-        }
+        environ = {**os.environ, **context.variables}
         if hash_seed is not None:
-            self._environ[HASH_SEED] = str(hash_seed)
-        # One that a person watches keeps the terminal, for Ctrl-C and a debugger.
-        self._is_group = os.name != "nt" and not is_shown
+            environ[HASH_SEED] = str(hash_seed)
+        mode = ChildMode.SHOWN if is_shown else ChildMode.BACKGROUND
+        self.child = ChildProcess(ChildCommand(context.folder, environ), mode)
         if not is_shown:
-            self._start(["-c", _STANDING_BY])
+            try:
+                self.child.start(_IMPORT_PYTEST_AND_WAIT)
+            except BaseException:
+                self.close()
+                raise
 
-    def _start(self, words: Sequence[str]) -> None:
-        with (self.folder / crashes.DUMP).open("wb") as dump:
-            self.process = subprocess.Popen(
-                [sys.executable, *words],
-                cwd=self._start_in,
-                env=self._environ,
-                stdin=None if self._is_shown else subprocess.PIPE,
-                stdout=None if self._is_shown else dump,
-                stderr=None if self._is_shown else dump,
-                pass_fds=self._lifeline,
-                start_new_session=self._is_group,
-            )
-        self._cleanup.callback(self._kill)
-
-    def give(self, orders: Orders, arguments: Sequence[str]) -> None:
-        orders = orders._replace(lifeline=self._lifeline, is_shown=self._is_shown)
-        (self.folder / launcher.ORDERS).write_text(json.dumps(orders._asdict()), "ascii")
-        words = ["-p", experiment_events.PLUGIN, *arguments]
+    def run_pytest(self, instructions: ExperimentInstructions, arguments: Sequence[str]) -> None:
+        """Start the experiment, and return without waiting for it."""
+        self.child.write_instructions(instructions._replace(is_shown=self._is_shown)._asdict())
+        arguments = ["-p", experiment_events.PLUGIN, *arguments]
         if self._is_shown:
-            self._start(["-m", "pytest", *words])
-        elif pipe := self.process.stdin:
-            # If it has died, its output says why.
-            with contextlib.suppress(OSError), pipe:
-                pipe.write(json.dumps(words).encode() + b"\n")
-
-    def _kill(self) -> None:
-        process = self.process
-        if self._is_group:
-            # Also whatever its tests have started.
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        elif os.name == "nt" and process.poll() is None:
-            command = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
-            subprocess.run(command, capture_output=True, check=False)
-        process.kill()
-        process.wait()
-        if process.stdin:
-            process.stdin.close()
+            self.child.start(RUN_PYTEST, arguments)
+        else:
+            self.child.send_input(json.dumps(arguments) + "\n")
 
     def close(self) -> None:
-        self._cleanup.close()
-
-
-# FORMER MODULE: One experiment as it runs: its orders, and all that its pytest has said so far.
+        self.child.close()
 
 
 class RunningExperiment:
+    """One experiment that has been started. Its attributes hold what the child has reported so far.
+
+    "The test" is the one under investigation, which is `context.test`.
+    """
+
     def __init__(
-        self, setting: ExperimentContext, recipe: Recipe, runner: Interpreter, **more: Any
+        self, context: ExperimentContext, recipe: Recipe, process: Interpreter, **fields: Any
     ) -> None:
-        """`more` are further orders. Closing this closes `runner`."""
+        """Start `recipe` in `process`, which `close` will also close.
+
+        `fields` are further fields of `ExperimentInstructions`.
+        """
         self.recipe = recipe
-        self._setting = setting
+        self._context = context
+        self._child = process.child
+        # The test has one outcome for each of its runs.
         self.outcomes: list[str] = []
+        # This is the test's first error.
         self.error = ""
+        # This is the duration of the test's slowest run.
         self.seconds = 0.0
+        # If `watch` was set, these hold the global variables before the test, and then the test's
+        # source and traceback.
         self.state: State | None = None
         self.words = ""
+        # These are the child's platform tags.
         self.tags: list[str] = []
-        # The earlier tests that were found; None until collection is over.
+        # These are the earlier tests that were found. The value is None until collection is over.
         self.before: list[str] | None = None
+        # These are the test files that the child has started to import, in order.
         self.files: list[str] = []
-        # If the test is not there: the others of its file, and why that was not collected.
+        # If the test was not found, these are the tests that its file does have.
         self.others: list[str] | None = None
+        # If a collector above the test did not pass, this says whether it failed, and why.
         self.uncollected: tuple[bool, str] | None = None
-        # Each with the test or file that had it.
+        # Each side effect is the test or file that caused it, and the path that it created, if any.
         self.effects: list[tuple[str | None, str | None]] = []
-        # The test that is running, or the file that is being imported.
+        # This is the test that is running, or the file that is being imported.
         self.at: str | None = None
-        self.heard = self.started = time.monotonic()
-        self._runner = runner
-        self._journal = events.JournalReader(runner.folder / launcher.JOURNAL)
-        orders = Orders(setting.test, setting.files_for(recipe), recipe.before, **more)
-        orders = orders._replace(times=recipe.times, seed=recipe.seed, load=recipe.load)
-        runner.give(orders, self._arguments(orders))
-
-    def _arguments(self, orders: Orders) -> list[str]:
-        setting = self._setting
-        words = [f"--rootdir={setting.rootdir}", *setting.options_for(self.recipe)]
-        if orders.whole_suite or setting.kept is None:
-            words += [*setting.recorded_options, *setting.typed]
-        else:
-            words += (word for each in setting.kept for word in each.words(secretly=False))
-        if orders.whole_suite:
-            return words
-        # The paths decide which conftests may add options, and so must be those of the command.
-        own = experiment_events.collectable(setting.rootdir, file_of(setting.test))
-        return [*words, own]
+        self.started = time.monotonic()
+        # This is when the child last made progress. A side effect does not count as progress.
+        self.heard = self.started
+        instructions = ExperimentInstructions(
+            context.test,
+            context.files_for(recipe),
+            recipe.before,
+            times=recipe.times,
+            seed=recipe.seed,
+            load=recipe.load,
+            **fields,
+        )
+        try:
+            process.run_pytest(instructions, self._pytest_arguments(instructions.whole_suite))
+        except BaseException:
+            self.close()
+            raise
 
     def is_over(self) -> bool:
-        """Take in what it has said."""
-        has_ended = self._runner.process.poll() is not None
-        for word, *values in self._journal.read():
-            self._note(word, values)
+        """Read the child's new events, and return whether the child has ended."""
+        has_ended = self._child.has_ended()
+        for name, *values in self._child.new_events():
+            self._handle_event(name, values)
         return has_ended
-
-    def _note(self, word: str, values: list[Any]) -> None:
-        if word != experiment_events.EFFECT:
-            self.heard = time.monotonic()
-        if word == experiment_events.READY and self._setting.kept is None:
-            setting = self._setting
-            given = (Argument(flag, tuple(rest)) for flag, *rest in values[0])
-            setting.kept = [each for each in given if each.words()[0] not in setting.seed_options]
-            setting.kept_variables = {**setting.variables, **values[1]}
-            setting.has_retry_plugin = values[2]
-        elif word in (experiment_events.IMPORTING, experiment_events.STARTED):
-            self.at = values[0]
-            self.files += [values[0]] * (word == experiment_events.IMPORTING)
-        elif word == experiment_events.UNCOLLECTED:
-            self.uncollected = (values[0], values[1])
-        elif word == experiment_events.COLLECTED:
-            self.at = None
-            self.before, self.others, self.tags = values
-        elif word == experiment_events.RAN:
-            self.at = None
-            self.outcomes.append(values[0])
-            self.error = self.error or values[1]
-            self.seconds, self.words = max(self.seconds, values[2]), self.words or values[3]
-        elif word == experiment_events.STATE:
-            self.state = values[0]
-        elif word == experiment_events.EFFECT:
-            self.effects.append((self.at, values[0]))
 
     @property
     def returncode(self) -> int | None:
-        return self._runner.process.returncode
+        return self._child.returncode
 
     def last_words(self) -> list[str]:
-        lines = crashes.tail(self._runner.folder / crashes.DUMP).splitlines()
-        return [line for line in lines if line.strip()][-15:]
+        """Return the last lines of the child's output, for an error message."""
+        lines = crashes.tail(self._child.folder / crashes.DUMP).splitlines()
+        return [line for line in lines if line.strip()][-_OUTPUT_LINES_SHOWN:]
 
     def close(self) -> None:
-        self._journal.close()
-        self._runner.close()
+        self._child.close()
+
+    def _pytest_arguments(self, whole_suite: bool) -> list[str]:
+        context = self._context
+        arguments = [f"--rootdir={context.rootdir}", *context.options_for(self.recipe)]
+        if whole_suite or context.kept is None:
+            arguments += [*context.recorded_options, *context.typed]
+        else:
+            for option in context.kept:
+                arguments += option.words(secretly=False)
+        if whole_suite:
+            return arguments
+        # The paths among the arguments decide which conftests may add options. We pass only the
+        # test's own file, as the command that we print for the user does.
+        own_file = experiment_events.argument_to_collect(context.rootdir, file_of(context.test))
+        return [*arguments, own_file]
+
+    def _handle_event(self, name: str, values: list[Any]) -> None:
+        if name != experiment_events.EFFECT:
+            self.heard = time.monotonic()
+        if name == experiment_events.READY and self._context.kept is None:
+            self._remember_options(*values)
+        elif name == experiment_events.IMPORTING:
+            self.at = values[0]
+            self.files.append(values[0])
+        elif name == experiment_events.STARTED:
+            self.at = values[0]
+        elif name == experiment_events.UNCOLLECTED:
+            has_failed, reason = values
+            self.uncollected = (has_failed, reason)
+        elif name == experiment_events.COLLECTED:
+            self.at = None
+            self.before, self.others, self.tags = values
+        elif name == experiment_events.RAN:
+            outcome, error, seconds, source_and_traceback = values
+            self.at = None
+            self.outcomes.append(outcome)
+            self.error = self.error or error
+            self.seconds = max(self.seconds, seconds)
+            self.words = self.words or source_and_traceback
+        elif name == experiment_events.STATE:
+            self.state = values[0]
+        elif name == experiment_events.EFFECT:
+            self.effects.append((self.at, values[0]))
+
+    def _remember_options(
+        self, options: list[list[str]], variables: dict[str, str], has_retry_plugin: bool
+    ) -> None:
+        """Store the options and variables that the first child reports, for later experiments.
+
+        Only a running pytest knows all options of the project's plugins, so the child parses them.
+        """
+        context = self._context
+        parsed = (Argument(flag, tuple(values)) for flag, *values in options)
+        context.kept = [
+            option for option in parsed if option.words()[0] not in context.seed_options
+        ]
+        context.kept_variables = {**context.variables, **variables}
+        context.has_retry_plugin = has_retry_plugin

@@ -1,102 +1,73 @@
-"""The files in which a process leaves its output, and the failure that they add up to."""
+"""Work out which test a dead process was running, and describe its death as a failure.
+
+A child process or xdist worker sends progress events while it runs, and keeps its output in files.
+The parent passes the events to a `ChildProgress`. When the process dies, that object turns the
+files into a `Failure`, and adds the failed attempt to an `AttemptsBeforeCrash` for the next
+process.
+
+Every pytest run imports this module for the event names, so it must stay quick to import.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import re
-import signal
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from signal import Signals
+from time import monotonic
 from typing import Any
 
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
 from pytest_quarantine.core.text import clip
 
-# What pytest had captured in the phase that was running.
+# The progress events follow.
+# A collector has started, and the value is its id. The value None means that it has finished.
+COLLECTING = "collecting"
+# A test has started. The values are its id and its location.
+STARTED = "started"
+# A phase has ended. The values are its failures, and all output of the attempt so far.
+PROGRESS = "progress"
+# An attempt has ended and another will follow. The value is the attempt.
+ATTEMPTED = "attempted"
+# The value says whether a fixture with a scope wider than one test is being torn down.
+WIDER = "wider"
+# The test's last attempt is over, so a crash from now on is not the test's fault.
+CONCLUDING = "concluding"
+
+# The names of the output files in a process's folder follow.
+# These two hold what pytest has captured in the phase that is running.
 STDOUT = "stdout"
 STDERR = "stderr"
-# The process's own stderr, where faulthandler writes.
+# This holds the process's real stderr, where faulthandler writes its stack dump.
 DUMP = "dump"
-# What pytest would have shown on its terminal, where pytest-timeout writes.
+# This holds what pytest would have shown on the terminal, including pytest-timeout's report.
 TERMINAL = "terminal"
 
-_LONGEST = 10_000
+_MAX_SECTION_LENGTH = 10_000
+_MAX_BYTES_READ = 1 << 20
 _TIMEOUT_BANNER = re.compile(r"\++ Timeout \++\n")
-
-
-def tail(path: Path, start: int = 0, limit: int = _LONGEST) -> str:
-    """Return the end of a file, or "" if there is none."""
-    try:
-        with path.open("rb") as file:
-            file.seek(max(start, file.seek(0, 2) - limit))
-            return file.read(limit).decode("utf-8", "replace").replace("\r\n", "\n")
-    except OSError:
-        return ""
-
-
-def describe_exit(returncode: int | None) -> str:
-    if returncode is None:
-        return "the worker died"
-    if returncode > 0xFFFF:  # A Windows status, such as an access violation.
-        return f"exit 0x{returncode:08X}"
-    if returncode >= 0:
-        return f"exit {returncode}"
-    try:
-        return signal.Signals(-returncode).name
-    except ValueError:
-        return f"signal {-returncode}"
-
-
-def describe_crash(
-    folder: Path, returncode: int | None, phase: str, earlier: Iterable[list[str]], dump_from: int
-) -> Failure:
-    """Describe a death. `earlier` is the output of the test's finished phases, by title."""
-    error = f"Crash: {describe_exit(returncode)}"
-    hint = " (was it out of memory?)" if error.endswith("SIGKILL") else ""
-    dump = clip(tail(folder / DUMP, dump_from, 1 << 20), _LONGEST)
-    sections = [
-        ("Stack dump", dump),
-        ("pytest-timeout", _timeout_report(folder)),
-        *earlier,
-        ("Captured stdout", tail(folder / STDOUT)),
-        ("Captured stderr", tail(folder / STDERR)),
-    ]
-    parts = [f"{f' {title} ':-^60}\n{text.strip()}" for title, text in sections if text.strip()]
-    return Failure(phase, error, "\n".join([error + hint, *parts]), FailureKind.CRASH)
-
-
-def _timeout_report(folder: Path) -> str:
-    # pytest-timeout frames its report with two banners, and exits right after the second.
-    *pieces, after = _TIMEOUT_BANNER.split(tail(folder / TERMINAL, limit=1 << 20))
-    return clip(pieces[-1], _LONGEST) if pieces and not after.strip() else ""
-
-
-# FORMER MODULE: Follow what a process says it is doing, so that its death can be charged to the right test.
-
-
-# The events. Each is sent as a list: this word, then its values.
-COLLECTING = "collecting"  # A collector's id, or None when that is over.
-STARTED = "started"  # A test's id.
-PROGRESS = "progress"  # The new failures of the attempt that is running, and all its output.
-ATTEMPTED = "attempted"  # An attempt that has ended, and is not the last.
-WIDER = "wider"  # Whether a fixture wider than the test is being torn down.
-CONCLUDING = "concluding"  # Nothing more of the test will run.
 
 
 @dataclass
 class AttemptsBeforeCrash:
-    """Attempts that were made by processes that have died since, as plain data, by id."""
+    """The attempts that dead processes made, by the id of the test or collector.
+
+    The attempts are plain data, because they are sent to the process that carries on.
+    """
 
     tests: dict[str, list[Any]] = field(default_factory=dict)
     collectors: dict[str, list[Any]] = field(default_factory=dict)
 
 
 class ChildProgress:
+    """What one child process or xdist worker is doing, according to its progress events."""
+
     def __init__(self, folder: Path, earlier: AttemptsBeforeCrash) -> None:
         self.folder = folder
         self.earlier = earlier
+        # This is the id of the test that has started and has not been reported yet.
         self.test: str | None = None
         self._collector: str | None = None
         self._attempts: list[Any] = []
@@ -107,45 +78,54 @@ class ChildProgress:
         self._output: list[list[str]] = []
         self._in_wider_teardown = False
         self._concluding = False
-        self._began = time.monotonic()
+        self._start_time = monotonic()
 
-    def note(self, word: str, *values: Any) -> None:
-        if word == STARTED:
-            self.test = values[0]
-            self._attempts = list(self.earlier.tests.get(values[0], ()))
+    def handle_event(self, name: str, *values: Any) -> None:
+        """Update the state from a progress event. Events of other kinds are ignored."""
+        if name == STARTED:
+            test = self.test = values[0]
+            self._attempts = list(self.earlier.tests.get(test, ()))
             self._begin_attempt()
-        elif word == ATTEMPTED:
+        elif name == ATTEMPTED:
             self._attempts.append(values[0])
             self._begin_attempt()
-        elif word == PROGRESS:
-            self._failures += map(Failure.from_data, values[0])
-            self._output = values[1]
-        elif word == COLLECTING:
+        elif name == PROGRESS:
+            failures, self._output = values
+            self._failures += map(Failure.from_data, failures)
+        elif name == COLLECTING:
             self._collector = values[0]
-        elif word == WIDER:
+        elif name == WIDER:
             self._in_wider_teardown = values[0]
-        elif word == CONCLUDING:
+        elif name == CONCLUDING:
             self._concluding = True
 
-    def finished(self, test: str) -> None:
-        """A test has been reported, and so can no longer be charged."""
+    def mark_reported(self, test: str) -> None:
+        """Forget a test whose result has arrived, so that a later crash is not blamed on it."""
         self.earlier.tests.pop(test, None)
         if self.test == test:
             self.test = None
 
-    def crash(self, returncode: int | None, dump_from: int = 0) -> Failure:
+    def describe_crash(self, returncode: int | None, dump_start: int = 0) -> Failure:
+        """Return the failure that stands for the death of the process, with its last output.
+
+        The first `dump_start` bytes of its stderr are left out, as too old to be about the crash.
+        """
         phase = "collect" if self._collector else "call"
-        output = self._output if self.test else []
-        failure = describe_crash(self.folder, returncode, phase, output, dump_from)
+        earlier_output = self._output if self.test else []
+        failure = _crash_failure(self.folder, returncode, phase, earlier_output, dump_start)
         if self._in_wider_teardown:
             return dataclasses.replace(failure, phase="teardown", kind=FailureKind.FINAL)
         return failure
 
     def attempt_ending_in(self, crash: Failure) -> Attempt:
-        return Attempt(Outcome.FAILED, time.monotonic() - self._began, (*self._failures, crash))
+        """Return the attempt that was running, with its failures so far and then the crash."""
+        return Attempt(Outcome.FAILED, monotonic() - self._start_time, (*self._failures, crash))
 
-    def charge(self, crash: Failure) -> bool:
-        """Add the death to `earlier`. Return False if it came outside any test or import."""
+    def record_crash(self, crash: Failure) -> bool:
+        """Add the crash to `earlier`, as an attempt of the running test or collector.
+
+        Return False, and add nothing, if neither a test nor a collector was running.
+        """
         attempt = self.attempt_ending_in(crash).to_data()
         if self._collector is not None:
             self.earlier.collectors.setdefault(self._collector, []).append(attempt)
@@ -154,3 +134,65 @@ class ChildProgress:
         else:
             return False
         return True
+
+
+def describe_exit(returncode: int | None) -> str:
+    """Return how a process ended, such as "exit 3" or "SIGSEGV".
+
+    The code is None for an xdist worker whose exit we cannot see, as on another machine.
+    """
+    if returncode is None:
+        return "the worker died"
+    if returncode > 0xFFFF:  # This is a Windows status code, such as an access violation.
+        return f"exit 0x{returncode:08X}"
+    if returncode >= 0:
+        return f"exit {returncode}"
+    try:
+        return Signals(-returncode).name
+    except ValueError:
+        return f"signal {-returncode}"
+
+
+def tail(path: Path, start: int = 0, limit: int = _MAX_SECTION_LENGTH) -> str:
+    """Return the last `limit` bytes after `start` of a file as text, or "" if it is unreadable."""
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, 2)
+            file.seek(max(start, size - limit))
+            return file.read(limit).decode("utf-8", "replace").replace("\r\n", "\n")
+    except OSError:
+        return ""
+
+
+def _crash_failure(
+    folder: Path,
+    returncode: int | None,
+    phase: str,
+    earlier_output: Iterable[list[str]],
+    dump_start: int,
+) -> Failure:
+    """Build a crash's failure from the output files in `folder`.
+
+    `earlier_output` holds a title and a text for each section of the phases that had finished.
+    """
+    error = f"Crash: {describe_exit(returncode)}"
+    hint = " (was it out of memory?)" if error.endswith("SIGKILL") else ""
+    dump = clip(tail(folder / DUMP, dump_start, _MAX_BYTES_READ), _MAX_SECTION_LENGTH)
+    sections = [
+        ("Stack dump", dump),
+        ("pytest-timeout", _timeout_report(folder)),
+        *earlier_output,
+        ("Captured stdout", tail(folder / STDOUT)),
+        ("Captured stderr", tail(folder / STDERR)),
+    ]
+    parts = [f"{f' {title} ':-^60}\n{text.strip()}" for title, text in sections if text.strip()]
+    return Failure(phase, error, "\n".join([error + hint, *parts]), FailureKind.CRASH)
+
+
+def _timeout_report(folder: Path) -> str:
+    """Return pytest-timeout's report if that plugin ended the process, and otherwise ""."""
+    # pytest-timeout frames its report with two banners, and exits right after the second.
+    *pieces, after_last = _TIMEOUT_BANNER.split(tail(folder / TERMINAL, limit=_MAX_BYTES_READ))
+    if not pieces or after_last.strip():
+        return ""
+    return clip(pieces[-1], _MAX_SECTION_LENGTH)

@@ -1,22 +1,52 @@
-"""A child's events, as lines of JSON in a file. Unlike a pipe, a file works alike everywhere."""
+"""The files through which a parent and its child pytest communicate.
+
+Each child has a temporary folder. The parent writes the child's instructions there as one JSON
+object. The child appends events to a journal there, one line of JSON each, and the parent reads
+them as they arrive. We use files because, unlike extra pipes, they work the same on every system.
+
+An event is a list that holds a name and then values. The names are defined in `crashes`,
+`experiment_events` and `plugin.serialization`.
+"""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
+from json import JSONEncoder, loads
 from pathlib import Path
 from typing import Any
 
 Event = list[Any]
 
-# A test may attach any object to its report.
-_encode = json.JSONEncoder(default=str, skipkeys=True, separators=(",", ":")).encode
+# This environment variable gives a child the path of its folder.
+FOLDER_VARIABLE = "_QUARANTINE_CHILD_FOLDER"
+_INSTRUCTIONS_FILE = "instructions.json"
+_JOURNAL_FILE = "journal"
+
+# A test may attach any object to its report, so values that JSON cannot hold are sent as text.
+_encode = JSONEncoder(default=str, skipkeys=True, separators=(",", ":")).encode
+
+
+def write_instructions(folder: Path, instructions: Mapping[str, Any]) -> None:
+    (folder / _INSTRUCTIONS_FILE).write_text(_encode(instructions), "ascii")
+
+
+def take_instructions() -> tuple[Path, dict[str, Any]]:
+    """Return this child's folder and its instructions. A child can call this only once.
+
+    The variable that names the folder is removed, so that tests and their subprocesses do not
+    inherit it.
+    """
+    folder = Path(os.environ.pop(FOLDER_VARIABLE))
+    return folder, loads((folder / _INSTRUCTIONS_FILE).read_bytes())
 
 
 class JournalWriter:
-    def __init__(self, path: Path) -> None:
-        # Unbuffered: what has been written outlives the process.
-        self._file = path.open("ab", buffering=0)
+    """The child's end of the journal."""
+
+    def __init__(self, folder: Path) -> None:
+        # The file is unbuffered, so that a crash loses no event that was already written.
+        self._file = (folder / _JOURNAL_FILE).open("ab", buffering=0)
 
     def write(self, event: Event) -> None:
         self._file.write(_encode(event).encode("ascii") + b"\n")
@@ -26,18 +56,22 @@ class JournalWriter:
 
 
 class JournalReader:
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("rb")
-        self._partial = b""
+    """The parent's end of the journal. It creates the file, before the child starts."""
+
+    def __init__(self, folder: Path) -> None:
+        (folder / _JOURNAL_FILE).touch()
+        self._file = (folder / _JOURNAL_FILE).open("rb")
+        self._unfinished_line = b""
 
     def read(self) -> Iterator[Event]:
-        """Yield the events that have been completed since the last call."""
-        while line := self._file.readline():
-            line, self._partial = self._partial + line, b""
+        """Yield the events that the child has finished writing since the last call."""
+        while text := self._file.readline():
+            line = self._unfinished_line + text
             if line.endswith(b"\n"):
-                yield json.loads(line)
+                self._unfinished_line = b""
+                yield loads(line)
             else:
-                self._partial = line
+                self._unfinished_line = line
 
     def close(self) -> None:
         self._file.close()

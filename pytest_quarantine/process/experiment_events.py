@@ -1,4 +1,8 @@
-"""What the command and the pytest of one experiment say to each other."""
+"""The instructions and events that a command exchanges with the child pytest of one experiment.
+
+`experiments.run` writes the instructions and reads the events, for `diagnose` and `replay`.
+`plugin.children.experiment_runner` is the other end. "The test" is the one under investigation.
+"""
 
 from __future__ import annotations
 
@@ -6,50 +10,80 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+# The child loads this module with `-p`.
 PLUGIN = "pytest_quarantine.plugin.children.experiment"
-# It names the folder that holds the orders and the journal.
-VARIABLE = "_QUARANTINE_LAB"
 
-# The events. Each is sent as a list: this word, then its values.
-READY = "ready"  # The options and variables that matter; whether a retry plugin is installed.
-IMPORTING = "importing"  # A file.
-UNCOLLECTED = "uncollected"  # Whether the test's file failed (or else skipped), and why.
-COLLECTED = "collected"  # The earlier tests; if the test is missing, its file's others; the tags.
-STARTED = "started"  # Any test's id.
-RAN = "ran"  # The test's outcome, error, seconds, and if asked for its source and traceback.
-STATE = "state"  # Values by name, by module, as the test is about to start.
-EFFECT = "effect"  # A new file or folder, or None for anything else that another run could notice.
+# The events follow.
+# Collection is about to start. The values are the options and the environment variables that a
+# repro command would keep, and whether another retry plugin is active.
+READY = "ready"
+# A test file is about to be imported. The value is its path.
+IMPORTING = "importing"
+# A collector above the test failed or was skipped. The values are whether it failed, and why.
+UNCOLLECTED = "uncollected"
+# Collection is over. The values are the earlier tests that were found, the tests in the test's file
+# if the test itself is missing (or else None), and the platform tags.
+COLLECTED = "collected"
+# The test or an earlier one has started. The value is its id.
+STARTED = "started"
+# The test has run once. The values are its outcome, its error, its duration in seconds, and its
+# source and traceback as one text (empty unless the instructions set `watch`).
+RAN = "ran"
+# The test is about to start. The value maps each module to the values of its global variables.
+STATE = "state"
+# Code has done something that another process could notice. The value is the path of a new file or
+# folder, or None for any other side effect.
+EFFECT = "effect"
 
-# Among the modules of a STATE.
+# A STATE event lists the environment variables and the working folder as two made-up modules.
 VARIABLES = "<variables>"
 PROCESS = "<process>"
 
 
-class Orders(NamedTuple):
+class ExperimentInstructions(NamedTuple):
+    """What the child pytest of one experiment is to collect and run."""
+
     test: str
-    # To be collected, in this order. They include the test's own.
+    # These files are collected in this order. The test's own file is among them.
     files: Sequence[str]
+    # These tests run before the test, in this order.
     before: Sequence[str] = ()
-    # In place of `before`: every other test that pytest's arguments select.
+    # If this is set, every other test that pytest's arguments select takes the place of `before`.
     whole_suite: bool = False
-    # Files of that suite that are not to be imported.
+    # These files of the suite must not be imported.
     ignored: Sequence[str] = ()
-    # Nothing is run if one of `before` is missing.
+    # If this is set, nothing runs when a test in `before` cannot be found.
     needs_all: bool = False
+    # The test runs up to this many times in a row.
     times: int = 1
-    # Once the test has taken this long, and has run twice, it is not run again.
+    # The repeats stop once the test has run at least twice and has taken this long in total.
     seconds: float | None = None
+    # If this is set, nothing more runs after the test's first failure.
     stops_at_failure: bool = False
-    # The test comes last, so the errors of all wider fixtures' teardowns fall on it.
+    # The test comes last, so pytest reports the teardown errors of all wider fixtures on it. This
+    # says whether such an error counts as a failure of the test.
     counts_wider_teardown: bool = True
+    # Random generators that the project does not seed get their seeds from this one.
     seed: int | None = None
+    # If this is set, every core is kept busy from the test's first run on.
     load: bool = False
+    # If this is set, the child sends a STATE event, and adds source and traceback to RAN events.
     watch: bool = False
-    # A person reads its output.
+    # If this is set, a person reads the child's output, so pytest's display options are left alone.
     is_shown: bool = False
-    lifeline: Sequence[int] = ()
 
 
-def collectable(rootdir: Path, file: str) -> str:
-    """Return the argument that has pytest collect a file. It takes none with a bracket."""
-    return str(rootdir / (file.partition("[")[0].rpartition("/")[0] if "[" in file else file))
+def path_without_brackets(path: str) -> str:
+    """Return `path` if it has no "[", and otherwise the deepest folder above it that has none.
+
+    pytest reads a "[" in an argument as the start of a test's parameters, so it can reach such a
+    file only by searching a folder. For example, "tests/[id]/test_a.py" gives "tests".
+    """
+    if "[" not in path:
+        return path
+    return path.partition("[")[0].rpartition("/")[0] or "."
+
+
+def argument_to_collect(rootdir: Path, file: str) -> str:
+    """Return the argument that makes pytest collect a file, given by its path from `rootdir`."""
+    return str(rootdir / path_without_brackets(file))

@@ -1,142 +1,216 @@
-"""A child pytest: start it, read its events, and never leave it behind."""
+"""Start a child pytest, read its events, and make sure that it does not outlive this process.
+
+Every child is started here: by `plugin.crashes.spawn` for supervised runs and fresh retries, by
+`experiments.run` for `diagnose` and `replay`, and by `project.query` for the other commands.
+
+    with ChildProcess(ChildCommand(cwd, os.environ), ChildMode.QUIET) as child:
+        child.write_instructions({"collect": True})
+        child.start(RUN_PYTEST, ["-p", "the.plugin.that.reads.them"])
+        for event in child.events():
+            ...
+"""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
-import signal
-import subprocess
+import enum
+import math
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 from pytest_quarantine.process import crashes, events
+from pytest_quarantine.process.watchdog import GuardedFolder, system
 
-ORDERS = "orders.json"
-JOURNAL = "journal"
+# Given to `ChildProcess.start`, this program does what `python -m pytest` does.
+RUN_PYTEST = "import runpy; runpy.run_module('pytest', run_name='__main__', alter_sys=True)"
 
-# The parent's sys.path comes first, so that the child imports what the parent would.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from pytest_quarantine.plugin.children.supervised import main; main(sys.argv[1])"
-)
-_POLL = 0.02
-_TERMINATE_GRACE = 5
+# `python -c` puts "" first on sys.path, where `python -m` puts the current folder's full path.
+_USE_OWN_SYS_PATH = "import os, sys\nif sys.path[0] == '': sys.path[0] = os.getcwd()"
+_SECONDS_BETWEEN_READS = 0.02
+_SECONDS_BETWEEN_POLLS = 0.005
+_SECONDS_TO_HANDLE_SIGTERM = 5
 
 
 class ChildCommand(NamedTuple):
-    """How the parent was started. Its arguments go on whole: they cannot be edited safely."""
+    """Which Python runs a child, where, and with which environment."""
 
-    args: Sequence[str]
-    plugins: Sequence[str]
-    folder: Path
+    # The child starts in this folder. None means our current folder.
+    cwd: Path | None
     environ: Mapping[str, str]
-    sys_path: Sequence[str]
+    # The child's sys.path is replaced by this list. With None, the child inherits nothing from our
+    # sys.path, and builds its own as `python -m pytest` would.
+    sys_path: Sequence[str] | None = None
+    python: str = sys.executable
+    # These are options for Python itself, such as `-O` or `-X dev`.
+    python_options: Sequence[str] = ()
+
+
+class ChildMode(enum.Enum):
+    """How much of our terminal a child shares.
+
+    Output that does not go to the terminal goes to the file `crashes.DUMP` in the child's folder.
+    A child gets the terminal's Ctrl-C along with us in every mode but BACKGROUND.
+    """
+
+    # The child uses our stdin, stdout and stderr, so that a person can watch and debug it.
+    SHOWN = enum.auto()
+    # The child uses our stdin and stdout. Its stderr is kept, because a crash writes a dump there.
+    SUPERVISED = enum.auto()
+    # The child has no input, and all its output is kept.
+    QUIET = enum.auto()
+    # The child's input comes from `send_input`, and all its output is kept. On Unix it has its own
+    # process group, so that the processes that its tests start can be killed with it.
+    BACKGROUND = enum.auto()
 
 
 class ChildProcess:
-    """Spawned, not forked: a fork loses threads, shares random state, and is not on Windows."""
+    """One child pytest and its temporary folder. Closing this kills the one and removes the other.
 
-    def __init__(
-        self, launch: ChildCommand, folder: Path, orders: Mapping[str, Any], quiet: bool = False
+    The child is a new Python and not a fork. A fork would lose our threads and share our random
+    state, and Windows cannot fork at all.
+    """
+
+    def __init__(self, command: ChildCommand, mode: ChildMode) -> None:
+        """Create the folder. The process does not exist until `start` is called."""
+        self._command = command
+        self._mode = mode
+        self._kills_descendants = mode in (ChildMode.SHOWN, ChildMode.BACKGROUND)
+        self._process: Popen[bytes] | None = None
+        with contextlib.ExitStack() as cleanup:
+            self._guard = cleanup.enter_context(contextlib.closing(GuardedFolder()))
+            self.folder = self._guard.path
+            self._journal = events.JournalReader(self.folder)
+            cleanup.callback(self._journal.close)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> ChildProcess:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def write_instructions(self, instructions: Mapping[str, Any]) -> None:
+        """Store the data that the child reads with `events.take_instructions`."""
+        events.write_instructions(self.folder, instructions)
+
+    def start(
+        self,
+        program: str,
+        arguments: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        self.folder = folder
-        (folder / JOURNAL).touch()
-        self._cleanup = contextlib.ExitStack()
-        self._journal = self._cleanup.enter_context(
-            contextlib.closing(events.JournalReader(folder / JOURNAL))
-        )
-        held = lifeline(self._cleanup)
-        start = {
-            "args": launch.args,
-            "plugins": launch.plugins,
-            "argv": sys.argv,
-            "lifeline": held,
-        }
-        (folder / ORDERS).write_text(json.dumps({**orders, **start}, default=str), "ascii")
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        with (folder / crashes.DUMP).open("ab") as dump:
-            self._process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _BOOTSTRAP, folder, *launch.sys_path],
-                cwd=launch.folder,
-                env=launch.environ,
-                stdin=subprocess.DEVNULL if quiet else None,
-                stdout=dump if quiet else None,
-                stderr=dump,
-                pass_fds=held,
+        """Start the child on `program`, which is Python source code such as `RUN_PYTEST`.
+
+        The program finds `arguments` in `sys.argv`. `variables` are added to its environment.
+        """
+        command, mode = self._command, self._mode
+        if command.sys_path is None:
+            set_sys_path = _USE_OWN_SYS_PATH
+        else:
+            set_sys_path = f"import sys; sys.path[:] = {list(command.sys_path)!a}"
+        source = f"{set_sys_path}\n{program}"
+        environ = {**command.environ, **(variables or {}), events.FOLDER_VARIABLE: str(self.folder)}
+        with (self.folder / crashes.DUMP).open("ab") as output:
+            stdin, stdout, stderr = {
+                ChildMode.SHOWN: (None, None, None),
+                ChildMode.SUPERVISED: (None, None, output),
+                ChildMode.QUIET: (DEVNULL, output, output),
+                ChildMode.BACKGROUND: (PIPE, output, output),
+            }[mode]
+            self._process = Popen(
+                [command.python, *command.python_options, "-c", source, *arguments],
+                cwd=command.cwd,
+                env=environ,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=mode is ChildMode.BACKGROUND,
             )
-        self._cleanup.callback(self._kill)
-        self._pass_on_sigterm()
+            self._cleanup.callback(self.kill)
+            self._guard.guard_process(self._process.pid, self._kills_descendants)
+        # Several background children may run at once, and a signal can have only one handler.
+        if mode is not ChildMode.BACKGROUND:
+            self._cleanup.enter_context(system.before_dying_of_sigterm(self._terminate))
 
-    def _pass_on_sigterm(self) -> None:
-        is_default = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-        if is_default and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self._terminated)
-            self._cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
-
-    def _terminated(self, *_: object) -> None:
-        self._process.terminate()
-        self._wait(_TERMINATE_GRACE)
-        self._process.kill()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    def _wait(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while self._process.poll() is None and time.monotonic() < deadline:
-            time.sleep(_POLL / 4)
+    def send_input(self, text: str) -> None:
+        """Write to the stdin of a BACKGROUND child, and then close that stream."""
+        assert self._process is not None and self._process.stdin is not None
+        # If the child has already died, its exit code and its output tell the caller why.
+        with contextlib.suppress(OSError), self._process.stdin as pipe:
+            pipe.write(text.encode())
 
     @property
     def returncode(self) -> int | None:
-        return self._process.returncode
+        """The exit code, once `has_ended` or `events` has seen the child end."""
+        return self._process.returncode if self._process else None
+
+    def has_ended(self) -> bool:
+        assert self._process is not None
+        if self._process.returncode is not None:
+            return True
+        if self._process.poll() is None:
+            return False
+        if self._mode is not ChildMode.BACKGROUND:
+            self._guard.guard_process(None)
+        return True
+
+    def new_events(self) -> Iterator[events.Event]:
+        """Yield the events that have arrived since the last call, without waiting for more."""
+        return self._journal.read()
 
     def events(
-        self, seconds: float = float("inf"), meanwhile: Callable[[], None] = lambda: None
+        self, seconds: float = math.inf, while_waiting: Callable[[], None] = lambda: None
     ) -> Iterator[events.Event]:
-        """Yield the child's events until it has ended, or for this long."""
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            ended = self._process.poll() is not None
-            yield from self._journal.read()
-            if ended:
+        """Yield events as they arrive, until the child has ended or `seconds` have passed."""
+        deadline = monotonic() + seconds
+        while monotonic() < deadline:
+            # We check before we read, so that the child's last events are not missed.
+            has_ended = self.has_ended()
+            yield from self.new_events()
+            if has_ended:
                 return
-            meanwhile()
-            self._wait(_POLL)
+            while_waiting()
+            self.wait(_SECONDS_BETWEEN_READS)
+
+    def wait(self, seconds: float = math.inf) -> None:
+        """Return when the child has ended or `seconds` have passed."""
+        deadline = monotonic() + seconds
+        while not self.has_ended() and monotonic() < deadline:
+            sleep(_SECONDS_BETWEEN_POLLS)
 
     def interrupt(self) -> None:
-        # On Windows, Ctrl-C comes only from the console, which sends it to the child too.
-        if os.name != "nt":
-            self._process.send_signal(signal.SIGINT)
+        """Stop the child as Ctrl-C does, which lets it tear its fixtures down."""
+        assert self._process is not None
+        system.interrupt(self._process)
 
-    def _kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def kill(self) -> None:
+        """Kill the child if it is running, and wait until it is gone. Its folder stays."""
+        process = self._process
+        if process is None:
+            return
+        if self._kills_descendants:
+            system.kill_descendants(process.pid, is_running=not self.has_ended())
+        if not self.has_ended():
+            system.kill_process(process.pid)
+        process.wait()
+        self._guard.guard_process(None)
+        if process.stdin:
+            process.stdin.close()
 
     def close(self) -> None:
         self._cleanup.close()
 
-
-def lifeline(cleanup: contextlib.ExitStack) -> tuple[int, ...]:
-    """Return the end of a pipe that closes when this process dies, however it dies."""
-    if sys.platform != "linux":
-        return ()
-    theirs, ours = os.pipe()
-    cleanup.callback(os.close, theirs)
-    cleanup.callback(os.close, ours)
-    return (theirs,)
-
-
-def hold_lifeline(descriptors: Sequence[int]) -> None:
-    """In the child: have the kernel end this process when its parent is gone."""
-    if sys.platform == "linux":
-        import fcntl
-
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-            fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+    def _terminate(self) -> None:
+        """Pass our SIGTERM on to the child, so that its own handler can run, and then clean up."""
+        assert self._process is not None
+        self._process.terminate()
+        self.wait(_SECONDS_TO_HANDLE_SIGTERM)
+        # `self.kill` could block forever here: this signal handler may have interrupted `Popen`
+        # while it held the lock that `Popen.wait` needs.
+        self._process.kill()
+        self.wait(1)
+        self._guard.close()

@@ -1,80 +1,60 @@
-"""TODO"""
+"""Ask a child pytest for a project's settings, rules and tests.
+
+Only pytest knows how a project's ini file, conftests and plugins combine, so the commands do not
+work that out themselves. `project.loading` calls this module and turns the answer into a `Project`.
+The code that answers in the child is `plugin.children.project_query`.
+"""
 
 from __future__ import annotations
 
-import json
 import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.process import crashes
+from pytest_quarantine.process.launcher import RUN_PYTEST, ChildCommand, ChildMode, ChildProcess
 
-# With these, pytest reads the ini file but imports nothing of the project's.
-_ONLY_THE_INI_FILE = (
+_PLUGIN = "pytest_quarantine.plugin.children.project_query"
+# With these options and variables, pytest reads the ini file but imports none of the project's
+# code.
+_INI_ONLY_OPTIONS = (
     *("--noconftest", "-p", "quarantine", "-p", "no:warnings"),
-    *(
-        "-o",
-        "addopts=",
-        "-o",
-        "required_plugins=",
-        "-o",
-        "strict=false",
-        "-o",
-        "strict_config=false",
-    ),
+    *("-o", "addopts=", "-o", "required_plugins="),
+    *("-o", "strict=false", "-o", "strict_config=false"),
 )
-_LINES_SHOWN = 15
+_INI_ONLY_VARIABLES = {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "PYTEST_ADDOPTS": "",
+    "PYTEST_PLUGINS": "",
+}
+_OUTPUT_LINES_SHOWN = 15
 
 
 def ask_child_pytest(
-    orders: dict[str, Any], pytest_args: Sequence[str], imports: bool
+    question: dict[str, Any], pytest_args: Sequence[str], imports: bool
 ) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "orders")
-        path.write_text(json.dumps(orders), "ascii")
-        environ = {**os.environ, "_QUARANTINE_SURVEY": str(path)}
-        if not imports:
-            environ |= {
-                "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-                "PYTEST_ADDOPTS": "",
-                "PYTEST_PLUGINS": "",
-            }
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-p",
-            "pytest_quarantine.plugin.children.project_query",
-        ]
-        command += [
-            "--collect-only",
-            "-qqq",
-            "--junitxml=",
-            *(() if imports else _ONLY_THE_INI_FILE),
-        ]
-        done = subprocess.run(
-            [*command, *pytest_args],
-            env=environ,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            check=False,
-        )
-        if not path.with_suffix(".answer").exists():
-            said = [
-                line for line in done.stdout.decode(errors="replace").splitlines() if line.strip()
-            ]
-            raise InputError(
-                "\n".join(
-                    [
-                        f"pytest could not read the project (exit code {done.returncode})",
-                        *said[-_LINES_SHOWN:],
-                    ]
-                )
-            )
-        answer: dict[str, Any] = json.loads(path.with_suffix(".answer").read_bytes())
-        return answer
+    """Run pytest without running any test, and return its answer as plain data.
+
+    `question` has three keys. "settings" overrides the project's settings, "only_these" leaves
+    out the default list and the rules from hooks, and "collect" asks for the tests too.
+    If `imports` is false, the child loads no conftest and no other plugin.
+
+    If the child ends without an answer, this raises `InputError` with the end of its output.
+    """
+    arguments = ["-p", _PLUGIN, "--collect-only", "-qqq", "--junitxml="]
+    environ = dict(os.environ)
+    if not imports:
+        arguments += _INI_ONLY_OPTIONS
+        environ |= _INI_ONLY_VARIABLES
+    with ChildProcess(ChildCommand(None, environ), ChildMode.QUIET) as child:
+        child.write_instructions(question)
+        child.start(RUN_PYTEST, [*arguments, *pytest_args])
+        child.wait()
+        answers: list[dict[str, Any]] = [answer for _name, answer in child.new_events()]
+        if answers:
+            return answers[-1]
+        output = crashes.tail(child.folder / crashes.DUMP)
+        lines = [line for line in output.splitlines() if line.strip()]
+        problem = f"pytest could not read the project (exit code {child.returncode})"
+        raise InputError("\n".join([problem, *lines[-_OUTPUT_LINES_SHOWN:]]))

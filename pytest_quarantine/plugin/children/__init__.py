@@ -1,1 +1,12 @@
-"""TODO"""
+"""The code that runs inside a child pytest. An ordinary run never imports this package.
+
+There are three kinds of child, and `process.launcher` starts them all:
+
+- `supervised` runs tests for a parent pytest, to survive crashes or for a fresh retry.
+- `project_query` reports a project's settings, rules and tests to a command, and runs no test.
+- `experiment` runs tests in a given order for `diagnose` and `replay`. It uses
+  `experiment_runner`, `fixed_seeds`, `instruments` and `shared_state`.
+
+Much of this code runs while a test's mocks are active. It therefore imports functions such as
+`os.getpid` by name, which keeps the real ones.
+"""

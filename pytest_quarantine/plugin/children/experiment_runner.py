@@ -1,11 +1,15 @@
-"""The run itself: what is collected, what runs, and what is switched off."""
+"""Collect and run the tests of one experiment in the given order, and report what happens.
+
+`plugin.children.experiment` registers the `ExperimentRunner` in the child pytest. The instructions
+and the events are defined in `process.experiment_events`. "The test" is the one under
+investigation.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import linecache
-import os
 from collections.abc import Generator
+from os import getpid
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +18,17 @@ import pytest
 from pytest_quarantine.core.attempts import Attempt, FailureKind
 from pytest_quarantine.core.matching import Target
 from pytest_quarantine.plugin import reports, retry_plugins
-from pytest_quarantine.plugin.children import instruments
-from pytest_quarantine.plugin.children.instruments import SideEffectWatcher
-from pytest_quarantine.plugin.children.supervised import TURNED_OFF
+from pytest_quarantine.plugin.children import instruments, shared_state
+from pytest_quarantine.plugin.children.supervised import CHILD_OPTIONS, override_options
 from pytest_quarantine.plugin.compat import pytest_internals
 from pytest_quarantine.plugin.reports import path_of
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
 from pytest_quarantine.plugin.running.reset import SavedItemState
 from pytest_quarantine.plugin.wiring import SESSION
-from pytest_quarantine.process import events, experiment_events, launcher
-from pytest_quarantine.process.experiment_events import Orders
+from pytest_quarantine.process import events, experiment_events
+from pytest_quarantine.process.experiment_events import ExperimentInstructions, argument_to_collect
 
+# An experiment must see each test's own outcome, so our plugin applies no rule and writes no file.
 _SETTINGS = {
     "enabled": False,
     "survive_crashes": False,
@@ -33,176 +37,215 @@ _SETTINGS = {
     "stress": 0,
     **dict.fromkeys(("record", "repro_file", "changed_since")),
 }
+# The project's options must not leave tests out or stop the run early.
 _OPTIONS = {
-    **TURNED_OFF,
+    **CHILD_OPTIONS,
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "collectonly"), False),
     **dict.fromkeys(("setuponly", "setupplan"), False),
     "maxfail": 0,
     "continue_on_collection_errors": True,
+    "basetemp": None,
+}
+# These are added when nobody watches. pytest's own traceback style can cost more than the test.
+_UNATTENDED_OPTIONS = {
+    "tbstyle": "native",
+    "verbose": -2,
+    "no_summary": True,
+    "usepdb": False,
+    "trace": False,
 }
 _LINES_OF_SOURCE = 60
 
 
 class ExperimentRunner:
-    def __init__(self, config: pytest.Config, folder: Path, orders: Orders) -> None:
+    """The plugin that takes over pytest's choice of tests and its test loop."""
+
+    def __init__(
+        self, config: pytest.Config, folder: Path, instructions: ExperimentInstructions
+    ) -> None:
         self._config = config
         self._folder = folder
-        self._orders = orders
-        self._journal = events.JournalWriter(folder / launcher.JOURNAL)
+        self._instructions = instructions
+        self._journal = events.JournalWriter(folder)
         config.add_cleanup(self._journal.close)
-        self._pid = os.getpid()
-        self._everything: dict[str, pytest.Item] = {}
+        self._pid = getpid()
+        # These include the items that a plugin later deselects.
+        self._items_by_id: dict[str, pytest.Item] = {}
         self._test: pytest.Item | None = None
+        # These are the reports of the item that ran last.
         self._reports: list[pytest.TestReport] = []
-        self._is_ours = self._had_effect = False
-        self._set_up()
-
-    def _set_up(self) -> None:
-        config, orders = self._config, self._orders
-        config.stash[IMPOSED_SETTINGS] = (_SETTINGS, True)
-        options = {**_OPTIONS, "basetemp": None}
-        if not orders.is_shown:
-            # pytest's own traceback would cost more than the test.
-            options |= {"basetemp": str(self._folder / "tmp"), "tbstyle": "native", "verbose": -2}
-            options |= {"no_summary": True, "usepdb": False, "trace": False}
-        vars(config.option).update({k: v for k, v in options.items() if hasattr(config.option, k)})
-        pytest_internals.set_ini(config, "cache_dir", str(self._folder / "cache"))
-        files = [experiment_events.collectable(config.rootpath, each) for each in orders.files]
-        suite = config.args if orders.whole_suite else []
-        named = [(config.invocation_params.dir / each).resolve() for each in suite]
-        files = [each for each in files if not any(map(Path(each).resolve().is_relative_to, named))]
-        config.args = [*suite, *dict.fromkeys(files)]
-        self._has_peers = bool(peers := retry_plugins.active_retry_plugins(config))
-        for plugin in peers.values():
+        self._ignores_effects = False
+        self._last_event_was_effect = False
+        self._override_configuration()
+        self._choose_files()
+        other_retry_plugins = retry_plugins.active_retry_plugins(config)
+        self._has_retry_plugin = bool(other_retry_plugins)
+        for plugin in other_retry_plugins.values():
             config.pluginmanager.unregister(plugin)
 
-    def _tell(self, *event: Any) -> None:
-        self._had_effect &= event[0] == experiment_events.EFFECT
-        # A test's forked child may run on into our hooks.
-        if os.getpid() == self._pid:
-            with contextlib.suppress(ValueError):  # At exit, the journal has been closed.
-                self._journal.write(list(event))
+    def _override_configuration(self) -> None:
+        config = self._config
+        config.stash[IMPOSED_SETTINGS] = (_SETTINGS, True)
+        override_options(config, _OPTIONS)
+        if not self._instructions.is_shown:
+            override_options(config, {**_UNATTENDED_OPTIONS, "basetemp": str(self._folder / "tmp")})
+        pytest_internals.set_ini(config, "cache_dir", str(self._folder / "cache"))
+
+    def _choose_files(self) -> None:
+        """Replace the paths that pytest will collect by those of the experiment."""
+        config = self._config
+        suite = config.args if self._instructions.whole_suite else []
+        suite_paths = [(config.invocation_params.dir / path).resolve() for path in suite]
+        extra_files = []
+        for file in self._instructions.files:
+            argument = argument_to_collect(config.rootpath, file)
+            if not any(map(Path(argument).resolve().is_relative_to, suite_paths)):
+                extra_files.append(argument)
+        config.args = [*suite, *dict.fromkeys(extra_files)]
+
+    def _send(self, name: str, *values: Any) -> None:
+        self._last_event_was_effect = name == experiment_events.EFFECT
+        # If a test forks, the copy may run on into our hooks. Only the original process reports.
+        if getpid() == self._pid:
+            # Side effects can still happen while Python exits, after the journal has been closed.
+            with contextlib.suppress(ValueError):
+                self._journal.write([name, *values])
+
+    def _send_effect(self, new_path: str | None) -> None:
+        # The parent needs every new path. An effect without a path adds nothing to a previous one.
+        is_redundant = not new_path and self._last_event_was_effect
+        if not (self._ignores_effects or is_redundant):
+            self._send(experiment_events.EFFECT, new_path)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        self._config.pluginmanager.unregister(name="quarantine-lastbadrunwriter")
         invocation = self._config.stash[SESSION].recorder.invocation
-        # The command puts these two in front.
-        given = [[each.flag, *each.values] for each in invocation.given]
-        given.remove(["-p", experiment_events.PLUGIN])
-        given.remove(["--rootdir", str(self._config.rootpath)])
-        self._tell(experiment_events.READY, given, invocation.variables, self._has_peers)
-        if not self._orders.is_shown:
-            SideEffectWatcher(str(self._folder), self._tell_effect)
+        options = [[option.flag, *option.values] for option in invocation.given]
+        # `experiments.run` added these two options. They are not the user's.
+        options.remove(["-p", experiment_events.PLUGIN])
+        options.remove(["--rootdir", str(self._config.rootpath)])
+        self._send(experiment_events.READY, options, invocation.variables, self._has_retry_plugin)
+        if not self._instructions.is_shown:
+            instruments.SideEffectWatcher(str(self._folder), self._send_effect)
         return (yield)
 
-    def _tell_effect(self, path: str | None) -> None:
-        if not self._is_ours and (path or not self._had_effect):
-            self._had_effect = True
-            self._tell(experiment_events.EFFECT, path)
-
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        ignored = (self._config.rootpath / each for each in self._orders.ignored)
-        return collection_path in ignored or None
+        ignored = (self._config.rootpath / file for file in self._instructions.ignored)
+        return True if collection_path in ignored else None
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):
-            self._tell(experiment_events.IMPORTING, path_of(collector))
+            self._send(experiment_events.IMPORTING, path_of(collector))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed and f"{self._orders.test}::".startswith(
-            (f"{report.nodeid}::", f"{report.nodeid}/")
-        ):
+        prefixes = (f"{report.nodeid}::", f"{report.nodeid}/")
+        holds_the_test = f"{self._instructions.test}::".startswith(prefixes)
+        if holds_the_test and not report.passed:
             lines = [line for line in report.longreprtext.splitlines() if line.strip()]
-            self._tell(
-                experiment_events.UNCOLLECTED, report.failed, lines[-1].removeprefix("E ").strip()
-            )
+            reason = lines[-1].removeprefix("E ").strip()
+            self._send(experiment_events.UNCOLLECTED, report.failed, reason)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._everything.setdefault(item.nodeid, item)
+        self._items_by_id.setdefault(item.nodeid, item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, object, object]:
-        # Only now has every plugin had its say on the order.
-        orders, found = self._orders, self._everything
-        found.update({item.nodeid: item for item in session.items})
-        test = self._test = found.get(orders.test)
-        before = list(orders.before)
-        if orders.whole_suite:
-            chosen = {item.nodeid for item in session.items}
-            before = [each for each in found if each in chosen and each != orders.test]
+        # Other plugins have finished reordering by now, so this is where we impose our order.
+        instructions, items = self._instructions, self._items_by_id
+        items.update({item.nodeid: item for item in session.items})
+        self._test = items.get(instructions.test)
+        wanted = instructions.before
+        if instructions.whole_suite:
+            selected = {item.nodeid for item in session.items}
+            wanted = [test for test in items if test in selected and test != instructions.test]
+        found = [test for test in wanted if test in items]
+        same_file = None
+        if self._test is None:
+            path = Target.from_id(instructions.test).path
+            same_file = [test for test in items if test.startswith(path)]
         tags = sorted(self._config.stash[SESSION].facts.tags)
-        known = [each for each in before if each in found]
-        path = Target.from_id(orders.test).path
-        others = None if test else [each for each in found if each.startswith(path)]
-        self._tell(experiment_events.COLLECTED, known, others, tags)
-        if orders.needs_all and len(known) < len(before):
-            test = None
-        session.items[:] = [*map(found.__getitem__, known), *[test] * orders.times] if test else []
+        self._send(experiment_events.COLLECTED, found, same_file, tags)
+        if self._test is None or (instructions.needs_all and len(found) < len(wanted)):
+            session.items.clear()
+        else:
+            session.items[:] = [items[test] for test in found] + [self._test] * instructions.times
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        orders, items = self._orders, session.items
-        # A test that is run again starts as it did the first time.
-        bookmarks: dict[pytest.Item, SavedItemState] = {}
-        made, spent = 0, 0.0
-        with contextlib.ExitStack() as stack:
-            for number, item in enumerate(items, 1):
-                following = items[number] if number < len(items) else None
-                if item in bookmarks:
-                    bookmarks[item].rewind()
+        instructions, items = self._instructions, session.items
+        # An item that runs again is first reset to the state that it had before its first run.
+        saved_states: dict[pytest.Item, SavedItemState] = {}
+        runs, total_seconds = 0, 0.0
+        with contextlib.ExitStack() as cleanup:
+            for next_index, item in enumerate(items, 1):
+                next_item = items[next_index] if next_index < len(items) else None
+                if item in saved_states:
+                    saved_states[item].rewind()
                 else:
-                    bookmarks[item] = SavedItemState(item)
+                    saved_states[item] = SavedItemState(item)
                 if item is not self._test:
-                    self._run(item, following)
+                    self._run_item(item, next_item)
                     continue
-                if orders.load and not made:
-                    self._is_ours = True
-                    stack.enter_context(instruments.busy_cores())
-                    self._is_ours = False
-                if orders.watch and not made:
-                    self._tell(
-                        experiment_events.STATE, instruments.picture(str(self._config.rootpath))
-                    )
-                self._run(item, following)
-                attempt = self._attempt()
-                made, spent = made + 1, spent + attempt.duration
-                error = attempt.error or ""
-                words = f"{_source(item)} {attempt.traceback}" if orders.watch else ""
-                self._tell(
-                    experiment_events.RAN, attempt.outcome.value, error, attempt.duration, words
-                )
-                is_slow = made > 1 and orders.seconds is not None and spent > orders.seconds
-                if is_slow or (attempt.failures and orders.stops_at_failure):
+                if runs == 0:
+                    self._start_instruments(cleanup)
+                self._run_item(item, next_item)
+                attempt = self._report_attempt(item)
+                runs += 1
+                total_seconds += attempt.duration
+                limit = instructions.seconds
+                is_out_of_time = runs > 1 and limit is not None and total_seconds > limit
+                if is_out_of_time or (attempt.failures and instructions.stops_at_failure):
                     break
         return True
-
-    def _run(self, item: pytest.Item, following: pytest.Item | None) -> None:
-        self._tell(experiment_events.STARTED, item.nodeid)
-        self._reports.clear()
-        with contextlib.ExitStack() as stack:
-            if following is item:
-                # pytest would keep up all that the next item needs: here, the test's own fixtures.
-                own = pytest_internals.replaced_teardown(
-                    item, lambda: pytest_internals.tear_down_to(item, item.parent)
-                )
-                stack.enter_context(own)
-            self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-        pytest_internals.swap_failed_subtests(item, 0)
-
-    def _attempt(self) -> Attempt:
-        counted = self._reports
-        if not self._orders.counts_wider_teardown:
-            counted = [
-                each for each in counted if not reports.attempt_of([each]).has(FailureKind.FINAL)
-            ]
-        return reports.attempt_of(counted or self._reports)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
 
+    def _start_instruments(self, cleanup: contextlib.ExitStack) -> None:
+        """Start the CPU load and send the global variables, if the instructions ask for that."""
+        if self._instructions.load:
+            # The processes that make the load are ours, and no side effect of the project.
+            self._ignores_effects = True
+            cleanup.enter_context(instruments.busy_cores())
+            self._ignores_effects = False
+        if self._instructions.watch:
+            state = shared_state.describe_state(str(self._config.rootpath))
+            self._send(experiment_events.STATE, state)
 
-def _source(item: pytest.Item) -> str:
-    start = item.location[1] or 0
-    return "".join(linecache.getlines(str(item.path))[start : start + _LINES_OF_SOURCE])
+    def _run_item(self, item: pytest.Item, next_item: pytest.Item | None) -> None:
+        self._send(experiment_events.STARTED, item.nodeid)
+        self._reports.clear()
+        with contextlib.ExitStack() as stack:
+            if next_item is item:
+                # pytest keeps every fixture that the next item needs. For a repeat that would
+                # include the function-scoped ones, so we tear those down ourselves.
+                own_teardown = pytest_internals.replaced_teardown(
+                    item, lambda: pytest_internals.tear_down_to(item, item.parent)
+                )
+                stack.enter_context(own_teardown)
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
+        # pytest counts failed subtests by the test's id, and the count would fail the next repeat.
+        pytest_internals.swap_failed_subtests(item, 0)
+
+    def _report_attempt(self, item: pytest.Item) -> Attempt:
+        """Send the outcome of the test's latest run to the parent, and return it."""
+        counted = self._reports
+        if not self._instructions.counts_wider_teardown:
+            counted = [r for r in counted if not reports.attempt_of([r]).has(FailureKind.FINAL)]
+        attempt = reports.attempt_of(counted or self._reports)
+        text = f"{_source_of(item)} {attempt.traceback}" if self._instructions.watch else ""
+        error = attempt.error or ""
+        self._send(experiment_events.RAN, attempt.outcome.value, error, attempt.duration, text)
+        return attempt
+
+
+def _source_of(item: pytest.Item) -> str:
+    """Return a fixed number of source lines from the start of a test, or "" if that fails."""
+    _path, first_line, _name = item.location
+    start = first_line or 0
+    try:
+        lines = item.path.read_text("utf-8", "replace").split("\n")
+    except Exception:  # The file may be gone, or a fixture may have mocked what reads it.
+        return ""
+    return "\n".join(lines[start : start + _LINES_OF_SOURCE])

@@ -1,185 +1,120 @@
-"""Keep every core busy."""
+"""Two tools for an experiment's child: one adds CPU load, and one watches for side effects.
+
+Load shows whether a test depends on timing. Side effects tell the parent which experiments may run
+at the same time, and which files they have left behind. `experiment_runner` uses both.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 import sys
-import types
 from collections.abc import Callable, Iterator
+from os import fsdecode
 from os.path import abspath, lexists
+from subprocess import PIPE, Popen
 from typing import Any
 
-from pytest_quarantine.core.text import mask_secrets
-from pytest_quarantine.process import experiment_events
-
-_FOR_EACH_CORE = 4
-# It ends when its input is closed, however its parent has died.
-_SPIN = """
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_BUSY_PROCESSES_PER_CORE = 4
+# This program prints a dot and then spins. It exits when its stdin closes, which happens however
+# its parent dies.
+_BUSY_PROGRAM = """
 import os, _thread
 _thread.start_new_thread(lambda: (os.read(0, 1), os._exit(0)), ())
 os.write(1, b".")
 while True: pass
 """
+_BUSY_COMMAND = (sys.executable, "-I", "-S", "-c", _BUSY_PROGRAM)
 
-
-@contextlib.contextmanager
-def busy_cores() -> Iterator[None]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    command = [sys.executable, "-I", "-S", "-c", _SPIN]
-    with contextlib.ExitStack() as stack:
-        spinners = []
-        for _ in range(_FOR_EACH_CORE * (cores or 1)):
-            spinner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            spinners.append(stack.enter_context(spinner))
-        for spinner in spinners:
-            stack.callback(spinner.kill)
-            assert spinner.stdout is not None
-            spinner.stdout.read(1)
-        yield
-
-
-# FORMER MODULE: Notice what tests do outside their own process, as far as Python's audit events show it.
-
-
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
-_UNNAMED = getattr(os, "O_TMPFILE", 0)
-_OUTSIDE = frozenset(
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_UNNAMED_FILE_FLAGS = getattr(os, "O_TMPFILE", 0)
+# These audit events use the network or start a process, so they always count as side effects.
+_EXTERNAL_EVENTS = frozenset(
     {
         *("socket.bind", "socket.connect", "socket.sendto", "subprocess.Popen", "os.system"),
         *("os.exec", "os.fork", "os.posix_spawn", "os.spawn"),
     }
 )
-# The first argument of each is a path.
-_ON_A_PATH = frozenset(
-    {"open", "os.mkdir", "os.remove", "os.rmdir", "os.rename", "shutil.rmtree", "sqlite3.connect"}
-)
-_PRIVATE = frozenset({"tempfile.mkdtemp", "tempfile.mkstemp"})
-_EVENTS = _OUTSIDE | _ON_A_PATH | _PRIVATE
+# The first argument of all the following events is a path.
+_CREATING_EVENTS = frozenset({"open", "os.mkdir", "sqlite3.connect"})
+_REMOVING_EVENTS = frozenset({"os.remove", "os.rmdir", "os.rename", "shutil.rmtree"})
+_TEMPFILE_EVENTS = frozenset({"tempfile.mkdtemp", "tempfile.mkstemp"})
+_WATCHED_EVENTS = _EXTERNAL_EVENTS | _CREATING_EVENTS | _REMOVING_EVENTS | _TEMPFILE_EVENTS
+
+
+@contextlib.contextmanager
+def busy_cores() -> Iterator[None]:
+    """Keep every core busy within the block, which begins once all the busy processes run."""
+    with contextlib.ExitStack() as cleanup:
+        processes = []
+        for _ in range(_BUSY_PROCESSES_PER_CORE * _CORES):
+            processes.append(cleanup.enter_context(Popen(_BUSY_COMMAND, stdin=PIPE, stdout=PIPE)))
+        for process in processes:
+            cleanup.callback(process.kill)
+            assert process.stdout is not None
+            process.stdout.read(1)
+        yield
 
 
 class SideEffectWatcher:
-    def __init__(self, own: str, tell: Callable[[str | None], None]) -> None:
-        """`tell` gets the path of each new file or folder, and None for any other effect."""
-        self._private = [own, os.devnull]
-        self._tell = tell
-        self._is_busy = False
-        sys.addaudithook(self._hear)
+    """Reports what this process does that another process could notice.
 
-    def _hear(self, event: str, values: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or self._is_busy:
+    It relies on Python's audit events, so it misses most of what C extensions do. Python cannot
+    remove an audit hook, so a watcher works until the process ends.
+    """
+
+    def __init__(self, own_folder: str, report: Callable[[str | None], None]) -> None:
+        """`report` gets the path of a new file or folder, or None for any other side effect."""
+        # No other process uses these paths, so changes at or below them are not reported.
+        self._private_paths = [own_folder, os.devnull]
+        self._report = report
+        # Our own code raises audit events too, which must not call the hook again.
+        self._is_in_hook = False
+        sys.addaudithook(self._audit_hook)
+
+    def _audit_hook(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _WATCHED_EVENTS or self._is_in_hook:
             return
-        self._is_busy = True
+        self._is_in_hook = True
         try:
-            self._judge(event, values)
-        except Exception:  # A test may have replaced anything. It must not fail on our account.
-            self._tell(None)
-        finally:
-            self._is_busy = False
-
-    def _judge(self, event: str, values: tuple[Any, ...]) -> None:
-        if event not in _OUTSIDE:
-            if isinstance(values[0], int) or values[0] in (":memory:", ""):
-                return
-            if event == "open" and (
-                not values[2] & _WRITING or values[2] & _UNNAMED == _UNNAMED > 0
-            ):
-                return
-            path = abspath(os.fsdecode(values[0]))  # noqa: PTH100 (follows no link)
-            if event in _PRIVATE:
-                self._private.append(path)
-            is_by_descriptor = event in ("os.remove", "os.rmdir") and values[1] not in (-1, None)
-            if is_by_descriptor or "__pycache__" in path or path.startswith(tuple(self._private)):
-                return
-            if sys._getframe(2).f_globals.get("__name__") == "tempfile":
-                return
-            if event in ("open", "os.mkdir", "sqlite3.connect") and not lexists(path):
-                self._tell(path)
-                return
-        self._tell(None)
-
-
-# FORMER MODULE: A picture of the state that tests share, in texts that two processes can compare.
-#
-# Taking it runs none of the project's code: only built-in types are looked into.
-
-
-_PLAIN = (type(None), bool, int, float, str, bytes)
-_CODE = (types.FunctionType, types.BuiltinFunctionType)
-_MOST_ITEMS = 30
-_LONGEST = 2000
-_NOT_STATE = ("_pytest", "pytest", "pluggy", "xdist", "__main__")
-
-
-def picture(rootdir: str) -> dict[str, dict[str, str]]:
-    """Return values by name: for the process, and for each module."""
-    try:
-        folder = os.getcwd()  # noqa: PTH109 (a test may have patched pathlib)
-    except OSError:
-        folder = "(deleted)"
-    found = {
-        experiment_events.VARIABLES: {
-            name: repr(mask_secrets(name, v)) for name, v in os.environ.items()
-        },
-        experiment_events.PROCESS: {"the working folder": folder},
-    }
-    for name, module in list(sys.modules.items()):
-        table = _table(module)
-        file = table.get("__file__")
-        is_own = type(file) is str and file.startswith(rootdir) and "site-packages" not in file
-        shown = found[str(name)] = {}
-        for key, value in [] if str(name).startswith(_NOT_STATE) else list(table.items()):
-            if type(key) is not str or key.startswith(("__", "@")):
-                continue
-            if is_own and type(value) is type and value.__module__ == name:
-                members = ((k, v) for k, v in vars(value).items() if not k.startswith("__"))
-                shown |= {f"{key}.{k}": _secret(k, v, 2) for k, v in members}
+            if event in _EXTERNAL_EVENTS:
+                self._report(None)
             else:
-                shown[key] = _secret(key, value, 3 if is_own else 0)
-    return found
+                self._check_file_event(event, arguments)
+        except Exception:
+            # A test's mocks may break our code, and an error here would fail that test. It is safe
+            # to assume that there was a side effect.
+            self._report(None)
+        finally:
+            self._is_in_hook = False
+
+    def _check_file_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Report an operation on a file or folder, unless it is private to this process."""
+        target = arguments[0]
+        if isinstance(target, int) or target in (":memory:", ""):
+            return
+        if event == "open":
+            _path, _mode, flags = arguments
+            if not _writes_named_file(flags):
+                return
+        path = abspath(fsdecode(target))  # noqa: PTH100 (`resolve` would follow links)
+        if event in _TEMPFILE_EVENTS:
+            self._private_paths.append(path)
+        if event in ("os.remove", "os.rmdir"):
+            # `shutil.rmtree` removes names relative to an open folder, and has its own event.
+            _path, folder_descriptor = arguments
+            if folder_descriptor not in (-1, None):
+                return
+        if "__pycache__" in path or path.startswith(tuple(self._private_paths)):
+            return
+        # Frame 2 is the code that raised the event. `tempfile` writes a file to test each folder.
+        if sys._getframe(2).f_globals.get("__name__") == "tempfile":
+            return
+        is_new = event in _CREATING_EVENTS and not lexists(path)
+        self._report(path if is_new else None)
 
 
-def _table(holder: object) -> dict[Any, Any]:
-    # Lazy modules and proxies would act on an ordinary look-up.
-    try:
-        table = object.__getattribute__(holder, "__dict__")
-    except Exception:
-        return {}
-    return table if type(table) is dict else {}
-
-
-def _secret(name: str, value: object, depth: int) -> str:
-    if type(value) is str:
-        value = mask_secrets(name, value[:_LONGEST])
-    try:
-        return _shown(value, depth)[:_LONGEST]
-    except (RuntimeError, ValueError):  # Another thread has changed it, or it is a huge number.
-        return "?"
-
-
-def _shown(value: Any, depth: int) -> str:
-    kind = type(value)
-    if kind in _PLAIN:
-        return repr(value[:_LONGEST] if kind in (str, bytes) else value)
-    if kind in _CODE or kind is type:
-        return f"<{value.__qualname__}>"
-    if not depth or issubclass(kind, type | types.ModuleType):
-        return f"<{kind.__name__}>"
-    if issubclass(kind, dict):
-        pairs = list(dict.items(value))
-        items = [
-            f"{_shown(k, 0)}: {_secret(_shown(k, 0), v, depth - 1)}" for k, v in pairs[:_MOST_ITEMS]
-        ]
-        return _listed("{}", items, len(pairs))
-    if kind in (list, tuple, set, frozenset):
-        is_set = kind in (set, frozenset)
-        items = [_shown(each, depth - 1) for each in list(value)[: None if is_set else _MOST_ITEMS]]
-        return _listed("{}" if is_set else "[]", sorted(items) if is_set else items, len(value))
-    table = _table(value)
-    return f"{kind.__name__}({_shown(table, depth)})" if table else f"<{kind.__name__}>"
-
-
-def _listed(brackets: str, items: list[str], count: int) -> str:
-    more = [f"... {count} in all"] * (count > _MOST_ITEMS)
-    return brackets[0] + ", ".join([*items[:_MOST_ITEMS], *more]) + brackets[1]
+def _writes_named_file(flags: int) -> bool:
+    is_unnamed = _UNNAMED_FILE_FLAGS != 0 and flags & _UNNAMED_FILE_FLAGS == _UNNAMED_FILE_FLAGS
+    return bool(flags & _WRITE_FLAGS) and not is_unnamed

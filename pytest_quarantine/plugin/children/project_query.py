@@ -1,9 +1,12 @@
-"""Loaded by the command with `-p`: tell it how pytest sees the project, and run nothing."""
+"""Tell a command which settings, rules and tests pytest sees in a project, without running a test.
+
+`project.query` starts a child pytest that loads this module with `-p`. The answer is one event in
+the journal, and `project.loading.Project` reads its fields.
+"""
 
 from __future__ import annotations
 
-import json
-import os
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,82 +20,86 @@ from pytest_quarantine.plugin.planning import plans
 from pytest_quarantine.plugin.reports import path_of
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
 from pytest_quarantine.plugin.wiring import SESSION
+from pytest_quarantine.process import events
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    path = Path(os.environ.pop("_QUARANTINE_SURVEY"))
-    orders = json.loads(path.read_bytes())
-    config.stash[IMPOSED_SETTINGS] = (orders["settings"], orders["only_these"])
-    config.pluginmanager.register(ProjectQuery(path, orders["collect"]))
+    folder, question = events.take_instructions()
+    config.stash[IMPOSED_SETTINGS] = (question["settings"], question["only_these"])
+    config.pluginmanager.register(ProjectQuery(folder, question["collect"]))
 
 
 class ProjectQuery:
-    def __init__(self, path: Path, collects: bool) -> None:
-        self._path = path
-        self._collects = collects
+    """The plugin that sends the answer, after collection or in place of it."""
+
+    def __init__(self, folder: Path, should_collect: bool) -> None:
+        self._folder = folder
+        self._should_collect = should_collect
         self._items: list[pytest.Item] = []
-        self._files: set[str] = set()
+        self._test_files: set[str] = set()
+        # These are the paths whose collection failed or was skipped.
         self._uncollected: set[str] = set()
-        self._paths: dict[str, str] = {}
+        self._path_by_collector: dict[str, str] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool | None:
-        # These would overwrite what `--lf`, `--nf` and `--sw` remember.
+        # These plugins would overwrite what `--lf`, `--nf` and `--sw` remember of the last run.
         for name in ("lfplugin", "nfplugin", "stepwise", "stepwiseplugin"):
             session.config.pluginmanager.unregister(name=name)
-        if self._collects:
+        if self._should_collect:
             return None
-        self._answer(session)
+        self._send_answer(session.config)
         return True
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        self._paths[collector.nodeid] = path_of(collector)
+        self._path_by_collector[collector.nodeid] = path_of(collector)
         if isinstance(collector, pytest.File):
-            self._files.add(path_of(collector))
+            self._test_files.add(path_of(collector))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._uncollected.add(self._paths.get(report.nodeid, "."))
+            self._uncollected.add(self._path_by_collector.get(report.nodeid, "."))
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._items.append(item)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        # pytest calls this hook on the way out of a failed collection too.
+        # pytest also calls this hook while an exception is ending the collection. The list of tests
+        # would then be incomplete, so we send no answer.
         if sys.exc_info()[1] is None:
-            self._answer(session)
+            self._send_answer(session.config)
 
-    def _answer(self, session: pytest.Session) -> None:
-        config = session.config
-        rulebook = config.stash[SESSION].keeper.rulebook
-        taken = rulebook.snapshot
-        loaded = taken.loaded
+    def _send_answer(self, config: pytest.Config) -> None:
+        active_rules = config.stash[SESSION].keeper.rulebook
+        run_config = active_rules.snapshot
+        loaded = run_config.loaded
         cache = getattr(config, "cache", None)
-        folder = cache and pytest_internals.cache_path(cache, "quarantine")
         pytorch: Any = config.pluginmanager.get_plugin("pytest_quarantine.pytorch")
         answer = {
             "rootdir": str(config.rootpath),
-            "cache": folder and str(folder),
-            "settings": taken.settings.to_data(),
-            "claims": taken.claims or ClaimedFixes(),
-            "rules": [rules.to_data(rule) for rule in rulebook.index],
-            "sources": taken.sources,
-            "warnings": taken.warnings,
+            "cache": str(pytest_internals.cache_path(cache, "quarantine")) if cache else None,
+            "settings": run_config.settings.to_data(),
+            "claims": run_config.claims or ClaimedFixes(),
+            "rules": [rules.to_data(rule) for rule in active_rules.index],
+            "sources": run_config.sources,
+            "warnings": run_config.warnings,
             "errors": loaded.errors if loaded else [],
             "bad_entries": loaded.bad_entries if loaded else [],
             "failures": loaded.failures if loaded else [],
-            "tags": sorted(rulebook.conditions.tags),
+            "tags": sorted(active_rules.conditions.tags),
             "possible_tags": sorted(pytorch._TAGS) if pytorch else [],
-            "tests": [self._describe(item) for item in self._items],
-            "files": sorted(self._files),
+            "tests": [_describe_test(item) for item in self._items],
+            "files": sorted(self._test_files),
             "uncollected": sorted(self._uncollected),
             "is_partial": config.args_source == config.ArgsSource.ARGS,
         }
-        self._path.with_suffix(".answer").write_text(json.dumps(answer), "ascii")
+        with contextlib.closing(events.JournalWriter(self._folder)) as journal:
+            journal.write(["answer", answer])
 
-    @staticmethod
-    def _describe(item: pytest.Item) -> list[Any]:
-        target = plans.target_of(item)
-        marked = [rules.to_data(rule) for rule in plans.marked(item)]
-        return [target, plans.aliases_of(item, target), marked]
+
+def _describe_test(item: pytest.Item) -> list[Any]:
+    """Return a test's name, its other names, and the rules that its markers give it."""
+    target = plans.target_of(item)
+    marker_rules = [rules.to_data(rule) for rule in plans.marked(item)]
+    return [target, plans.aliases_of(item, target), marker_rules]

@@ -1,15 +1,21 @@
-"""Start a child that behaves as this pytest does, and take in what it leaves."""
+"""Start a child that behaves like this pytest, and retry a test in such a child.
+
+The supervisor uses `Spawner` to start its children. The retry loop calls `attempt_in_new_process`
+for a fresh retry. That call comes in the middle of a run, when a fixture's mocks may be active, so
+this module imports the functions that it needs by name.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import os
-import shutil
-import tempfile
-import time
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from os import listdir, urandom
 from pathlib import Path
+from shutil import move
+from time import monotonic
 from typing import Any
 
 import pytest
@@ -22,28 +28,40 @@ from pytest_quarantine.plugin.run_config import STARTUP
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash, ChildProgress
 from pytest_quarantine.process.events import Event
-from pytest_quarantine.process.launcher import ChildCommand, ChildProcess
+from pytest_quarantine.process.launcher import ChildCommand, ChildMode, ChildProcess
 
-# Chosen at start-up by the plugins that own them, and to be the same in every process.
-_SEEDS = ("randomly_seed", "random_order_seed")
-_CTRL_C_PATIENCE = 1
-_TEARDOWN_PATIENCE = 60
+_CHILD_PROGRAM = "from pytest_quarantine.plugin.children.supervised import main; main()"
+# multiprocessing uses the same private function to pass options such as `-O` to its children.
+_PYTHON_OPTIONS = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+# pytest-randomly and pytest-random-order choose these at start-up. All children must share them.
+_SEED_OPTIONS = ("randomly_seed", "random_order_seed")
+# A fresh retry runs one given test, so the options that select tests or stop early are turned off.
+_FRESH_RETRY_OPTIONS = {
+    **dict.fromkeys(("lf", "failedfirst", "newfirst", "pyargs"), False),
+    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), False),
+    "maxfail": 0,
+}
+_COVERAGE_FILE = "coverage"
+_SECONDS_TO_NOTICE_CTRL_C = 1
+_SECONDS_FOR_TEARDOWN = 60
 
 
 class Spawner:
-    def __init__(self, config: pytest.Config, packed_snapshot: str) -> None:
+    """Starts children with the arguments, folder and environment that this pytest started with."""
+
+    def __init__(self, config: pytest.Config, packed_run_config: str) -> None:
         self._config = config
-        self._snapshot = packed_snapshot
+        self._packed_run_config = packed_run_config
+        self._argv = list(sys.argv)
         environ, sys_path = config.stash[STARTUP]
-        # An unset seed cannot be recovered, and children must agree on the order of sets.
-        seed = environ.get("PYTHONHASHSEED") or str(1 + int.from_bytes(os.urandom(3), "big"))
-        given = config.invocation_params
-        self._launch = ChildCommand(
-            [str(word) for word in given.args],
-            [plugin for plugin in given.plugins or () if isinstance(plugin, str)],
-            given.dir,
-            {**environ, "PYTHONHASHSEED": seed},
+        # All children must iterate over sets in the same order, or they could collect different
+        # tests. Python does not reveal a hash seed that it chose itself, so we choose one for them.
+        hash_seed = environ.get("PYTHONHASHSEED") or str(1 + int.from_bytes(urandom(3), "big"))
+        self._command = ChildCommand(
+            config.invocation_params.dir,
+            {**environ, "PYTHONHASHSEED": hash_seed},
             sys_path,
+            python_options=_PYTHON_OPTIONS,
         )
 
     @contextlib.contextmanager
@@ -52,114 +70,153 @@ class Spawner:
         tests: list[str] | None,
         options: Mapping[str, Any],
         *,
-        alone: Path | None = None,
-        retries: int = 0,
+        only_file: Path | None = None,
+        retries_left: int = 0,
         earlier: AttemptsBeforeCrash | None = None,
     ) -> Iterator[ChildProcess]:
-        """Run `tests`, or all. A child that runs one `alone` collects only that file."""
-        folder = Path(tempfile.mkdtemp(prefix="pytest-quarantine-"))
-        seeds = {name: getattr(self._config.option, name, None) for name in _SEEDS}
-        # pytest empties a basetemp that it is given.
-        temp = pytest_internals.base_temp(self._config)
-        orders = {
-            "snapshot": self._snapshot,
-            "tests": tests,
-            "alone": alone and str(alone),
-            "retries": retries,
-            "worker": getattr(self._config, "workerinput", None),
-            "earlier": dataclasses.asdict(earlier or AttemptsBeforeCrash()),
-            "options": {**seeds, "basetemp": temp and str(temp / folder.name[-8:]), **options},
-        }
-        launch = self._launch
-        coverage_file = xdist_and_coverage.coverage_file(self._config)
-        if coverage_file:
-            # pytest-cov erases its data file when it starts.
-            own = {"COVERAGE_FILE": str(folder / "coverage")}
-            launch = launch._replace(environ={**launch.environ, **own})
-        try:
-            with contextlib.closing(
-                ChildProcess(launch, folder, orders, quiet=bool(alone))
-            ) as child:
+        """Start a child, and on leaving the block kill it and keep its coverage data.
+
+        `serialization.ChildInstructions` describes the arguments.
+        """
+        config, invocation = self._config, self._config.invocation_params
+        mode = ChildMode.QUIET if only_file else ChildMode.SUPERVISED
+        coverage_file = xdist_and_coverage.coverage_file(config)
+        seeds = {name: getattr(config.option, name, None) for name in _SEED_OPTIONS}
+        with ChildProcess(self._command, mode) as child:
+            instructions = serialization.ChildInstructions(
+                pytest_args=[str(argument) for argument in invocation.args],
+                plugin_names=[name for name in invocation.plugins or () if isinstance(name, str)],
+                argv=self._argv,
+                run_config=self._packed_run_config,
+                tests=tests,
+                only_file=str(only_file) if only_file else None,
+                options={**seeds, "basetemp": self._base_temp_for(child), **options},
+                retries_left=retries_left,
+                earlier_attempts=asdict(earlier or AttemptsBeforeCrash()),
+                worker_input=getattr(config, "workerinput", None),
+            )
+            child.write_instructions(instructions._asdict())
+            variables = {}
+            if coverage_file:
+                # pytest-cov erases its data file when it starts, so the child must not share ours.
+                variables["COVERAGE_FILE"] = str(child.folder / _COVERAGE_FILE)
+            child.start(_CHILD_PROGRAM, variables=variables)
+            try:
                 yield child
-        finally:
-            for number, path in enumerate(folder.glob("coverage*") if coverage_file else ()):
-                if not path.name.endswith("-journal"):
-                    shutil.move(path, f"{coverage_file}.{folder.name}.{number}")
-            shutil.rmtree(folder, ignore_errors=True)
+            finally:
+                child.kill()
+                if coverage_file:
+                    _keep_coverage_data(child.folder, coverage_file)
 
+    def _base_temp_for(self, child: ChildProcess) -> str | None:
+        """Return the folder for a child's `tmp_path`s, or None to let the child choose one.
 
-def wind_down(
-    child: ChildProcess, handle: Callable[[Event], None], has_stopped: Callable[[], bool]
-) -> None:
-    """After Ctrl-C, let the child tear its fixtures down. A second Ctrl-C ends the wait."""
-    # A terminal sends the signal to the child too, and a second would cut its teardown short.
-    deadline = time.monotonic() + _CTRL_C_PATIENCE
-    while child.returncode is None and not has_stopped() and time.monotonic() < deadline:
-        for event in child.events(0.05):
-            handle(event)
-    if not has_stopped():
-        child.interrupt()
-    for event in child.events(_TEARDOWN_PATIENCE):
-        handle(event)
-
-
-def stop_like(session: pytest.Session, stopped: Event) -> BaseException:
-    """Return the exception that stopped a child, as told by its `wire.STOPPED` event."""
-    word, kind, message, code = stopped
-    assert word == serialization.STOPPED
-    if kind == "Interrupted":
-        return session.Interrupted(message)
-    return (
-        KeyboardInterrupt() if kind == "KeyboardInterrupt" else pytest.exit.Exception(message, code)
-    )
-
-
-# FORMER MODULE: One attempt at a test, alone in a new process.
-
-
-_ALONE = {
-    **dict.fromkeys(("lf", "failedfirst", "newfirst", "pyargs"), False),
-    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), False),
-    "maxfail": 0,
-}
+        It is a subfolder of ours, because pytest empties the base folder that it is given.
+        """
+        try:
+            ours = pytest_internals.base_temp(self._config)
+        except Exception:  # pytest may be creating the folder now, through a fixture's mocks.
+            return None
+        return str(ours / child.folder.name[-8:]) if ours else None
 
 
 def attempt_in_new_process(item: pytest.Item, spawner: Spawner) -> list[pytest.TestReport]:
-    """Return the attempt's reports."""
-    config = item.config
-    test = plain_id(item.nodeid, config)
-    heard: dict[str, Event] = {}
-    with spawner.child([test], _ALONE, alone=item.path) as child:
-        watch = ChildProgress(child.folder, AttemptsBeforeCrash())
+    """Run one attempt of a test alone in a child process, and return its reports.
 
-        def handle(event: Event) -> None:
-            watch.note(*event)
-            heard[event[0]] = event
+    If the child crashes or never reports the test, the reports describe that as a failure. If
+    Ctrl-C or `pytest.exit` stops the test, the same exception is raised here. The child and its
+    folder are gone when this function returns or raises.
+    """
+    test = plain_id(item.nodeid, item.config)
+    last_events: dict[str, Event] = {}
+    with spawner.child([test], _FRESH_RETRY_OPTIONS, only_file=item.path) as child:
+        progress = ChildProgress(child.folder, AttemptsBeforeCrash())
+
+        def handle_event(event: Event) -> None:
+            progress.handle_event(*event)
+            last_events[event[0]] = event
 
         try:
             for event in child.events():
-                handle(event)
+                handle_event(event)
         except KeyboardInterrupt:
-            wind_down(child, handle, lambda: serialization.STOPPED in heard)
+            wait_for_teardown(child, handle_event, lambda: serialization.STOPPED in last_events)
             raise
-        if serialization.STOPPED in heard and watch.test:
-            raise stop_like(item.session, heard[serialization.STOPPED])
-        finished = heard.get(serialization.FINISHED)
-        if finished is None or finished[1] != child.returncode:
-            return reports.standing_for(
-                item, watch.attempt_ending_in(watch.crash(child.returncode))
-            )
-        packed = heard[serialization.REPORTS][2] if serialization.REPORTS in heard else []
-        held = [serialization.unpack_report(config, data) for data in packed]
-        if not held or (child.returncode and not any(map(reports.is_failure, held))):
-            error = f"its new process ended with exit code {child.returncode}"
-            text = crashes.tail(child.folder / crashes.TERMINAL) + crashes.tail(
-                child.folder / crashes.DUMP
-            )
-            failure = Failure("setup", error, f"{error}\n{text}")
-            return reports.standing_for(item, Attempt(Outcome.FAILED, failures=(failure,)))
-    for report in held:
+        if serialization.STOPPED in last_events and progress.test:
+            raise exception_that_stopped(item.session, last_events[serialization.STOPPED])
+        if not ended_normally(child, last_events.get(serialization.FINISHED)):
+            crash = progress.describe_crash(child.returncode)
+            return reports.standing_for(item, progress.attempt_ending_in(crash))
+        received = _unpack_reports(item, last_events.get(serialization.REPORTS))
+        if not received or (child.returncode and not any(map(reports.is_failure, received))):
+            return reports.standing_for(item, _unexplained_failure(child))
+    return received
+
+
+def ended_normally(child: ChildProcess, finished: Event | None) -> bool:
+    """Return whether a child finished its session, and then exited with the code it announced.
+
+    `finished` is the child's FINISHED event, if it sent one. A different exit code means that the
+    child died later, for example while Python was shutting down.
+    """
+    if finished is None:
+        return False
+    _name, announced_code, _shouldfail = finished
+    return bool(announced_code == child.returncode)
+
+
+def wait_for_teardown(
+    child: ChildProcess, handle_event: Callable[[Event], None], has_stopped: Callable[[], bool]
+) -> None:
+    """After Ctrl-C, wait while the child tears its fixtures down. A second Ctrl-C ends this."""
+    # A terminal sends Ctrl-C to the child as well, and a second signal would cut its teardown
+    # short. We therefore interrupt the child only if it does not stop by itself.
+    deadline = monotonic() + _SECONDS_TO_NOTICE_CTRL_C
+    while child.returncode is None and not has_stopped() and monotonic() < deadline:
+        for event in child.events(0.05):
+            handle_event(event)
+    if not has_stopped():
+        child.interrupt()
+    for event in child.events(_SECONDS_FOR_TEARDOWN):
+        handle_event(event)
+
+
+def exception_that_stopped(session: pytest.Session, stopped: Event) -> BaseException:
+    """Rebuild the exception that stopped a child's session, from its STOPPED event."""
+    _name, class_name, message, exit_code = stopped
+    if class_name == "Interrupted":
+        return session.Interrupted(message)
+    if class_name == "KeyboardInterrupt":
+        return KeyboardInterrupt()
+    return pytest.exit.Exception(message, exit_code)
+
+
+def _unpack_reports(item: pytest.Item, event: Event | None) -> list[pytest.TestReport]:
+    """Return the reports in a child's REPORTS event, as if this process had made them."""
+    if event is None:
+        return []
+    _name, _test, packed = event
+    unpacked = [serialization.unpack_report(item.config, data) for data in packed]
+    for report in unpacked:
         report.nodeid = item.nodeid
+        # The child saw only one attempt. This process decides the result from all of them.
         vars(report).pop(reports.RESULT, None)
         vars(report).pop(reports.WORKER, None)
-    return held
+    return unpacked
+
+
+def _unexplained_failure(child: ChildProcess) -> Attempt:
+    """Return a failed attempt for a child that did not run the test, or that failed without it."""
+    error = f"its new process ended with exit code {child.returncode}"
+    terminal = crashes.tail(child.folder / crashes.TERMINAL)
+    dump = crashes.tail(child.folder / crashes.DUMP)
+    failure = Failure("setup", error, f"{error}\n{terminal}{dump}")
+    return Attempt(Outcome.FAILED, failures=(failure,))
+
+
+def _keep_coverage_data(folder: Path, coverage_file: Path) -> None:
+    """Move a child's coverage data beside our own file, where pytest-cov will combine them."""
+    for number, name in enumerate(listdir(folder)):  # noqa: PTH208 (`os.listdir` may be mocked)
+        # A "-journal" file is SQLite's record of an unfinished write, and not a data file.
+        if name.startswith(_COVERAGE_FILE) and not name.endswith("-journal"):
+            move(folder / name, f"{coverage_file}.{folder.name}.{number}")

@@ -1,4 +1,10 @@
-"""Survive crashes without xdist: children collect and run, and this process only reports."""
+"""Survive crashes in a run without xdist, by running the tests in child processes.
+
+With `--quarantine-survive-crashes`, this process collects and runs nothing. A child does both, and
+the `Supervisor` passes the child's reports to this process's hooks. The terminal, the JUnit file
+and the run record therefore see one ordinary run. When a child dies, the next one runs the tests
+that are left, beginning with the test that crashed.
+"""
 
 from __future__ import annotations
 
@@ -21,226 +27,273 @@ from pytest_quarantine.process import crashes
 from pytest_quarantine.process.events import Event
 from pytest_quarantine.process.launcher import ChildProcess
 
-_ORDINARY = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_CODES_WITHOUT_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_STDERR_DELAY_SECONDS = 1.0
 
 
 class Supervisor:
+    """The plugin that replaces pytest's collection and test loop with a series of children."""
+
     def __init__(
         self,
         session: pytest.Session,
         spawner: spawn.Spawner,
         budget: RetryBudget,
-        casualties: CrashReporter,
+        crash_reporter: CrashReporter,
     ) -> None:
         self._session = session
         self._config = session.config
         self._spawner = spawner
         self._budget = budget
-        self._casualties = casualties
+        self._crash_reporter = crash_reporter
         self._earlier = crashes.AttemptsBeforeCrash()
-        # All tests in the order first collected, and how often each is still to be reported.
-        self._order: list[str] | None = None
-        self._due: Counter[str] = Counter()
-        self._heard: set[tuple[object, ...]] = set()
-        self._open: tuple[str, Any] | None = None
-        self._ending: dict[str, Event] = {}
-        self._work = self._run_children()
-        self._config.add_cleanup(self._work.close)
-        # It would forget the tests that the child has seen.
+        # These are all tests in the order first collected, or None until a child has collected.
+        self._collected: list[str] | None = None
+        # Tests are counted because the same id can be collected more than once.
+        self._unreported: Counter[str] = Counter()
+        # Every child collects again, but each collect report must be logged only once.
+        self._logged_collect_reports: set[tuple[str, str]] = set()
+        # This is the id and location of the test whose start we have logged, but not yet its end.
+        self._running_test: tuple[str, Any] | None = None
+        # These are the current child's STOPPED and FINISHED events, once it has sent them.
+        self._stopped: Event | None = None
+        self._finished: Event | None = None
+        # The first child spans two hooks, collection and the test loop, so a generator drives it.
+        self._steps = self._run_children()
+        self._config.add_cleanup(self._steps.close)
+        # The plugin behind `--new-first` sees no tests here, and would overwrite the child's list.
         self._config.pluginmanager.unregister(name="nfplugin")
         xdist_and_coverage.expect_no_coverage_here(self._config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> bool:
-        next(self._work, None)
+        next(self._steps, None)
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> bool:
-        for _ in self._work:
+        for _ in self._steps:
             pass
         return True
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._steps.close()
+        # If we saw no failure, the child's exit code stands. Only the child knows why there was
+        # nothing to run, or whether one of its plugins has failed the run.
+        if self._finished and session.exitstatus in _CODES_WITHOUT_FAILURE:
+            _name, exit_code, _shouldfail = self._finished
+            session.exitstatus = exit_code
+
     def _run_children(self) -> Generator[None, None, None]:
-        """Start one child after another until all is run. Pauses once, after collection."""
+        """Start one child after another until the run is over. Yield once, after collection."""
         try:
             while (yield from self._run_child()):
-                self._check_stop()
+                self._raise_if_session_should_end()
         finally:
-            self._casualties.report_unjudged(self._earlier)
-        if serialization.FINISHED in self._ending:
-            self._end_as_the_child_did()
-        self._casualties.report_unrun(list(self._due.elements()))
+            self._crash_reporter.report_unjudged(self._earlier)
+        if self._finished:
+            self._end_as_the_child_did(self._finished)
+        self._crash_reporter.report_unrun(list(self._unreported.elements()))
 
     def _run_child(self) -> Generator[None, None, bool]:
-        """Return whether it died in a way that another child can go on from."""
-        self._ending = {}
-        with self._start() as child:
-            self._watch = crashes.ChildProgress(child.folder, self._earlier)
-            relay = StderrForwarder(self._config, child.folder / crashes.DUMP)
+        """Run one child to its end, and return whether another child should carry on."""
+        self._stopped = self._finished = None
+        with self._start_child() as child:
+            self._progress = crashes.ChildProgress(child.folder, self._earlier)
+            self._stderr = StderrForwarder(self._config, child.folder / crashes.DUMP)
             try:
-                for event in child.events(meanwhile=relay.pass_on):
-                    pauses = event[0] == serialization.COLLECTED and self._order is None
-                    self._handle(event)
-                    if pauses:
+                for event in child.events(while_waiting=self._stderr.forward):
+                    was_collecting = self._collected is None
+                    self._handle_event(event)
+                    if was_collecting and self._collected is not None:
                         yield
             except KeyboardInterrupt:
-                spawn.wind_down(child, self._handle, lambda: serialization.STOPPED in self._ending)
+                spawn.wait_for_teardown(child, self._handle_event, lambda: bool(self._stopped))
                 raise
-            finished = self._ending.get(serialization.FINISHED)
-            if finished and finished[1] == child.returncode:
-                self._last_words = (
-                    relay,
-                    relay.rest(),
-                    crashes.tail(child.folder / crashes.TERMINAL),
-                )
+            if spawn.ended_normally(child, self._finished):
+                # We read these now, because the child's folder is about to be removed.
+                self._final_stderr = self._stderr.read_new_text()
+                self._final_terminal_output = crashes.tail(child.folder / crashes.TERMINAL)
                 return False
-            crash = self._watch.crash(child.returncode, relay.position)
-            if serialization.STOPPED not in self._ending and self._watch.charge(crash):
+            crash = self._progress.describe_crash(child.returncode, self._stderr.old_bytes)
+            if not self._stopped and self._progress.record_crash(crash):
                 return True
-            self._casualties.report_death(crash)
-            self._ending.pop(serialization.FINISHED, None)
+            self._crash_reporter.report_death(crash)
+            self._finished = None
             return False
 
-    def _start(self) -> contextlib.AbstractContextManager[ChildProcess]:
+    def _start_child(self) -> contextlib.AbstractContextManager[ChildProcess]:
         options: dict[str, Any] = {}
         if failed := self._session.testsfailed:
+            # The failures in earlier children count toward `--maxfail` and `--stepwise-skip`.
             maxfail = self._config.getoption("maxfail", None)
-            options = {"maxfail": maxfail and maxfail - failed, "stepwise_skip": False}
-            options["stepwise"] = self._config.getoption("stepwise", False)
-        tests = None
-        if self._order is not None:
-            left = self._due.copy()
-            tests = []
-            for test in reversed(self._order):
-                if left[test] > 0:
-                    left[test] -= 1
-                    tests.append(test)
-            tests.reverse()
-        return self._spawner.child(tests, options, retries=self._budget.left, earlier=self._earlier)
+            options = {
+                "maxfail": maxfail - failed if maxfail else maxfail,
+                "stepwise": self._config.getoption("stepwise", False),
+                "stepwise_skip": False,
+            }
+        return self._spawner.child(
+            self._remaining_tests(), options, retries_left=self._budget.left, earlier=self._earlier
+        )
 
-    def _handle(self, event: Event) -> None:
-        word, *values = event
-        hook = self._config.hook
-        self._watch.note(word, *values)
-        if word == serialization.REPORTS:
-            self._log(*values)
-        elif word == crashes.STARTED:
-            self._begin(values[0], tuple(values[1]))
-        elif word == serialization.WARNING:
-            warning, when, nodeid = values
-            # Every child repeats the warnings of start-up and collection, and we had the former.
-            if when == "runtest" or (when == "collect" and self._order is None):
-                given = {"when": when, "nodeid": nodeid, "location": None}
-                hook.pytest_warning_recorded.call_historic(
-                    kwargs={"warning_message": serialization.unpack_warning(warning), **given}
-                )
-        elif word == serialization.COLLECT_REPORT:
-            report = serialization.unpack_report(self._config, values[0])
-            if (key := (report.nodeid, report.outcome)) not in self._heard:
-                self._heard.add(key)
-                hook.pytest_collectreport(report=report)
-        elif word == serialization.COLLECTED and self._order is None:
-            self._order, self._due = values[0], Counter(values[0])
-            self._session.testscollected = len(values[0])
-            pytest_internals.announce_collection(self._config, len(values[0]), values[1])
-        elif word == RETRY:
+    def _remaining_tests(self) -> list[str] | None:
+        """Return the unreported tests in their order, or None if no child has collected yet."""
+        if self._collected is None:
+            return None
+        # We go backward, because the last copies of a repeated id are the ones that have not run.
+        copies_left = self._unreported.copy()
+        tests = []
+        for test in reversed(self._collected):
+            if copies_left[test] > 0:
+                copies_left[test] -= 1
+                tests.append(test)
+        tests.reverse()
+        return tests
+
+    def _handle_event(self, event: Event) -> None:
+        name, *values = event
+        self._progress.handle_event(name, *values)
+        if name == serialization.REPORTS:
+            self._log_reports(*values)
+        elif name == crashes.STARTED:
+            self._log_start(*values)
+        elif name == serialization.WARNING:
+            self._log_warning(*values)
+        elif name == serialization.COLLECT_REPORT:
+            self._log_collect_report(*values)
+        elif name == serialization.COLLECTED and self._collected is None:
+            tests, deselected_count = values
+            self._collected = tests
+            self._unreported = Counter(tests)
+            self._session.testscollected = len(tests)
+            pytest_internals.announce_collection(self._config, len(tests), deselected_count)
+        elif name == RETRY:
+            # The child counts its own retries. We count too, so that the next child gets the rest.
             self._budget.take()
-        elif word in (serialization.STOPPED, serialization.FINISHED):
-            self._ending[word] = event
+        elif name == serialization.STOPPED:
+            self._stopped = event
+        elif name == serialization.FINISHED:
+            self._finished = event
 
-    def _begin(self, test: str, location: Any) -> None:
-        # A test that outlives a process starts only once.
-        if self._open is None or self._open[0] != test:
-            self._open = (test, location)
-            self._config.hook.pytest_runtest_logstart(nodeid=test, location=location)
+    def _log_start(self, test: str, location: Any) -> None:
+        # The next child starts a crashed test again, but pytest's hooks must see only one start.
+        if self._running_test is not None:
+            running_id, _location = self._running_test
+            if running_id == test:
+                return
+        self._running_test = (test, tuple(location))
+        self._config.hook.pytest_runtest_logstart(nodeid=test, location=tuple(location))
 
-    def _log(self, test: str, packed: list[dict[str, Any]]) -> None:
+    def _log_reports(self, test: str, packed_reports: list[dict[str, Any]]) -> None:
         hook = self._config.hook
-        for data in packed:
+        for data in packed_reports:
             hook.pytest_runtest_logreport(report=serialization.unpack_report(self._config, data))
-        self._watch.finished(test)
-        self._due[test] -= 1
-        if self._open is not None:
-            hook.pytest_runtest_logfinish(nodeid=test, location=self._open[1])
-            self._open = None
+        self._progress.mark_reported(test)
+        self._unreported[test] -= 1
+        if self._running_test is not None:
+            _running_id, location = self._running_test
+            hook.pytest_runtest_logfinish(nodeid=test, location=location)
+            self._running_test = None
 
-    def _check_stop(self) -> None:
+    def _log_warning(self, packed_warning: list[Any], when: str, nodeid: str) -> None:
+        # This process has had the start-up warnings itself. Every child repeats the warnings of
+        # collection, so we drop them once a child has finished collecting.
+        if when == "runtest" or (when == "collect" and self._collected is None):
+            self._config.hook.pytest_warning_recorded.call_historic(
+                kwargs={
+                    "warning_message": serialization.unpack_warning(packed_warning),
+                    "when": when,
+                    "nodeid": nodeid,
+                    "location": None,
+                }
+            )
+
+    def _log_collect_report(self, packed_report: dict[str, Any]) -> None:
+        report = serialization.unpack_report(self._config, packed_report)
+        key = (report.nodeid, report.outcome)
+        if key not in self._logged_collect_reports:
+            self._logged_collect_reports.add(key)
+            self._config.hook.pytest_collectreport(report=report)
+
+    def _raise_if_session_should_end(self) -> None:
         if self._session.shouldfail:
             raise self._session.Failed(self._session.shouldfail)
         if self._session.shouldstop:
             raise self._session.Interrupted(self._session.shouldstop)
 
-    def _end_as_the_child_did(self) -> None:
+    def _end_as_the_child_did(self, finished: Event) -> None:
+        """Repeat here the usage error, interruption or early stop that ended the last child."""
         session = self._session
-        _, status, shouldfail = self._ending[serialization.FINISHED]
-        relay, errors, terminal = self._last_words
-        if status == pytest.ExitCode.USAGE_ERROR and errors.strip():
-            raise pytest.UsageError(errors.strip().removeprefix("ERROR: "))
-        relay.show(errors)
-        if stopped := self._ending.get(serialization.STOPPED):
-            # Exit code 0 is no excuse for tests that never ran, or that failed.
-            if status or not ((+self._due).total() or session.testsfailed):
-                raise spawn.stop_like(session, stopped)
+        _name, exit_code, shouldfail = finished
+        stderr, terminal_output = self._final_stderr, self._final_terminal_output
+        if exit_code == pytest.ExitCode.USAGE_ERROR and stderr.strip():
+            raise pytest.UsageError(stderr.strip().removeprefix("ERROR: "))
+        self._stderr.show(stderr)
+        if self._stopped:
+            # We do not repeat `pytest.exit(returncode=0)` if tests have failed or never ran,
+            # because it would turn the run green.
+            has_unreported_tests = any(count > 0 for count in self._unreported.values())
+            if exit_code or not (has_unreported_tests or session.testsfailed):
+                raise spawn.exception_that_stopped(session, self._stopped)
             return
-        lines = [line for line in terminal.splitlines() if "INTERNALERROR>" in line]
-        if status == pytest.ExitCode.INTERNAL_ERROR and lines:
-            pytest.exit("\n".join(["an internal error ended the child process", *lines]), status)
+        lines = [line for line in terminal_output.splitlines() if "INTERNALERROR>" in line]
+        if exit_code == pytest.ExitCode.INTERNAL_ERROR and lines:
+            pytest.exit("\n".join(["an internal error ended the child process", *lines]), exit_code)
         if shouldfail and not session.shouldfail:
             session.shouldfail = shouldfail
         if session.shouldfail:
-            self._due.clear()
-        if status == pytest.ExitCode.TESTS_FAILED and not session.testsfailed:
+            # An option such as `-x` has left the remaining tests out on purpose.
+            self._unreported.clear()
+        if exit_code == pytest.ExitCode.TESTS_FAILED and not session.testsfailed:
             # A plugin has failed the run over something that only the child can see.
-            self._casualties.report_fault(
-                f"the child process ended with exit code {status}", terminal
+            self._crash_reporter.report_fault(
+                f"the child process ended with exit code {exit_code}", terminal_output
             )
-        self._check_stop()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._work.close()
-        # Only the child knows why there was nothing to run, or what its plugins have found.
-        status = self._ending.get(serialization.FINISHED, (None, None))[1]
-        if session.exitstatus in _ORDINARY and status is not None:
-            session.exitstatus = status
-
-
-# FORMER MODULE: Pass a child's stderr on a little late, so that a dying dump goes into the result instead.
-
-
-_DELAY = 1.0
+        self._raise_if_session_should_end()
 
 
 class StderrForwarder:
+    """Copies a child's stderr to ours after a delay of one second.
+
+    A crashing child writes its stack dump just before it dies. The delay lets us put that dump in
+    the failed test's report, instead of printing it between other tests. With `-s` the user wants
+    output as it comes, so there is no delay.
+    """
+
     def __init__(self, config: pytest.Config, path: Path) -> None:
         self._config = config
         self._path = path
-        self._at_once = config.getoption("capture", "") == "no"
-        self._waiting_since: float | None = None
-        self._shown = 0
-        # Up to here, the text has been shown and is too old to be about a crash.
-        self.position = 0
+        self._is_immediate = config.getoption("capture", "") == "no"
+        self._new_text_since: float | None = None
+        self._bytes_read = 0
+        # This many bytes have been shown, and are too old to belong in a crash's report.
+        self.old_bytes = 0
 
-    def pass_on(self) -> None:
-        if self._path.stat().st_size == self.position:
+    def forward(self) -> None:
+        """Show any new text whose delay has passed. The supervisor calls this while it waits."""
+        if self._path.stat().st_size == self.old_bytes:
             return
-        self._waiting_since = self._waiting_since or time.monotonic()
-        is_old = time.monotonic() - self._waiting_since >= _DELAY
-        if is_old or self._at_once:
-            self.show(self.rest())
+        if self._new_text_since is None:
+            self._new_text_since = time.monotonic()
+        is_old = time.monotonic() - self._new_text_since >= _STDERR_DELAY_SECONDS
+        if is_old or self._is_immediate:
+            self.show(self.read_new_text())
         if is_old:
-            self.position, self._waiting_since = self._shown, None
+            self.old_bytes = self._bytes_read
+            self._new_text_since = None
 
-    def rest(self) -> str:
+    def read_new_text(self) -> str:
         with self._path.open("rb") as file:
-            file.seek(self._shown)
+            file.seek(self._bytes_read)
             data = file.read()
-        self._shown += len(data)
+        self._bytes_read += len(data)
         return data.decode("utf-8", "replace")
 
     def show(self, text: str) -> None:
-        if text and not self._at_once and self._config.pluginmanager.has_plugin("terminalreporter"):
+        """Write text to our stderr. Delayed text starts below pytest's line of dots."""
+        has_terminal = self._config.pluginmanager.has_plugin("terminalreporter")
+        if text and has_terminal and not self._is_immediate:
             writer = self._config.get_terminal_writer()
             writer.write("\n" if writer.width_of_current_line else "", flush=True)
         sys.stderr.write(text)

@@ -1,0 +1,142 @@
+"""A temporary folder, and a child process, that do not outlive this process however it dies.
+
+A process that gets SIGKILL cannot clean up, so a second process does it: the watchdog. The watchdog
+is a bare Python that waits on a pipe from us. We write to the pipe which folder and which child are
+ours. The operating system closes the pipe when we die, and the watchdog then kills that child and
+removes that folder. It never searches the temporary directory, so it cannot touch another run.
+
+The child takes no part in this. It is killed even if it hangs before any of our code has loaded.
+
+`launcher.ChildProcess` makes a `GuardedFolder` for each child, and the xdist controller makes one
+for all its workers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import sys
+from json import dumps, loads
+from os import F_OK, access
+from os.path import realpath
+from pathlib import Path
+from shutil import rmtree
+from tempfile import gettempdir, mkdtemp
+from time import sleep
+from typing import IO
+from weakref import WeakSet
+
+if sys.platform == "win32":
+    from pytest_quarantine.process import windows as system
+else:
+    from pytest_quarantine.process import unix as system
+
+__all__ = ["GuardedFolder", "clean_up", "system"]
+
+# The watchdog imports nothing until it has work to do, which a normal run never gives it.
+_PROGRAM = """
+import sys
+messages = sys.stdin.buffer.read()
+sys.path.append(sys.argv[1])
+from pytest_quarantine.process.watchdog import clean_up
+clean_up(messages)
+"""
+# The flags keep the project's modules, installed packages and PYTHON* variables out of it.
+_COMMAND = (sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, str(Path(__file__).parents[2]))
+_REMOVAL_TRIES = 20
+_SECONDS_BETWEEN_TRIES = 0.1
+
+# These are our ends of the pipes to all running watchdogs.
+_pipes: WeakSet[IO[bytes]] = WeakSet()
+
+
+class GuardedFolder:
+    """A new temporary folder that is removed by `close`, or by a watchdog if this process dies."""
+
+    def __init__(self) -> None:
+        # The watchdog starts first, so that a failure to start it leaves no folder.
+        self._watchdog = system.start_detached(_COMMAND)
+        assert self._watchdog.stdin is not None
+        self._pipe = self._watchdog.stdin
+        _pipes.add(self._pipe)
+        try:
+            self.path = Path(mkdtemp(prefix="pytest-quarantine-", dir=realpath(gettempdir())))
+            self.guard_process(None)
+        except BaseException:
+            self._end_watchdog()
+            raise
+
+    def guard_process(self, pid: int | None, with_descendants: bool = False) -> None:
+        """Name the process that the watchdog must kill before it removes the folder.
+
+        Pass None once that process has ended, because the system may give its id to another.
+        """
+        message = dumps([str(self.path), pid, with_descendants])
+        # The run goes on if someone has killed the watchdog, or if a fork has closed the pipe.
+        with contextlib.suppress(OSError, ValueError):
+            self._pipe.write(message.encode("ascii") + b"\n")
+
+    def close(self) -> None:
+        """Remove the folder and end the watchdog. A second call does nothing."""
+        if self._pipe.closed:
+            return
+        # Read-only subfolders, or a test's mocks in `os`, can defeat this quick removal. The
+        # watchdog then gets to do its job.
+        with contextlib.suppress(Exception):
+            rmtree(self.path)
+        if not access(self.path, F_OK) and self._watchdog.poll() is None:
+            system.kill_process(self._watchdog.pid)
+        self._end_watchdog()
+
+    def _end_watchdog(self) -> None:
+        self._pipe.close()
+        self._watchdog.wait()
+
+
+def clean_up(messages: bytes) -> None:
+    """Kill the child and remove the folder that the last message names.
+
+    This runs in the watchdog, after its pipe has closed.
+    """
+    *complete_lines, _unfinished = messages.split(b"\n")
+    if not complete_lines:
+        return
+    folder, pid, with_descendants = loads(complete_lines[-1])
+    if pid is not None:
+        if with_descendants:
+            system.kill_descendants(pid, is_running=True)
+        system.kill_process(pid)
+        # A process that is being killed may still finish creating a file.
+        sleep(_SECONDS_BETWEEN_TRIES)
+    for _ in range(_REMOVAL_TRIES):
+        _make_removable(folder)
+        rmtree(folder, ignore_errors=True)
+        if not access(folder, F_OK):
+            return
+        sleep(_SECONDS_BETWEEN_TRIES)
+
+
+def _make_removable(folder: str) -> None:
+    """Give us full permissions on what a folder holds, without following any link.
+
+    An experiment keeps its `tmp_path` folders here, and a test may have made them read-only.
+    """
+    for parent, subfolders, files in os.walk(folder):
+        for name in (*subfolders, *files):
+            path = Path(parent, name)
+            with contextlib.suppress(OSError):
+                status = path.lstat()
+                # A file with a second hard link shares its permissions with a file elsewhere.
+                is_own_file = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+                if is_own_file or stat.S_ISDIR(status.st_mode):
+                    path.chmod(stat.S_IRWXU)
+
+
+def _close_inherited_pipes() -> None:
+    """Close the pipes in a forked copy of this process, which would keep the watchdogs waiting."""
+    for pipe in list(_pipes):
+        pipe.close()
+
+
+system.after_fork(_close_inherited_pipes)

@@ -1,0 +1,64 @@
+"""A retry in a fresh process works under a fixture's mocks, and cleans up when it cannot work."""
+
+import pytest
+
+MOCKED = {
+    "os": ["os.getpid", "os.getppid", "os.urandom", "os.kill", "os.listdir"],
+    "os.stat": ["os.stat"],
+    "time": ["time.monotonic", "time.sleep"],
+    "json": ["json.dumps", "json.loads", "json.JSONEncoder"],
+    "subprocess": ["subprocess.Popen", "subprocess.run", "signal.signal"],
+    "tempfile": ["tempfile.mkdtemp", "tempfile.gettempdir", "shutil.rmtree"],
+    "open": ["builtins.open"],
+}
+
+
+def our_folders(temp):
+    return list(temp.glob("pytest-quarantine-*"))
+
+
+@pytest.mark.parametrize("mocked", MOCKED)
+def test_a_fresh_retry_works_while_a_session_fixture_mocks_the_standard_library(
+    project, tmp_path, mocked
+):
+    # The second test keeps the session fixture alive during the first test's retry.
+    project.tests(f"""
+        from unittest import mock
+        @pytest.fixture(scope="session", autouse=True)
+        def mocks():
+            for name in {MOCKED[mocked]}:
+                mock.patch(name).start()
+            yield
+            mock.patch.stopall()
+        def test_flaky():
+            if count() == 1:
+                pytest.fail("first attempt", pytrace=False)
+        def test_last(): pass
+    """)
+    run = project.run("--quarantine-fresh-reruns=1", env={"TMPDIR": str(tmp_path)})
+    assert (run.exit, run.verdicts) == (0, {"test_flaky": "flaky", "test_last": "passed"})
+    assert our_folders(tmp_path) == []
+
+
+def test_a_fresh_retry_that_cannot_start_leaves_no_folder_and_fails_the_run(project, tmp_path):
+    # No process can start in a folder that is gone.
+    project.write("start/here")
+    project.tests("""
+        import shutil
+        def test_it(request):
+            os.chdir(request.config.rootpath)
+            shutil.rmtree("start")
+            assert False
+    """)
+    project.write(
+        "conftest.py",
+        """
+        import pathlib, tempfile, tally
+        def pytest_unconfigure():
+            tally.note(list(pathlib.Path(tempfile.gettempdir()).glob("pytest-quarantine-*")))
+        """,
+    )
+    options = ["--quarantine-fresh-reruns=1", "../test_it.py"]
+    run = project.run(*options, cwd="start", env={"TMPDIR": str(tmp_path)})
+    assert run.exit != 0
+    assert project.events == ["[]"]
