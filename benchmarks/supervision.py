@@ -1,6 +1,10 @@
-"""Measure what surviving crashes costs per trivial test, beside a plain run and one xdist worker.
+"""Measure what `--quarantine-survive-crashes` costs for each trivial test.
 
-Usage: python benchmarks/supervision.py. Start-up is taken out by running two sizes of suite.
+Usage: python benchmarks/supervision.py
+
+It prints a Markdown table that compares the setting with plain pytest and with one xdist worker.
+Each mode runs a small and a large suite. The difference between the two leaves out the cost of
+starting pytest.
 """
 
 import os
@@ -9,45 +13,66 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-SMALL, LARGE = 500, 5500
+SMALL_SUITE, LARGE_SUITE = 500, 5500
 ROUNDS = 5
+BASELINE = "Plain pytest"
 MODES = {
-    "Plain pytest": [],
+    BASELINE: [],
     "`--quarantine-survive-crashes`": ["-p", "quarantine", "--quarantine-survive-crashes"],
     "`-n1`": ["-p", "xdist", "-n1"],
 }
+TESTS = """\
+import os, pytest
+@pytest.mark.parametrize('n', range(int(os.environ['SIZE'])))
+def test_it(n): pass
+"""
 
 
-def run(folder, size, flags):
-    """Return the CPU time of all processes, and the time on the clock."""
+class Timing(NamedTuple):
+    """The seconds that one run took, in CPU time of all its processes and on the clock."""
+
+    cpu: float
+    clock: float
+
+
+def cpu_seconds_of_children():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def time_run(folder, size, flags):
     env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "SIZE": str(size)}
-    before, began = os.times(), time.perf_counter()
     command = [sys.executable, "-m", "pytest", "-q", *flags]
+    cpu_before, clock_before = cpu_seconds_of_children(), time.perf_counter()
     subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
-    return sum(os.times()[2:4]) - sum(before[2:4]), time.perf_counter() - began
+    return Timing(cpu_seconds_of_children() - cpu_before, time.perf_counter() - clock_before)
+
+
+def milliseconds_per_test(timings, mode, field):
+    """Return the cost of one more test, from the fastest run of each size of suite."""
+    small = min(getattr(timing, field) for timing in timings[mode, SMALL_SUITE])
+    large = min(getattr(timing, field) for timing in timings[mode, LARGE_SUITE])
+    return (large - small) / (LARGE_SUITE - SMALL_SUITE) * 1000
 
 
 def main():
-    times = {(mode, size): [] for mode in MODES for size in (SMALL, LARGE)}
+    timings = {(mode, size): [] for mode in MODES for size in (SMALL_SUITE, LARGE_SUITE)}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "test_trivial.py").write_text(
-            "import os, pytest\n"
-            "@pytest.mark.parametrize('n', range(int(os.environ['SIZE'])))\n"
-            "def test_it(n): pass\n"
-        )
+        Path(folder, "test_trivial.py").write_text(TESTS)
+        # The modes take turns, so that a busy moment on the machine does not slow just one of them.
         for _ in range(ROUNDS):
-            for mode, size in times:
-                times[mode, size].append(run(folder, size, MODES[mode]))
-
-    def per_test(mode, kind):
-        small, large = (min(each[kind] for each in times[mode, size]) for size in (SMALL, LARGE))
-        return (large - small) / (LARGE - SMALL) * 1000
+            for mode, size in timings:
+                timings[mode, size].append(time_run(folder, size, MODES[mode]))
 
     print("| Run | CPU per test | Clock per test |\n|---|---|---|")
     for mode in MODES:
-        pairs = ((per_test(mode, kind), per_test("Plain pytest", kind)) for kind in (0, 1))
-        cells = (f"{cost:.2f} ms ({cost / plain:.2f})" for cost, plain in pairs)
+        cells = []
+        for field in Timing._fields:
+            cost = milliseconds_per_test(timings, mode, field)
+            baseline = milliseconds_per_test(timings, BASELINE, field)
+            cells.append(f"{cost:.2f} ms ({cost / baseline:.2f})")
         print(f"| {mode} | {' | '.join(cells)} |")
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.launcher import ChildCommand, ChildMode, ChildProcess
+
 from support import posix_only
 
 pytestmark = posix_only

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from pytest_quarantine.process.watchdog import GuardedFolder
+
 from support import posix_only
 
 pytestmark = posix_only

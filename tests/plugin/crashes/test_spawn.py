@@ -35,20 +35,21 @@ def test_a_fresh_retry_works_while_a_session_fixture_mocks_the_standard_library(
                 pytest.fail("first attempt", pytrace=False)
         def test_last(): pass
     """)
+    project.ini("quarantine_repro = false")
     run = project.run("--quarantine-fresh-reruns=1", env={"TMPDIR": str(tmp_path)})
     assert (run.exit, run.verdicts) == (0, {"test_flaky": "flaky", "test_last": "passed"})
     assert our_folders(tmp_path) == []
 
 
 def test_a_fresh_retry_that_cannot_start_leaves_no_folder_and_fails_the_run(project, tmp_path):
-    # No process can start in a folder that is gone.
-    project.write("start/here")
     project.tests("""
-        import shutil
-        def test_it(request):
-            os.chdir(request.config.rootpath)
-            shutil.rmtree("start")
-            assert False
+        import sys
+        def refuse_the_child(event, arguments):
+            if event == "subprocess.Popen" and "supervised" in str(arguments[1]):
+                raise OSError("no more processes")
+        def test_it():
+            sys.addaudithook(refuse_the_child)
+            assert count() > 1
     """)
     project.write(
         "conftest.py",
@@ -58,7 +59,6 @@ def test_a_fresh_retry_that_cannot_start_leaves_no_folder_and_fails_the_run(proj
             tally.note(list(pathlib.Path(tempfile.gettempdir()).glob("pytest-quarantine-*")))
         """,
     )
-    options = ["--quarantine-fresh-reruns=1", "../test_it.py"]
-    run = project.run(*options, cwd="start", env={"TMPDIR": str(tmp_path)})
+    run = project.run("--quarantine-fresh-reruns=1", env={"TMPDIR": str(tmp_path)})
     assert run.exit != 0
     assert project.events == ["[]"]
