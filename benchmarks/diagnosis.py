@@ -1,7 +1,8 @@
-"""Diagnose real flaky tests: `python benchmarks/diagnosis.py CASES.json [NAME...]`.
+"""Check that `diagnose` finds the known cause of real flaky tests, and print a table of results.
 
-Each case is fetched from the package index and installed, with this checkout, into an environment
-of its own. docs/diagnosis.md describes the cases' format.
+Run it as `python benchmarks/diagnosis.py CASES.json [NAME...]`. The source of each case is
+downloaded from the package index. Its dependencies and this checkout are installed into a virtual
+environment of its own. docs/diagnosis.md describes the format of CASES.json.
 """
 
 import argparse
@@ -16,24 +17,29 @@ import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1]
-PASTES, RACES = 10, 7
+# Each repro command is run this many times, to see how reliably it fails.
+REPRO_RUNS = 10
+# The comparison with detect-test-pollution takes the median of this many runs of each tool.
+TIMED_RUNS = 7
 
 
 class Case:
-    def __init__(self, facts, work):
-        self.facts = facts
-        home = work / facts["name"]
+    """One flaky test of a published release, unpacked and ready to run below the folder `work`."""
+
+    def __init__(self, spec, work):
+        self.spec = spec
+        home = work / spec["name"]
         programs = home / "venv" / ("Scripts" if os.name == "nt" else "bin")
-        self._environ = {**os.environ, **facts["env"]}
+        self._environ = {**os.environ, **spec["env"]}
         self._environ["PATH"] = os.pathsep.join([str(programs), os.environ["PATH"]])
         pip = [programs / "python", "-m", "pip", "--quiet"]
         if not (home / "source").exists():
             subprocess.run([sys.executable, "-m", "venv", home / "venv"], check=True)
-            only_source = ["--no-deps", "--no-binary", facts["sdist"].partition("=")[0]]
+            only_source = ["--no-deps", "--no-binary", spec["sdist"].partition("=")[0]]
             subprocess.run(
-                [*pip, "download", *only_source, "-d", home / "sdist", facts["sdist"]], check=True
+                [*pip, "download", *only_source, "-d", home / "sdist", spec["sdist"]], check=True
             )
-            subprocess.run([*pip, "install", "detect-test-pollution", *facts["deps"]], check=True)
+            subprocess.run([*pip, "install", "detect-test-pollution", *spec["deps"]], check=True)
             shutil.unpack_archive(next((home / "sdist").iterdir()), home / "source")
         subprocess.run([*pip, "install", CHECKOUT], check=True)
         self._folder = next((home / "source").iterdir())
@@ -52,52 +58,61 @@ class Case:
         return done, time.perf_counter() - started
 
     def diagnose(self):
-        # A record would give the order away.
+        """Return the JSON that `diagnose` prints, and the seconds that it took."""
+        # We remove the record of any earlier run, because it would reveal the failing order.
         shutil.rmtree(self._folder / ".pytest_cache", ignore_errors=True)
-        words = [self.facts["test"], "--json", "--", *self.facts["suite_args"]]
-        done, seconds = self.run(["pytest-quarantine", "diagnose", *words])
+        arguments = [self.spec["test"], "--json", "--", *self.spec["suite_args"]]
+        done, seconds = self.run(["pytest-quarantine", "diagnose", *arguments])
         if not done.stdout:
             sys.exit(done.stderr)
         return json.loads(done.stdout), seconds
 
-    def race(self):
-        """Return the median seconds that we and detect-test-pollution take, in turns."""
-        theirs = ["detect-test-pollution", "--failing-test", self.facts["test"], "--tests"]
-        times = [
-            (self.diagnose()[1], self.run([*theirs, *self.facts["suite_args"]])[1])
-            for _ in range(RACES)
-        ]
-        return map(statistics.median, zip(*times, strict=True))
+    def compare_speed(self):
+        """Return the median seconds of `diagnose` and of detect-test-pollution, run in turns."""
+        theirs = ["detect-test-pollution", "--failing-test", self.spec["test"], "--tests"]
+        our_times, their_times = [], []
+        for _ in range(TIMED_RUNS):
+            _, seconds = self.diagnose()
+            our_times.append(seconds)
+            _, seconds = self.run([*theirs, *self.spec["suite_args"]])
+            their_times.append(seconds)
+        return statistics.median(our_times), statistics.median(their_times)
 
 
 def main():
+    """Return 1 if any cause was wrong or any repro command never failed, and otherwise 0."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", type=Path)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--keep", type=Path, help="a folder in which to keep the environments")
-    given = parser.parse_args()
-    listed = json.loads(given.cases.read_text("utf-8"))
-    wrong, races = 0, []
+    parser.add_argument("cases", type=Path, help="Read the cases from this JSON file.")
+    parser.add_argument("names", nargs="*", help="Run only the cases with these names.")
+    parser.add_argument("--keep", type=Path, help="Keep the environments here, for reuse.")
+    args = parser.parse_args()
+    specs = json.loads(args.cases.read_text("utf-8"))
+    wrong, comparisons = 0, []
     print("| Release | Cause | Found | Culprits | Said | As pasted | Runs | Time |")
     print("|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as work:
-        for facts in (each for each in listed if not given.names or each["name"] in given.names):
-            case = Case(facts, (given.keep or Path(work)).absolute())
+        for spec in (spec for spec in specs if not args.names or spec["name"] in args.names):
+            case = Case(spec, (args.keep or Path(work)).absolute())
             found, seconds = case.diagnose()
-            pasted = [case.run(found["repro"])[0] for _ in range(PASTES if found["repro"] else 0)]
-            failed = sum(f"FAILED {facts['test']}" in each.stdout for each in pasted)
-            wrong += found["cause"] != facts["cause"] or not failed
+            repro_runs = REPRO_RUNS if found["repro"] else 0
+            failed = 0
+            for _ in range(repro_runs):
+                done, _ = case.run(found["repro"])
+                failed += f"FAILED {spec['test']}" in done.stdout
+            wrong += found["cause"] != spec["cause"] or not failed
             print(
-                f"| {facts['sdist']} | {facts['cause']} | {found['cause']} "
+                f"| {spec['sdist']} | {spec['cause']} | {found['cause']} "
                 f"| {len(found['culprits'])} | {found['failed']} of {found['runs']} "
-                f"| {failed} of {len(pasted)} | {found['experiments']} | {seconds:.0f} s |",
+                f"| {failed} of {repro_runs} | {found['experiments']} | {seconds:.0f} s |",
                 flush=True,
             )
-            if facts["sdist"].startswith("six=="):
-                races.append(
-                    "On six: {:.1f} s; detect-test-pollution: {:.1f} s.".format(*case.race())
+            if spec["sdist"].startswith("six=="):
+                comparisons.append(
+                    "On six: {:.1f} s; detect-test-pollution: {:.1f} s.".format(
+                        *case.compare_speed()
+                    )
                 )
-    print("", *races, sep="\n")
+    print("", *comparisons, sep="\n")
     return int(bool(wrong))
 
 

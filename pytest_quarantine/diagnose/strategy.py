@@ -1,260 +1,122 @@
-"""Which experiment comes next, cheapest first, and when there is an answer. It does no I/O."""
+"""Choose which cause to test next, until one is found or the budget runs out.
+
+The experiments themselves are in `diagnose.causes`. Cheap and likely causes come first. Nothing
+here does any I/O, so the decisions can be tested against a simulated scheduler.
+"""
 
 from __future__ import annotations
 
-import itertools
-import random
-from collections.abc import Iterator
-
-from pytest_quarantine.diagnose import evidence
-from pytest_quarantine.diagnose.causes.order import Search, SpoiltError
-from pytest_quarantine.diagnose.evidence import ALONE, Cause, Diagnosis, ExperimentLog
+from pytest_quarantine.diagnose.causes import alone
+from pytest_quarantine.diagnose.causes.order import OrderChecks
+from pytest_quarantine.diagnose.evidence import ALONE, FIRST_REPEATS, Diagnosis, ExperimentLog
 from pytest_quarantine.experiments.recipes import (
-    Count,
     ExperimentMode,
     ExperimentResult,
+    OutOfBudgetError,
     Recipe,
     Scheduler,
-    StopError,
-    count_of,
+    count_failures,
 )
 
-_FIRST_TIMES = 5
-# In each round: processes with new seeds, repeats in each, processes under load, and orders.
-_ROUNDS, _SAMPLES, _REPEATS, _LOADED, _ORDERS = 6, 6, 20, 2, 4
-# So many runs must fail before it is "broken", and a passing seed is no longer looked for.
-_MOST_FAILURES = 30
-_ENOUGH_FOR_A_RATE = 20
-# A test as fast as this may be run dozens of times among the others.
-_FAST_SECONDS = 0.25
-# Each search for culprits is another chance to blame the innocent.
-_MOST_SEARCHES = 3
-_CHECKS_BEFORE_TIDYING = 6
+# A test that has not failed yet gets this many rounds of new seeds, load and more orders.
+_ROUNDS = 6
+_ORDERS_PER_ROUND = 4
 
 
 class Strategy:
+    """Diagnoses one test. The first experiment runs it alone, and that result picks the path.
+
+    `seeds` is a recipe with the seeds for the first experiment and for every order. `recorded`
+    repeats the recorded run, if there is one. `may_run_suite` allows running the whole suite.
+    """
+
     def __init__(
-        self, bench: Scheduler, test: str, seeds: Recipe, recorded: Recipe | None, may_explore: bool
+        self,
+        scheduler: Scheduler,
+        test: str,
+        seeds: Recipe,
+        recorded: Recipe | None,
+        may_run_suite: bool,
     ) -> None:
-        """`seeds` are the recorded ones, or any. They are held while the order is varied."""
-        self._notebook = ExperimentLog(bench)
-        self._test = test
+        self._log = ExperimentLog(scheduler, test)
+        self._orders = OrderChecks(self._log, seeds, recorded, may_run_suite)
         self._seeds = seeds
-        self._recorded = recorded
-        self._may_explore = may_explore
-        self._searches = 0
         self.was_interrupted = False
 
-    def conclude(self) -> Diagnosis:
+    def diagnose(self) -> Diagnosis:
+        """Return the diagnosis. At the end of the budget, or on Ctrl-C, return a partial one."""
+        log = self._log
         try:
-            return self._find() or self._notebook.without_a_cause()
-        except (StopError, KeyboardInterrupt) as stop:
-            self.was_interrupted = isinstance(stop, KeyboardInterrupt)
-            return self._notebook.without_a_cause()._replace(is_partial=True)
+            recipe = self._seeds._replace(times=FIRST_REPEATS)
+            first = log.run_one(recipe, "alone", ExperimentMode.TIME_LIMITED)
+            if first.failures:
+                found = self._after_failure() if first.failures[0] else self._after_pass()
+                return found or log.diagnosis_without_cause()
+        except OutOfBudgetError:
+            pass
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+        return log.diagnosis_without_cause()._replace(is_partial=True)
 
-    def _find(self) -> Diagnosis | None:
-        recipe = self._seeds._replace(times=_FIRST_TIMES)
-        self._first = first = self._notebook.once(recipe, "alone", ExperimentMode.SCREEN)
-        self._orders = self._each_order()
-        if not first.failures:
-            raise StopError
-        if first.failures[0]:
-            return self._fails_alone()
-        is_steady = len(set(first.failures[1:])) < 2
-        if is_steady and (found := self._first_order()):
+    def _after_pass(self) -> Diagnosis | None:
+        """Diagnose a test that passed its very first run. Its repeats may still have failed."""
+        first = self._log.first
+        # If some repeats passed and others failed, one failing order would prove nothing.
+        repeats_agree = len(set(first.failures[1:])) < 2
+        if repeats_agree and (found := self._orders.check_first_order()):
             return found
-        return (first.failed and self._second_run(first)) or self._explore(is_steady)
+        if first.failed:
+            return self._after_failure_with_repeats(first)
+        return self._provoke_failure()
 
-    # Orders.
-
-    def _each_order(self) -> Iterator[ExperimentResult]:
-        """Run the test last: in the recorded order, then the suite's, its reverse, and others."""
-        notebook, seeds = self._notebook, self._seeds
-        whole = self._recorded
-        if whole and (whole.before or whole.files):
-            yield notebook.once(whole, f"after the {len(whole.before):,} tests that preceded it")
-        if self._may_explore:
-            trial = notebook.once(seeds, "after the rest of the suite", ExperimentMode.SUITE)
-            whole = trial.recipe
-            yield trial
-        order, dice = list(whole.before[::-1]) if whole else [], random.Random(0)
-        tried = {whole.before} if whole else set()
-        for _ in range(_ROUNDS * _ORDERS) if whole else ():
-            if whole and tuple(order) not in tried:
-                tried.add(tuple(order))
-                yield notebook.once(whole._replace(before=tuple(order)), "in another order")
-            dice.shuffle(order)
-
-    def _first_order(self) -> Diagnosis | None:
-        trial = next(self._orders, None)
-        if trial is None or not trial.failed:
-            return None
-        # Where a second run is enough, only the recorded order or a single test says more.
-        is_recorded = self._recorded is not None and bool(self._recorded.before)
-        return self._culprits(trial, only_one=self._first.failed and not is_recorded, is_first=True)
-
-    def _culprits(
-        self, trial: ExperimentResult, only_one: bool = False, is_first: bool = False
-    ) -> Diagnosis | None:
-        if self._searches == _MOST_SEARCHES:
-            return None
-        self._searches += 1
-        first = self._first
-        can_repeat = not first.failed and first.seconds < _FAST_SECONDS
-        # Passing once and then failing four times is itself not what luck does.
-        is_patterned = first.failures == (False, *[True] * (_FIRST_TIMES - 1))
-        least = (2 if is_patterned else 3) if is_first else evidence.CLEAN_PAIRS
-        search = Search(self._notebook, self._test, trial)
-        try:
-            found = search.one_culprit(can_repeat, least)
-            return found or (None if only_one else search.several_culprits())
-        except SpoiltError:
-            if not self._tidied():
-                return None
-        again = self._notebook.once(trial.recipe, "without the files that tests have left")
-        return self._culprits(again, only_one) if again.went(trial.failed) else None
-
-    def _tidied(self) -> bool:
-        """If it now always goes otherwise than at first, remove what tests have left on disk."""
-        bench, at_first = self._notebook.bench, self._first.failures[0]
-        checks = (self._notebook.once(ALONE, "alone again") for _ in range(_CHECKS_BEFORE_TIDYING))
-        if not (bench.has_leftovers() and all(trial.went(not at_first) for trial in checks)):
-            return False
-        bench.start_tidying()
-        self._notebook.forget()
-        return True
-
-    def _in_other_orders(self, count: int, badly: bool) -> Diagnosis | None:
-        for trial in itertools.islice(self._orders, count):
-            if trial.went(badly):
-                return self._culprits(trial)
-        return None
-
-    # The test by itself.
-
-    def _second_run(self, trial: ExperimentResult) -> Diagnosis | None:
-        recipe = ALONE._replace(times=trial.failures.index(True) + 1)
-        trials: list[ExperimentResult] = []
-
-        def pair() -> tuple[bool, bool]:
-            trials.append(self._notebook.once(recipe, f"{recipe.times} times in one process"))
-            failures = trials[-1].failures
-            return failures[recipe.times - 1 :] == (True,), failures[:1] != (False,)
-
-        if evidence.differs(pair, only_clean=True):
-            control = Count(0, len(trials))
-            culprits = (self._test,)
-            return Diagnosis(
-                Cause.NOT_REPEATABLE, recipe, count_of(trials), control, culprits, trial.error
-            )
-        if trials[0].failures[:1] == (True,) and self._tidied():
-            return self._second_run(trial)
-        return None
-
-    def _passing(self, shape: Recipe, most: int) -> ExperimentResult | None:
-        """Return a trial that passed, making new ones until there are `most`."""
-        while True:
-            known = self._notebook.like(shape)
-            passing = next((trial for trial in known if trial.went(False)), None)
-            if passing or len(known) >= most:
-                return passing
-            made = self._notebook.run([shape] * self._notebook.bench.width(), "with other seeds")
-            if not any(trial.failures for trial in made):
-                return None
-
-    def _by_seed(self, failing: Recipe) -> Diagnosis | None:
-        notebook = self._notebook
-        if not all(trial.failed for trial in notebook.run([failing] * 2, "with the same seeds")):
-            return None
-        if (trial := self._passing(failing.shape, _MOST_FAILURES)) is None:
-            return None
-        passing = trial.recipe
-        crossed = notebook.once(failing._replace(seed=passing.seed), "with one seed of each")
-        cause, other = (Cause.HASH_SEED, "seed") if crossed.failed else (Cause.RANDOM, "hash_seed")
-        free: dict[str, None] = {other: None}
-        for named, pair in (
-            (cause, (failing._replace(**free), passing._replace(**free))),  # type: ignore[arg-type]
-            (Cause.RANDOM, (failing, passing)),
-        ):
-            if compared := notebook.compare(pair, "comparing two seeds", only_clean=True):
-                return _found(named, pair[0], compared)
-        return None
-
-    def _by_load(self, times: int) -> Diagnosis | None:
-        idle = ALONE._replace(times=times)
-        loaded = idle._replace(load=True)
-        compared = self._notebook.compare(
-            (loaded, idle), "with and without load", ExperimentMode.ALONE
-        )
-        return compared and _found(Cause.TIMING, loaded, compared)
-
-    def _fails_alone(self) -> Diagnosis | None:
-        if not self._passing(ALONE, 3) and (found := self._in_other_orders(3, badly=False)):
+    def _after_failure(self) -> Diagnosis | None:
+        """Diagnose a test that failed its very first run. It may need set-up, or be broken."""
+        log, orders = self._log, self._orders
+        # We try a few orders after only three failures, because the full search for a pass is slow.
+        seems_to_always_fail = not alone.find_pass(log, max_tries=3)
+        if seems_to_always_fail and (found := orders.check_next_orders(3, want_failure=False)):
             return found
-        if self._passing(ALONE, _MOST_FAILURES):
-            return self._unsteady(self._first)
-        if not all(self._first.failures):
-            # Its own first run is the set-up that it needs.
-            again = self._notebook.run([ALONE._replace(times=2)] * 2, "twice in one process")
-            if all(trial.failures == (True, False) for trial in again):
-                count = count_of(self._notebook.like(ALONE))
-                culprits = (self._test,)
-                return Diagnosis(
-                    Cause.NEEDS_SETUP, ALONE, count, Count(0, 2), culprits, self._first.error
-                )
-        return self._in_other_orders(_ORDERS, badly=False)
-
-    def _unsteady(self, trial: ExperimentResult) -> Diagnosis | None:
-        """It has both passed and failed by itself."""
-        failing = trial.recipe._replace(times=trial.failures.index(True) + 1)
-        if found := self._by_seed(failing):
+        if alone.find_pass(log):
+            return self._explain_mixed_outcomes(log.first)
+        if found := alone.check_sets_itself_up(log):
             return found
-        rate = count_of(self._notebook.like(ALONE))
-        if found := self._by_load(1 if rate.failed else min(failing.times, _FIRST_TIMES)):
-            return found
-        order = next(self._orders, None)
-        if order and order.failed and order.recipe.before:
-            pair = (order.recipe.shape, ALONE)
-            if self._notebook.compare(pair, "with and without the others", only_clean=True):
-                return self._culprits(order)
-        while len(self._notebook.like(ALONE)) < _ENOUGH_FOR_A_RATE:
-            if not self._notebook.once(
-                ALONE._replace(times=_REPEATS), "for a rate", ExperimentMode.SCREEN
-            ).failures:
-                break
-        return None
+        return orders.check_next_orders(_ORDERS_PER_ROUND, want_failure=False)
 
-    def _explore(self, is_steady: bool) -> Diagnosis | None:
-        notebook = self._notebook
-        if self._first.failed or not is_steady:
-            return self._unsteady(self._first)
+    def _provoke_failure(self) -> Diagnosis | None:
+        """Try orders, new seeds and load in turn, on a test that has always passed alone."""
+        log, orders = self._log, self._orders
         for _ in range(_ROUNDS):
-            if found := self._in_other_orders(1, badly=True):
+            if found := orders.check_next_orders(1, want_failure=True):
                 return found
-            screen = ALONE._replace(times=_REPEATS)
-            for _ in range(0, _SAMPLES, width := notebook.bench.width()):
-                for trial in notebook.run(
-                    [screen] * width, "with new seeds", ExperimentMode.SCREEN
-                ):
-                    if trial.failed:
-                        return (
-                            not trial.failures[0] and self._second_run(trial)
-                        ) or self._unsteady(trial)
-            loaded = screen._replace(times=_FIRST_TIMES, load=True)
-            for _ in range(_LOADED):
-                trial = notebook.once(loaded, "under load", ExperimentMode.SCREEN)
-                if trial.failed:
-                    if found := self._by_load(1 if trial.failures[0] else len(trial.failures)):
-                        return found
-                    break
-            if found := self._in_other_orders(_ORDERS - 1, badly=True):
+            if failed := alone.provoke_with_new_seeds(log):
+                return self._after_failure_with_repeats(failed)
+            if failed := alone.provoke_with_load(log):
+                times = 1 if failed.failures[0] else len(failed.failures)
+                if found := alone.check_load(log, times):
+                    return found
+            if found := orders.check_next_orders(_ORDERS_PER_ROUND - 1, want_failure=True):
                 return found
         return None
 
+    def _after_failure_with_repeats(self, failed: ExperimentResult) -> Diagnosis | None:
+        """Diagnose a test that has passed alone, but failed in an experiment that repeated it."""
+        passed_first_run = not failed.failures[0]
+        if passed_first_run and (found := alone.check_repeated_run(self._log, failed)):
+            return found
+        return self._explain_mixed_outcomes(failed)
 
-def _found(
-    cause: Cause, recipe: Recipe, compared: tuple[list[ExperimentResult], list[ExperimentResult]]
-) -> Diagnosis:
-    failing, passing = compared
-    error = next(trial.error for trial in failing if trial.failed)
-    return Diagnosis(cause, recipe, count_of(failing), count_of(passing), error=error)
+    def _explain_mixed_outcomes(self, failed: ExperimentResult) -> Diagnosis | None:
+        """Check seeds, load and then order, for a test that has both passed and failed alone."""
+        log = self._log
+        failing = failed.recipe._replace(times=failed.failures.index(True) + 1)
+        if found := alone.check_seeds(log, failing):
+            return found
+        has_failed_a_first_run = count_failures(log.samples_of(ALONE)).failed > 0
+        times = 1 if has_failed_a_first_run else min(failing.times, FIRST_REPEATS)
+        if found := alone.check_load(log, times):
+            return found
+        if failing_order := self._orders.find_reliably_failing_order():
+            return self._orders.find_culprits(failing_order)
+        # No cause was found, so the most useful thing left to report is the failure rate.
+        alone.sample_failure_rate(log)
+        return None

@@ -1,10 +1,14 @@
-"""What all the experiments on one test share: folder, options, variables and the recorded run."""
+"""What all experiments on one test share: the folder, options, variables and recorded run.
+
+`project.failed_tests` builds a context for each test that a command is about. `experiments.run`
+reads the context to start pytest. After a diagnosis, the context writes the repro command.
+"""
 
 from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,132 +22,171 @@ from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.records.reading import Record, RecordedTest
 from pytest_quarantine.system.files import relative
 
-_SEED_FLAGS = ("--randomly-seed", "--random-order-seed")
 HASH_SEED = "PYTHONHASHSEED"
+# pytest-randomly and pytest-random-order take their seeds from these options.
+_SEED_FLAGS = ("--randomly-seed", "--random-order-seed")
+# A record stores the value of one of these flags as a separate word.
+_FLAGS_WITH_A_SEPARATE_VALUE = ("-o", "-W", "-p")
+# A repro command for this many files or more names them all, without looking for a shorter list.
+_TOO_MANY_FILES_TO_SHORTEN = 50
 
 
 @dataclass
 class ExperimentContext:
+    """The test to experiment on, and everything about its environment that no recipe varies."""
+
+    # This is the test's id, relative to the rootdir.
     test: str
     rootdir: Path
-    # Where pytest starts.
+    # pytest starts in this folder.
     folder: Path
-    # What the user put after `--`.
+    # The user typed these arguments for pytest after `--`.
     typed: Sequence[str]
+
+    # `use_record` fills in the fields of this group.
     recorded_options: list[str] = field(default_factory=list)
-    # Those by which plugins chose their seeds. They go with `seed`.
+    # These recorded options set the seeds of plugins. Only recipes that have `seed` get them.
     seed_options: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    # This recipe repeats the order of the recorded run.
+    recorded_recipe: Recipe | None = None
+    recorded_test: RecordedTest | None = None
+    # The slowest attempt of any test in the recorded run took this long.
+    slowest_recorded_seconds: float = 0.0
+
+    # The hash seed comes from the record, or else from our own environment.
     hash_seed: int | None = None
+    # A recipe with this seed stands for the recorded run, and so gets `seed_options`.
     seed: int | None = None
-    recorded: Recipe | None = None
-    entry: RecordedTest | None = None
-    # The longest that a test took in the recorded run.
-    slowest: float = 0.0
+    # These remarks are shown to the user with the result.
     notes: list[str] = field(default_factory=list)
-    # From the first experiment: the options and variables that matter to one test.
+
+    # The first experiment reports the last three fields. They hold the options and variables that
+    # can affect a single test, and whether another retry plugin is active.
     kept: list[Argument] | None = None
     kept_variables: dict[str, str] = field(default_factory=dict)
     has_retry_plugin: bool = False
 
     def __post_init__(self) -> None:
-        given = os.environ.get(HASH_SEED, "")
-        self.hash_seed = int(given) if given.isdecimal() else None
+        hash_seed = os.environ.get(HASH_SEED, "")
+        self.hash_seed = int(hash_seed) if hash_seed.isdecimal() else None
 
-    def take(self, record: Record, entry: RecordedTest) -> None:
-        """Take on what a run says of this test."""
-        self.entry = entry
+    def use_record(self, record: Record, recorded_test: RecordedTest) -> None:
+        """Take over the folder, options, variables, hash seed and order of a recorded run."""
+        self.recorded_test = recorded_test
         folder = (self.rootdir / record.folder).resolve()
         if folder.is_dir() and record.options:
-            # Paths in the options start there.
+            # The recorded options may hold paths that are relative to that run's folder.
             self.folder = folder
-        for option in record.options:
-            if MASK in option:
-                self.notes.append(f"{option} was recorded without its secret; give it after --")
-                if self.recorded_options and self.recorded_options[-1] in ("-o", "-W", "-p"):
-                    self.recorded_options.pop()
-            elif option.startswith(_SEED_FLAGS):
-                self.seed_options.append(option)
-            else:
-                self.recorded_options.append(option)
-        for name, value in record.variables.items():
-            if MASK in value and name not in os.environ:
-                self.notes.append(f"{name} was recorded without its secret, and is not set here")
-            elif MASK not in value and name != HASH_SEED and is_variable_name(name):
-                self.variables[name] = value
-        seed = record.worker(entry.worker).hash_seed or record.variables.get(HASH_SEED, "")
-        self.hash_seed = int(seed) if seed.isdecimal() else self.hash_seed
-        self.slowest = max(
-            a.duration for e in record.entries for a in (*e.attempts, *entry.attempts)
+        self._use_options(record.options)
+        self._use_variables(record.variables)
+        worker = record.worker(recorded_test.worker)
+        hash_seed = worker.hash_seed or record.variables.get(HASH_SEED, "")
+        if hash_seed.isdecimal():
+            self.hash_seed = int(hash_seed)
+        self.slowest_recorded_seconds = max(
+            attempt.duration for entry in record.entries for attempt in entry.attempts
         )
-        before = tuple(each for each in _earlier(record, entry) if self._exists(each))
-        files = filter(self._exists, record.files)
-        self.recorded = Recipe(before, tuple(files))
+        before = filter(self._file_exists, _tests_run_before(record, recorded_test))
+        files = filter(self._file_exists, record.files)
+        self.recorded_recipe = Recipe(tuple(before), tuple(files))
 
     def drop_recorded_options(self) -> bool:
-        """They may name a plugin or a file that is not here. Return whether there were any."""
-        if dropped := [*self.recorded_options, *self.seed_options]:
+        """Stop using the recorded options, and return whether there were any.
+
+        The scheduler calls this when pytest does not start, because the options may name a plugin
+        or a file that this machine lacks.
+        """
+        dropped = [*self.recorded_options, *self.seed_options]
+        if dropped:
             self.notes.append(f"pytest did not run with the recorded options: {' '.join(dropped)}")
             self.recorded_options, self.seed_options, self.kept = [], [], None
         return bool(dropped)
 
-    def _exists(self, test: str) -> bool:
-        return os.path.isfile(self.rootdir / file_of(test))  # noqa: PTH113 (never raises)
-
     @property
     def failed_in_wider_teardown(self) -> bool:
-        return bool(self.entry and any(each.has(FailureKind.FINAL) for each in self.entry.attempts))
+        """Whether the record blames the test for a failure that is not its own.
+
+        That is usually the teardown of a fixture with a wider scope. The test runs last in every
+        experiment, so all such errors fall on it. They count only if the record has one too.
+        """
+        attempts = self.recorded_test.attempts if self.recorded_test else ()
+        return any(attempt.has(FailureKind.FINAL) for attempt in attempts)
 
     def files_for(self, recipe: Recipe) -> list[str]:
+        """Return every file that pytest must collect for a recipe, in order."""
         return list(dict.fromkeys([*recipe.files, *map(file_of, (*recipe.before, self.test))]))
 
     def options_for(self, recipe: Recipe) -> list[str]:
+        """Return the recorded seed options of plugins, unless the recipe tries another seed."""
         return self.seed_options if recipe.seed == self.seed else []
 
-    def shown(self, test: str) -> str:
-        """Return an id as it is written in the folder where pytest starts."""
-        path, separator, names = test.partition("::")
-        path = relative(self.rootdir / path, self.folder)
-        return "./" * path.startswith(("-", "@")) + path + separator + names
+    def repro_command(self, recipe: Recipe, dialect: shell.Shell) -> str:
+        """Return a shell command that runs the test as the recipe says.
 
-    def command(self, recipe: Recipe, dialect: shell.Shell) -> str:
-        """Return the line that does what the recipe says."""
-        options = [word for each in self.kept or () for word in each.words()]
-        options += self.options_for(recipe) if recipe.seed is not None else []
-        variables = {name: v for name, v in self.kept_variables.items() if name != HASH_SEED}
+        The command is plain pytest where that is enough, and `pytest-quarantine replay` otherwise.
+        """
+        options = [word for argument in self.kept or () for word in argument.words()]
+        if recipe.seed is not None:
+            options += self.options_for(recipe)
+        variables = dict(self.kept_variables)
+        variables.pop(HASH_SEED, None)
         if recipe.hash_seed is not None:
             variables[HASH_SEED] = str(recipe.hash_seed)
-        flags = list(self._flags(recipe))
+        test, flags = self._as_argument(self.test), list(self._replay_flags(recipe))
+        # Under plain pytest, another plugin's retries could hide the failure. pytest also refuses
+        # a path that has a bracket in it.
         if flags or self.has_retry_plugin or "[" in file_of(self.test):
-            words = [
-                "pytest-quarantine",
-                "replay",
-                self.shown(self.test),
-                *(flags or ["--times=1"]),
-            ]
-            words += ["--", *options] if options else []
+            # Without any flag, `replay` would use the record of the last bad run.
+            words = ["pytest-quarantine", "replay", test, *(flags or ["--times=1"])]
+            if options:
+                words += ["--", *options]
         else:
-            words = ["python", "-m", "pytest", *options, "--no-quarantine", self.shown(self.test)]
+            words = ["python", "-m", "pytest", *options, "--no-quarantine", test]
         line = shell.command_line(words, variables, dialect)
         if self.folder == Path.cwd():
             return line
-        move = shell.command_line(["cd", relative(self.folder, Path.cwd())], {}, dialect)
-        return f"({move} && {line})" if dialect is shell.Shell.SH else f"{move}; {line}"
+        cd = shell.command_line(["cd", relative(self.folder, Path.cwd())], {}, dialect)
+        return f"({cd} && {line})" if dialect is shell.Shell.SH else f"{cd}; {line}"
 
-    def _flags(self, recipe: Recipe) -> Iterator[str]:
-        files = self.files_for(recipe)
-        # Only as many files as it takes for all to be collected in this order.
-        needed = (
-            next(
-                n
-                for n in itertools.count()
-                if self.files_for(recipe._replace(files=tuple(files[:n]))) == files
-            )
-            if len(files) < 50
-            else len(files)
-        )
-        for flag, values in (("--import", files[:needed]), ("--after", recipe.before)):
-            yield from (word for each in values for word in (flag, self.shown(each)))
+    def _use_options(self, options: Sequence[str]) -> None:
+        """Take over the recorded options, except those in which a secret was masked."""
+        for option in options:
+            if MASK in option:
+                self.notes.append(f"{option} was recorded without its secret; give it after --")
+                earlier = self.recorded_options
+                if earlier and earlier[-1] in _FLAGS_WITH_A_SEPARATE_VALUE:
+                    earlier.pop()
+            elif option.startswith(_SEED_FLAGS):
+                self.seed_options.append(option)
+            else:
+                self.recorded_options.append(option)
+
+    def _use_variables(self, variables: Mapping[str, str]) -> None:
+        """Take over the recorded variables, except the hash seed and any masked secret."""
+        for name, value in variables.items():
+            if MASK in value and name not in os.environ:
+                self.notes.append(f"{name} was recorded without its secret, and is not set here")
+            elif MASK not in value and name != HASH_SEED and is_variable_name(name):
+                self.variables[name] = value
+
+    def _file_exists(self, test: str) -> bool:
+        return os.path.isfile(self.rootdir / file_of(test))  # noqa: PTH113 (never raises)
+
+    def _as_argument(self, test: str) -> str:
+        """Return a test id or a path as it must be typed in the folder where pytest starts."""
+        path, separator, names = test.partition("::")
+        path = relative(self.rootdir / path, self.folder)
+        if path.startswith(("-", "@")):
+            # pytest would take such a path for an option, or for a file of arguments.
+            path = f"./{path}"
+        return path + separator + names
+
+    def _replay_flags(self, recipe: Recipe) -> Iterator[str]:
+        for file in self._files_to_name(recipe):
+            yield from ("--import", self._as_argument(file))
+        for test in recipe.before:
+            yield from ("--after", self._as_argument(test))
         if recipe.times > 1:
             yield f"--times={recipe.times}"
         if recipe.seed is not None:
@@ -151,21 +194,34 @@ class ExperimentContext:
         if recipe.load:
             yield "--load"
 
+    def _files_to_name(self, recipe: Recipe) -> list[str]:
+        """Return the fewest files that `--import` must name to keep the order of collection.
 
-def _earlier(record: Record, entry: RecordedTest) -> list[str]:
-    """Return the tests that ran before this one in its process, each as often as it did."""
-    found: list[str] = []
-    for each in itertools.takewhile(lambda each: each is not entry, record.entries):
-        if each.worker != entry.worker or "::" not in each.test:
+        The files of the tests that run are collected anyway, so they can often be left out.
+        """
+        files = self.files_for(recipe)
+        if len(files) < _TOO_MANY_FILES_TO_SHORTEN:
+            for count in range(len(files)):
+                if self.files_for(recipe._replace(files=tuple(files[:count]))) == files:
+                    return files[:count]
+        return files
+
+
+def _tests_run_before(record: Record, recorded_test: RecordedTest) -> list[str]:
+    """Return the tests that ran before this one in its process, once for each of their attempts."""
+    earlier: list[str] = []
+    for entry in itertools.takewhile(lambda entry: entry is not recorded_test, record.entries):
+        if entry.worker != recorded_test.worker or "::" not in entry.test:
             continue
-        made = [attempt for attempt in each.attempts if not attempt.fresh]
-        since_crash = list(
-            itertools.takewhile(lambda a: not a.has(FailureKind.CRASH), reversed(made))
+        # A fresh retry ran in a process of its own, and so left nothing behind in this one.
+        attempts = [attempt for attempt in entry.attempts if not attempt.fresh]
+        was_skipped_by_rule = any(rule.action == "skip" for rule in entry.rules) and all(
+            attempt.outcome is Outcome.SKIPPED for attempt in attempts
         )
-        if len(since_crash) < len(made):
-            found.clear()
-        is_skipped = any(rule.action == "skip" for rule in each.rules)
-        is_skipped &= all(attempt.outcome is Outcome.SKIPPED for attempt in made)
-        if not is_skipped and each.test != entry.test:
-            found += [each.test] * len(since_crash)
-    return found
+        for attempt in attempts:
+            if attempt.has(FailureKind.CRASH):
+                # The run went on in a new process, which the tests so far never touched.
+                earlier.clear()
+            elif not was_skipped_by_rule and entry.test != recorded_test.test:
+                earlier.append(entry.test)
+    return earlier

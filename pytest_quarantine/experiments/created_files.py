@@ -1,4 +1,8 @@
-"""The files that experiments have created, which are the only ones that may be removed."""
+"""Track the files that experiments create, so that the scheduler can remove them safely.
+
+A test may delete one of the user's files and write it again, which looks like creating it. We
+therefore list the folders before the first experiment, and never remove a path that was there then.
+"""
 
 from __future__ import annotations
 
@@ -8,46 +12,64 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-_MOST_LISTED = 50_000
-_NOT_LISTED = (".git", "__pycache__", "node_modules", "site-packages")
+# Listing stops after about this many names, so that a huge project does not delay the start.
+_MAX_LISTED_NAMES = 50_000
+_UNLISTED_FOLDERS = (".git", "__pycache__", "node_modules", "site-packages")
 
 
 class CreatedFiles:
-    """A test may delete a user's file and write it again, so its making one proves nothing."""
+    """The files and folders that are known to be new since the first experiment started.
+
+    The rootdir is listed with its subfolders, and the temporary folder without them. Nothing is
+    ever removed from a folder that was not listed, unless an experiment created that folder too.
+    """
 
     def __init__(self, rootdir: Path) -> None:
-        # What each folder held before the first experiment.
-        self._held: dict[Path, set[str]] = {}
+        self._original_names: dict[Path, set[str]] = {}
+        # These two dicts serve as sets that keep their order.
         self._created: dict[Path, None] = {}
         self.removed: dict[Path, None] = {}
-        self._list(Path(tempfile.gettempdir()).resolve())
-        waiting, count = deque([rootdir.resolve()]), 0
-        while waiting and count < _MOST_LISTED:
-            waiting += self._list(folder := waiting.popleft())
-            count += len(self._held.get(folder, ()))
+        self._list_folder(Path(tempfile.gettempdir()).resolve())
+        folders, name_count = deque([rootdir.resolve()]), 0
+        while folders and name_count < _MAX_LISTED_NAMES:
+            folder = folders.popleft()
+            folders += self._list_folder(folder)
+            name_count += len(self._original_names.get(folder, ()))
 
-    def _list(self, folder: Path) -> list[Path]:
+    def add_if_new(self, reported_path: str) -> None:
+        """Remember a path that a test has created, if we can be sure that it was not there."""
+        path = Path(reported_path).parent.resolve() / Path(reported_path).name
+        if path.parent in self._original_names:
+            is_new = path.name.lower() not in self._original_names[path.parent]
+        else:
+            is_new = path.parent in self._created
+        if is_new:
+            self._created[path] = None
+
+    def any_exist(self) -> bool:
+        return any(map(os.path.lexists, self._created))
+
+    def remove_all(self) -> None:
+        """Remove the remembered paths, newest first, so that a folder is empty when its turn comes.
+
+        A path that cannot be removed, such as a folder with an unknown file in it, is left alone.
+        """
+        while self._created:
+            path, _ = self._created.popitem()
+            with contextlib.suppress(OSError):
+                if path.is_dir() and not path.is_symlink():
+                    path.rmdir()
+                else:
+                    path.unlink()
+                self.removed[path] = None
+
+    def _list_folder(self, folder: Path) -> list[Path]:
+        """Remember the names in a folder, and return the subfolders that should be listed too."""
         try:
             entries = list(os.scandir(folder))
         except OSError:
             return []
-        # Names are compared without case, as some file systems do.
-        self._held[folder] = {entry.name.lower() for entry in entries}
-        below = (each for each in entries if each.is_dir(follow_symlinks=False))
-        return [Path(each.path) for each in below if each.name not in _NOT_LISTED]
-
-    def note(self, created: str) -> None:
-        path = Path(created).parent.resolve() / Path(created).name
-        held = self._held.get(path.parent)
-        if path.parent in self._created if held is None else path.name.lower() not in held:
-            self._created[path] = None
-
-    def exist(self) -> bool:
-        return any(map(os.path.lexists, self._created))
-
-    def remove(self) -> None:
-        while self._created:
-            path = self._created.popitem()[0]
-            with contextlib.suppress(OSError):
-                path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
-                self.removed[path] = None
+        # Names are stored in lower case, because some file systems ignore case.
+        self._original_names[folder] = {entry.name.lower() for entry in entries}
+        subfolders = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
+        return [Path(entry.path) for entry in subfolders if entry.name not in _UNLISTED_FOLDERS]

@@ -1,4 +1,8 @@
-"""An experiment, what came of it, and what the whole inquiry concludes."""
+"""The values that describe an experiment and its result, and the interface that runs experiments.
+
+The `diagnose` package makes its decisions from these values alone. Its tests can therefore replace
+the real scheduler with one that starts no process.
+"""
 
 from __future__ import annotations
 
@@ -7,86 +11,83 @@ from typing import NamedTuple, Protocol
 
 from pytest_quarantine.core.values import StrEnum
 
+# A snapshot of a process. It maps each module's name to its globals, whose values are given as
+# text. The environment variables and the working folder appear as two more modules.
 State = Mapping[str, Mapping[str, str]]
 
 
 class Recipe(NamedTuple):
-    """How to run the test, in a new process."""
+    """The conditions under which one experiment runs the test. `replay` can repeat any recipe."""
 
+    # These tests run before the test, in this order.
     before: tuple[str, ...] = ()
-    # The files to collect, in order. Those of the test and of `before` are added at the end.
+    # These files are collected first, in this order. The files of `before` and of the test itself
+    # are added at the end if they are missing.
     files: tuple[str, ...] = ()
+    # The test runs this many times in the process.
     times: int = 1
-    # None is a new one each time.
+    # This is the value of PYTHONHASHSEED. For None, the scheduler picks a new value each time.
     hash_seed: int | None = None
+    # This seeds the random generators that the project does not seed. None works as above.
     seed: int | None = None
+    # If this is set, other processes keep every core busy while the test runs.
     load: bool = False
 
-    @property
-    def shape(self) -> Recipe:
+    def without_seeds(self) -> Recipe:
+        """Return a copy for which the scheduler picks new seeds each time."""
         return self._replace(hash_seed=None, seed=None)
 
 
 class ExperimentMode(StrEnum):
-    """What an experiment does that no command repeats."""
+    """A special way to run a recipe, which helps the search but is no part of a repro command."""
 
-    NOTHING = "nothing"
-    # It may stop short of `times`, if the test is slow.
-    SCREEN = "screen"
-    # Every other test of the suite goes before it.
-    SUITE = "suite"
-    # It stops at the test's first failure.
+    PLAIN = "plain"
+    # A slow test may run fewer times than the recipe asks for.
+    TIME_LIMITED = "time-limited"
+    # Every other test of the suite runs before the test, in place of the recipe's `before`.
+    WHOLE_SUITE = "whole-suite"
+    # The recipe's `before` also names the test at intervals. Its first failure ends the experiment.
     CHECKPOINTS = "checkpoints"
-    WATCH = "watch"
-    # Nothing else may run meanwhile.
-    ALONE = "alone"
+    # The process takes a snapshot of its state just before the test starts.
+    CAPTURE_STATE = "capture-state"
+    # No other experiment may run at the same time, because that would add CPU load.
+    EXCLUSIVE = "exclusive"
 
 
 class ExperimentResult(NamedTuple):
-    # As it was carried out: with its seeds, and with the order if that was the suite's.
+    """What happened to the test in one experiment."""
+
+    # This is the recipe as it really ran, with its seeds and any order of the suite filled in.
     recipe: Recipe
-    # For each time that the test ran, whether it failed. Empty if it was not reached.
+    # Each run of the test adds one entry, which is True if that run failed. There is no entry if
+    # the test was skipped or never reached.
     failures: tuple[bool, ...]
+    # This is the error of the first run that failed.
     error: str = ""
+    # The slowest run of the test took this long.
     seconds: float = 0.0
+    # The last two fields are filled in only in the mode CAPTURE_STATE.
     state: State | None = None
-    # The test's source and traceback, if it was watched.
-    words: str = ""
+    source_and_traceback: str = ""
 
     @property
     def failed(self) -> bool:
+        """Whether the test failed at least once."""
         return any(self.failures)
 
-    def went(self, badly: bool) -> bool:
-        return bool(self.failures) and self.failed == badly
+    @property
+    def passed(self) -> bool:
+        """Whether the test ran and never failed. A test that did not run has not passed."""
+        return bool(self.failures) and not self.failed
+
+    def has_outcome(self, *, failed: bool) -> bool:
+        """Return `self.failed` if the caller looks for a failure, and `self.passed` otherwise."""
+        return self.failed if failed else self.passed
 
 
-class StopError(Exception):
-    """The budget is spent."""
+class ExperimentCount(NamedTuple):
+    """In how many experiments the test failed, and in how many it ran. It prints as "2 of 5"."""
 
-
-class Scheduler(Protocol):
-    """Carries experiments out."""
-
-    # How many it has made.
-    count: int
-
-    def run(
-        self, recipes: Sequence[Recipe], why: str, extra: ExperimentMode = ...
-    ) -> list[ExperimentResult]:
-        """Raises StopError, or KeyboardInterrupt."""
-
-    def width(self) -> int:
-        """Return how many it can make at once."""
-
-    def has_leftovers(self) -> bool:
-        """Say whether files that tests have created are still there."""
-
-    def start_tidying(self) -> None:
-        """Remove them, now and after each experiment."""
-
-
-class Count(NamedTuple):
     failed: int = 0
     runs: int = 0
 
@@ -94,5 +95,36 @@ class Count(NamedTuple):
         return f"{self.failed} of {self.runs}"
 
 
-def count_of(trials: Sequence[ExperimentResult]) -> Count:
-    return Count(sum(each.failed for each in trials), sum(bool(each.failures) for each in trials))
+def count_failures(results: Sequence[ExperimentResult]) -> ExperimentCount:
+    """Count the experiments in which the test failed, among those in which it ran."""
+    failed = sum(result.failed for result in results)
+    return ExperimentCount(failed, sum(bool(result.failures) for result in results))
+
+
+class OutOfBudgetError(Exception):
+    """The time budget has run out, so no more experiments can be run."""
+
+
+class Scheduler(Protocol):
+    """Runs experiments for a diagnosis. `scheduler.ProcessScheduler` is the real one."""
+
+    # This many experiments have been started so far.
+    started: int
+
+    def run(
+        self, recipes: Sequence[Recipe], purpose: str, mode: ExperimentMode = ...
+    ) -> list[ExperimentResult]:
+        """Run one experiment for each recipe, and return the results in the same order.
+
+        `purpose` is a few words for the progress display. This raises `OutOfBudgetError` when the
+        budget runs out, and `KeyboardInterrupt` when the user stops the command.
+        """
+
+    def parallelism(self) -> int:
+        """Return how many experiments on this test can safely run at the same time."""
+
+    def has_leftover_files(self) -> bool:
+        """Return whether any file that a test created in an experiment still exists."""
+
+    def start_removing_files(self) -> None:
+        """Remove the files that tests have created, now and after every later experiment."""

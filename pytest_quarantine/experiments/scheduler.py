@@ -1,4 +1,9 @@
-"""Carry experiments out: within a budget, several at once where tests keep to themselves."""
+"""Run experiments in child processes within a time budget, several at once where that is safe.
+
+`diagnose.runner` makes one `ProcessScheduler` for each test. The scheduler hides the accidents of
+real processes from the code that asks for experiments. If another test crashes or hangs, or if
+parallel experiments may have disturbed each other, it repeats the experiment in a safer way.
+"""
 
 from __future__ import annotations
 
@@ -15,232 +20,303 @@ from pytest_quarantine.experiments.created_files import CreatedFiles
 from pytest_quarantine.experiments.recipes import (
     ExperimentMode,
     ExperimentResult,
+    OutOfBudgetError,
     Recipe,
-    StopError,
 )
 from pytest_quarantine.experiments.run import Interpreter, RunningExperiment
 from pytest_quarantine.process import crashes
 
-_POLL = 0.004
-_SCREEN_SECONDS = 1.0
-_LEAST_PATIENCE = 5.0
+# This callback gets the number of experiments started so far, and the purpose of the latest.
+ProgressCallback = Callable[[int, str], None]
+
+_POLL_SECONDS = 0.004
+# In the mode TIME_LIMITED, the test is not repeated once its runs have taken this long in all.
+_REPEAT_LIMIT_SECONDS = 1.0
+_MIN_TIMEOUT_SECONDS = 5.0
+# We give up on an experiment for this reason when the whole suite takes a third of the budget.
+_SUITE_TOO_SLOW = "the suite is too slow"
 
 
 def new_seed() -> int:
+    """Return a random seed that is short enough to read in a repro command."""
     return random.SystemRandom().randrange(1, 100_000)
 
 
-def _needs_quiet(recipes: Sequence[Recipe], extra: ExperimentMode) -> bool:
-    return extra is ExperimentMode.ALONE or any(each.load for each in recipes)
-
-
-def missing(launch: RunningExperiment, setting: ExperimentContext) -> InputError:
-    """Return the error for a launch that never came to the test."""
-    test = setting.test
-    if launch.uncollected:
-        verb = "cannot be collected" if launch.uncollected[0] else "is skipped here"
-        return InputError(f"{test} {verb}: {launch.uncollected[1]}")
-    if launch.others is None:
-        code = crashes.describe_exit(launch.returncode)
-        return InputError(
-            "\n".join([f"pytest did not come to {test} ({code})", *launch.last_words()])
-        )
-    own = [each for each in launch.others if each.startswith((f"{test}[", f"{test}::"))]
-    guesses = own[:3] or difflib.get_close_matches(test, launch.others, 1)
+def not_reached_error(experiment: RunningExperiment, test: str) -> InputError:
+    """Return the error that tells the user why an experiment never ran the test."""
+    if experiment.uncollected:
+        collection_failed, reason = experiment.uncollected
+        problem = "cannot be collected" if collection_failed else "is skipped here"
+        return InputError(f"{test} {problem}: {reason}")
+    if experiment.others is None:
+        ending = crashes.describe_exit(experiment.returncode)
+        lines = [f"pytest did not come to {test} ({ending})", *experiment.last_words()]
+        return InputError("\n".join(lines))
+    # The id may name a class, or a parametrized test without its parameters.
+    children = [other for other in experiment.others if other.startswith((f"{test}[", f"{test}::"))]
+    guesses = children[:3] or difflib.get_close_matches(test, experiment.others, 1)
     hint = f"; did you mean {' or '.join(guesses)}?" if guesses else ""
     return InputError(f"no test has the id {test}{hint}")
 
 
 class ProcessScheduler:
+    """Runs each experiment on one test in a new pytest process. It implements `Scheduler`.
+
+    Experiments run in parallel only if an earlier experiment has shown that their tests and files
+    have no side effects, such as using a socket or writing a shared file. The caller must call
+    `close` at the end, to stop the interpreters that were started ahead of time.
+    """
+
     def __init__(
-        self, setting: ExperimentContext, budget: float, jobs: int, tell: Callable[[int, str], None]
+        self, context: ExperimentContext, budget: float, jobs: int, on_progress: ProgressCallback
     ) -> None:
-        self._setting = setting
+        self._context = context
         self._budget = budget
         self._deadline = time.monotonic() + budget
         self._jobs = jobs
-        self._tell = tell
-        self.count = 0
-        # The longest that the test has taken here. In the record, others may have warmed it up.
-        self._own: float | None = None
-        self._reached = False
-        # Tests and files that kill or hang their process, and so are left out.
-        self._avoided: dict[str, str] = {}
-        self._seen: set[str] = set()
-        # Those that have touched something outside their process; None stands for the start-up.
-        self._sharing: set[str | None] = set()
-        # Started early: one with the hash seed that is being held, and one with a new one.
-        self._spares: dict[int | None, Interpreter] = {}
-        self.leftovers = CreatedFiles(setting.rootdir)
-        self._is_tidying = False
-
-    def close(self) -> None:
-        while self._spares:
-            self._spares.popitem()[1].close()
-
-    def width(self) -> int:
-        test = self._setting.test
-        keeps_to_itself = self._reached and self._sharing.isdisjoint((None, test, file_of(test)))
-        return self._jobs if keeps_to_itself else 1
+        self._on_progress = on_progress
+        self.started = 0
+        # The slowest run of the test without load took this long. We do not use the recorded time,
+        # because earlier tests may have filled caches that made the test faster there.
+        self._test_seconds: float | None = None
+        self._has_reached_test = False
+        # These tests and files crashed or hung their process, so later experiments leave them out.
+        self._excluded: set[str] = set()
+        # These tests and files have run in an experiment, so their side effects are known.
+        self._observed: set[str] = set()
+        # These tests and files had side effects. None stands for code outside any test or file.
+        self._with_side_effects: set[str | None] = set()
+        # These interpreters were started ahead of time, to import pytest on an idle core. The key
+        # is the hash seed that a recipe asks for, so the one under None has a new random seed.
+        self._spare_interpreters: dict[int | None, Interpreter] = {}
+        self.created_files = CreatedFiles(context.rootdir)
+        self._removes_files = False
 
     def run(
-        self, recipes: Sequence[Recipe], why: str, extra: ExperimentMode = ExperimentMode.NOTHING
+        self, recipes: Sequence[Recipe], purpose: str, mode: ExperimentMode = ExperimentMode.PLAIN
     ) -> list[ExperimentResult]:
-        parts = {part for each in recipes for part in (*each.before, *each.files)}
-        is_safe = parts <= self._seen and self._sharing.isdisjoint(parts)
-        trials: list[ExperimentResult] = []
-        while rest := recipes[len(trials) :]:
-            width = self.width() if is_safe and not _needs_quiet(recipes, extra) else 1
-            trials += self._together(rest[:width], why, extra)
-        return trials
+        """Run one experiment for each recipe, and return the results in the same order."""
+        involved = {name for recipe in recipes for name in (*recipe.before, *recipe.files)}
+        may_overlap = (
+            involved <= self._observed
+            and self._with_side_effects.isdisjoint(involved)
+            and not _needs_all_cores(recipes, mode)
+        )
+        results: list[ExperimentResult] = []
+        while remaining := recipes[len(results) :]:
+            batch_size = self.parallelism() if may_overlap else 1
+            results += self._run_batch(remaining[:batch_size], purpose, mode)
+        return results
 
-    def _together(
-        self, recipes: Sequence[Recipe], why: str, extra: ExperimentMode
+    def parallelism(self) -> int:
+        """Return the number of jobs once the test has run without side effects, and otherwise 1."""
+        test = self._context.test
+        is_isolated = self._with_side_effects.isdisjoint((None, test, file_of(test)))
+        return self._jobs if self._has_reached_test and is_isolated else 1
+
+    def has_leftover_files(self) -> bool:
+        return self.created_files.any_exist()
+
+    def start_removing_files(self) -> None:
+        self._removes_files = True
+        self.created_files.remove_all()
+
+    def close(self) -> None:
+        """Stop the spare interpreters."""
+        while self._spare_interpreters:
+            _, interpreter = self._spare_interpreters.popitem()
+            interpreter.close()
+
+    def _run_batch(
+        self, recipes: Sequence[Recipe], purpose: str, mode: ExperimentMode
     ) -> list[ExperimentResult]:
+        """Run all the recipes at the same time, and repeat any whose result cannot be used."""
         with contextlib.ExitStack() as stack:
-            launches = []
+            experiments = []
             for recipe in recipes:
-                self._check_the_time()
-                self.count += 1
-                launches.append(
-                    stack.enter_context(contextlib.closing(self._launch(recipe, extra)))
+                self._check_budget()
+                self.started += 1
+                experiments.append(
+                    stack.enter_context(contextlib.closing(self._start(recipe, mode)))
                 )
-            self._tell(self.count, why)
-            if len(launches) < self._jobs and not _needs_quiet(recipes, extra):
-                self._spares[recipes[0].hash_seed] = self._interpreter(recipes[0].hash_seed)
-            hung = self._wait(launches, extra)
-            trials = [self._trial(each, hung.get(each), extra) for each in launches]
-        self._tidy()
-        # Then they may have got in each other's way after all.
-        if len(launches) > 1 and any(each.effects for each in launches):
-            trials = [None] * len(launches)
+            self._on_progress(self.started, purpose)
+            if len(experiments) < self._jobs and not _needs_all_cores(recipes, mode):
+                hash_seed = recipes[0].hash_seed
+                self._spare_interpreters[hash_seed] = self._take_interpreter(hash_seed)
+            abandoned = self._wait_for(experiments, mode)
+            results = [
+                self._result_of(experiment, abandoned.get(experiment), mode)
+                for experiment in experiments
+            ]
+        if self._removes_files:
+            self.created_files.remove_all()
+        if len(experiments) > 1 and any(experiment.effects for experiment in experiments):
+            # The experiments had side effects after all, and so may have disturbed each other.
+            results = [None] * len(experiments)
         return [
-            trial or self._again(each, why, extra)
-            for trial, each in zip(trials, launches, strict=True)
+            result or self._repeat(experiment, purpose, mode)
+            for result, experiment in zip(results, experiments, strict=True)
         ]
 
-    def _interpreter(self, hash_seed: int | None) -> Interpreter:
-        spare = self._spares.pop(hash_seed, None)
-        return spare or Interpreter(self._setting, new_seed() if hash_seed is None else hash_seed)
-
-    def _check_the_time(self) -> None:
+    def _check_budget(self) -> None:
         if time.monotonic() > self._deadline:
-            raise StopError
+            raise OutOfBudgetError
 
-    def _launch(self, recipe: Recipe, extra: ExperimentMode) -> RunningExperiment:
-        avoided, runner = self._avoided, self._interpreter(recipe.hash_seed)
-        filled = recipe._replace(
-            before=tuple(
-                t for t in recipe.before if t not in avoided and file_of(t) not in avoided
-            ),
-            files=tuple(file for file in recipe.files if file not in avoided),
-            hash_seed=runner.hash_seed,
+    def _take_interpreter(self, hash_seed: int | None) -> Interpreter:
+        """Return the spare interpreter for this hash seed, or start one. None means any seed."""
+        if spare := self._spare_interpreters.pop(hash_seed, None):
+            return spare
+        return Interpreter(self._context, new_seed() if hash_seed is None else hash_seed)
+
+    def _start(self, recipe: Recipe, mode: ExperimentMode) -> RunningExperiment:
+        """Start an experiment, with its seeds filled in and the excluded tests left out."""
+        excluded, interpreter = self._excluded, self._take_interpreter(recipe.hash_seed)
+        before = (test for test in recipe.before if excluded.isdisjoint((test, file_of(test))))
+        completed = recipe._replace(
+            before=tuple(before),
+            files=tuple(file for file in recipe.files if file not in excluded),
+            hash_seed=interpreter.hash_seed,
             seed=new_seed() if recipe.seed is None else recipe.seed,
         )
         return RunningExperiment(
-            self._setting,
-            filled,
-            runner,
-            whole_suite=extra is ExperimentMode.SUITE,
-            seconds=_SCREEN_SECONDS if extra is ExperimentMode.SCREEN else None,
-            stops_at_failure=extra is ExperimentMode.CHECKPOINTS,
-            watch=extra is ExperimentMode.WATCH,
-            counts_wider_teardown=self._setting.failed_in_wider_teardown,
-            ignored=list(avoided),
+            self._context,
+            completed,
+            interpreter,
+            whole_suite=mode is ExperimentMode.WHOLE_SUITE,
+            seconds=_REPEAT_LIMIT_SECONDS if mode is ExperimentMode.TIME_LIMITED else None,
+            stops_at_failure=mode is ExperimentMode.CHECKPOINTS,
+            watch=mode is ExperimentMode.CAPTURE_STATE,
+            counts_wider_teardown=self._context.failed_in_wider_teardown,
+            ignored=sorted(excluded),
         )
 
-    def _wait(
-        self, launches: list[RunningExperiment], extra: ExperimentMode
+    def _wait_for(
+        self, experiments: list[RunningExperiment], mode: ExperimentMode
     ) -> dict[RunningExperiment, str]:
-        """Return those that were given up on, and why."""
-        waiting, hung = list(launches), {}
-        while waiting := [each for each in waiting if not each.is_over()]:
-            self._check_the_time()
+        """Wait for the experiments to end. Return those that we gave up on, each with a reason."""
+        is_whole_suite = mode is ExperimentMode.WHOLE_SUITE
+        abandoned: dict[RunningExperiment, str] = {}
+        running = experiments
+        while True:
+            running = [
+                experiment
+                for experiment in running
+                if experiment not in abandoned and not experiment.is_over()
+            ]
+            if not running:
+                return abandoned
+            self._check_budget()
             now = time.monotonic()
-            for each in list(waiting):
-                if now - each.heard > (patience := self._patience(each)):
-                    hung[each] = f"Hang: no result after {patience:.0f} s"
-                elif extra is ExperimentMode.SUITE and now - each.started > self._budget / 3:
-                    hung[each] = ""
-                else:
-                    continue
-                waiting.remove(each)
-            time.sleep(_POLL)
-        return hung
+            for experiment in running:
+                timeout = self._timeout(experiment)
+                if now - experiment.heard > timeout:
+                    abandoned[experiment] = f"Hang: no result after {timeout:.0f} s"
+                elif is_whole_suite and now - experiment.started > self._budget / 3:
+                    abandoned[experiment] = _SUITE_TOO_SLOW
+            time.sleep(_POLL_SECONDS)
 
-    def _patience(self, launch: RunningExperiment) -> float:
-        if launch.at == self._setting.test and self._own is not None:
-            usual = min(max(_LEAST_PATIENCE, 10 * self._own), max(self._budget / 4, 2 * self._own))
-            return usual * (5 if launch.recipe.load else 1)
-        is_other_test = launch.before is not None and launch.at not in (None, self._setting.test)
-        share = self._budget / (10 if is_other_test else 3)
-        return max(share, _LEAST_PATIENCE, 2 * self._setting.slowest)
+    def _timeout(self, experiment: RunningExperiment) -> float:
+        """Return for how many seconds an experiment may report no progress before it is a hang."""
+        test, usual = self._context.test, self._test_seconds
+        if experiment.at == test and usual is not None:
+            # The test gets ten times its usual time. We cap that at a quarter of the budget, but
+            # always allow twice the usual time.
+            timeout = min(max(_MIN_TIMEOUT_SECONDS, 10 * usual), max(self._budget / 4, 2 * usual))
+            return 5 * timeout if experiment.recipe.load else timeout
+        # Start-up, imports and the test's first run get more of the budget than other tests do.
+        is_in_other_test = experiment.before is not None and experiment.at not in (None, test)
+        share = self._budget / (10 if is_in_other_test else 3)
+        return max(share, _MIN_TIMEOUT_SECONDS, 2 * self._context.slowest_recorded_seconds)
 
-    def _trial(
-        self, launch: RunningExperiment, hang: str | None, extra: ExperimentMode
+    def _result_of(
+        self, experiment: RunningExperiment, abandon_reason: str | None, mode: ExperimentMode
     ) -> ExperimentResult | None:
-        """Return None if it is to be made again, without what kept it from the test."""
-        setting, recipe = self._setting, launch.recipe
-        self._sharing.update(at for at, _ in launch.effects)
-        for path in filter(None, (path for _, path in launch.effects)):
-            self.leftovers.note(path)
-        if extra is ExperimentMode.SUITE:
-            recipe = recipe._replace(
-                before=tuple(launch.before or ()), files=tuple(dict.fromkeys(launch.files))
+        """Return the result of an experiment that is over, or None if it must be repeated.
+
+        A repeat is needed when something else kept pytest from reaching the test. That obstacle is
+        excluded here, or by `_repeat`. This raises `InputError` if the test cannot be run at all.
+        """
+        context = self._context
+        self._remember_side_effects(experiment)
+        if mode is ExperimentMode.WHOLE_SUITE:
+            experiment.recipe = experiment.recipe._replace(
+                before=tuple(experiment.before or ()), files=tuple(dict.fromkeys(experiment.files))
             )
-            launch.recipe = recipe
-        failures = [outcome == "failed" for outcome in launch.outcomes if outcome != "skipped"]
-        error, death = launch.error, hang or f"Crash: {crashes.describe_exit(launch.returncode)}"
-        if hang == "" and launch.before:
-            setting.notes.append("the suite is too slow for this budget, so only part was tried")
+        if abandon_reason == _SUITE_TOO_SLOW and experiment.before:
+            context.notes.append("the suite is too slow for this budget, so only part was tried")
             return None
-        if launch.at in (setting.test, file_of(setting.test)):
-            failures, error = [*failures, True], error or death
-        elif launch.uncollected and launch.uncollected[0]:
-            failures, error = [True], launch.uncollected[1]
-        elif launch.at is not None and launch.at not in self._avoided:
-            self._avoided[launch.at] = death
-            setting.notes.append(f"{launch.at} was left out ({death})")
+
+        failures = [outcome == "failed" for outcome in experiment.outcomes if outcome != "skipped"]
+        error = experiment.error
+        collection_failed, collection_error = experiment.uncollected or (False, "")
+        # `experiment.at` is still set only if the process died or hung inside a test or an import.
+        if experiment.at in (context.test, file_of(context.test)):
+            failures.append(True)
+            error = error or _crash_or_hang(experiment, abandon_reason)
+        elif collection_failed:
+            failures, error = [True], collection_error
+        elif experiment.at is not None and experiment.at not in self._excluded:
+            self._excluded.add(experiment.at)
+            reason = _crash_or_hang(experiment, abandon_reason)
+            context.notes.append(f"{experiment.at} was left out ({reason})")
             return None
-        elif not self._reached and not failures:
-            if launch.outcomes:
-                raise InputError(f"{setting.test} is skipped here")
-            if launch.others is None and setting.drop_recorded_options():
+        elif not self._has_reached_test and not failures:
+            if experiment.outcomes:
+                raise InputError(f"{context.test} is skipped here")
+            if experiment.others is None and context.drop_recorded_options():
                 return None
-            raise missing(launch, setting)
-        self._reached = True
-        if launch.outcomes:
-            self._seen.update(launch.before or (), launch.files)
-            self._own = max(self._own or 0, 0 if recipe.load else launch.seconds)
-        if extra is ExperimentMode.SCREEN and failures:
+            raise not_reached_error(experiment, context.test)
+
+        self._has_reached_test = True
+        recipe = experiment.recipe
+        if experiment.outcomes:
+            self._observed.update(experiment.before or (), experiment.files)
+            seconds = 0 if recipe.load else experiment.seconds
+            self._test_seconds = max(self._test_seconds or 0, seconds)
+        if mode is ExperimentMode.TIME_LIMITED and failures:
             recipe = recipe._replace(times=len(failures))
         return ExperimentResult(
-            recipe, tuple(failures), error, launch.seconds, launch.state, launch.words
+            recipe, tuple(failures), error, experiment.seconds, experiment.state, experiment.words
         )
 
-    def _again(
-        self, launch: RunningExperiment, why: str, extra: ExperimentMode
+    def _remember_side_effects(self, experiment: RunningExperiment) -> None:
+        for test_or_file, created_path in experiment.effects:
+            self._with_side_effects.add(test_or_file)
+            if created_path:
+                self.created_files.add_if_new(created_path)
+
+    def _repeat(
+        self, experiment: RunningExperiment, purpose: str, mode: ExperimentMode
     ) -> ExperimentResult:
-        recipe = launch.recipe
-        if extra is ExperimentMode.SUITE and launch.before is not None:
-            extra = ExperimentMode.NOTHING
-            if launch.at not in self._avoided:
-                # What was reached in time, and the test's neighbours, are the best to be had.
-                reached = recipe.before.index(launch.at) if launch.at in recipe.before else 0
-                own = file_of(self._setting.test)
-                near = [test for test in recipe.before if file_of(test) == own]
-                recipe = recipe._replace(
-                    before=tuple(dict.fromkeys([*recipe.before[: reached // 4], *near]))
-                )
-        return self._together([recipe], why, extra)[0]
+        """Run an experiment again, with no other experiment beside it."""
+        recipe = experiment.recipe
+        if mode is ExperimentMode.WHOLE_SUITE and experiment.before is not None:
+            # The suite was collected, so the recipe now lists its tests.
+            mode = ExperimentMode.PLAIN
+            if experiment.at not in self._excluded:
+                recipe = self._shortened(recipe, experiment.at)
+        [result] = self._run_batch([recipe], purpose, mode)
+        return result
 
-    def has_leftovers(self) -> bool:
-        return self.leftovers.exist()
+    def _shortened(self, recipe: Recipe, stopped_at: str | None) -> Recipe:
+        """Cut down the order of a suite that was too slow, so that it can be run many times.
 
-    def start_tidying(self) -> None:
-        self._is_tidying = True
-        self._tidy()
+        We keep the first quarter of the tests that ran in time, and those in the test's own file.
+        """
+        reached = recipe.before.index(stopped_at) if stopped_at in recipe.before else 0
+        own_file = file_of(self._context.test)
+        neighbours = [test for test in recipe.before if file_of(test) == own_file]
+        kept = dict.fromkeys([*recipe.before[: reached // 4], *neighbours])
+        return recipe._replace(before=tuple(kept))
 
-    def _tidy(self) -> None:
-        if self._is_tidying:
-            self.leftovers.remove()
+
+def _needs_all_cores(recipes: Sequence[Recipe], mode: ExperimentMode) -> bool:
+    """Return whether the experiments test CPU load, which any other process would distort."""
+    return mode is ExperimentMode.EXCLUSIVE or any(recipe.load for recipe in recipes)
+
+
+def _crash_or_hang(experiment: RunningExperiment, abandon_reason: str | None) -> str:
+    """Return the error for an experiment that ended in the middle of a test or an import."""
+    if abandon_reason and abandon_reason != _SUITE_TOO_SLOW:
+        return abandon_reason
+    return f"Crash: {crashes.describe_exit(experiment.returncode)}"

@@ -1,16 +1,19 @@
-"""Which tests `diagnose` and `replay` are about, and in what setting they failed."""
+"""Pick the run record and the failed tests that `diagnose` and `replay` work on.
+
+The user may name a test, a record, both or neither. This module fills in the rest from the last
+bad run, and hands on an `ExperimentContext` for each test.
+"""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
+import itertools
 import os
-import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_quarantine.core import errors
-from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.errors import InputError, UsageError
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.verdicts import Verdict
@@ -19,129 +22,157 @@ from pytest_quarantine.project import loading
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.records.reading import Record, RecordedTest
 
-_RUN_NOTHING = ("--co", "--collect-only", "--collectonly", "--setup-only", "--setup-plan")
-_ABOUT_THE_ROOTDIR = ("-c", "--config-file", "--rootdir", "-o", "--override-ini")
+_OPTIONS_THAT_RUN_NO_TEST = (
+    "--co",
+    "--collect-only",
+    "--collectonly",
+    "--setup-only",
+    "--setup-plan",
+)
+# These options can change where pytest finds its rootdir and its cache.
+_LOCATION_OPTIONS = ("-c", "--config-file", "--rootdir", "-o", "--override-ini")
+_MAX_MATCHES_SHOWN = 3
 
 
-def offer(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("test", nargs="?", metavar="TEST", help="default: what failed last")
-    parser.add_argument(
-        "--record",
-        metavar="PATH",
-        help="a run record, or a folder of them (default: that of the last bad run here)",
-    )
+class FailureQuery(NamedTuple):
+    """What the user has said about the failure to work on."""
+
+    # This is a test id or any other selector. Without it, the record's failed tests are meant.
+    test: str | None
+    # This is a run record or a folder of records. Without it, the last bad run is meant.
+    record_path: str | None
+    pytest_args: Sequence[str]
 
 
-def look_around(given: argparse.Namespace) -> Project:
-    """Learn the rootdir and the cache, and import nothing of the project's."""
-    words: Sequence[str] = given.pytest_args
-    if idle := [word for word in words if word in _RUN_NOTHING]:
-        raise errors.UsageError(f"with {idle[0]}, pytest would not run the test")
+def find_failed_tests(query: FailureQuery) -> list[ExperimentContext]:
+    """Return a context for each test that the query means. A named test needs no record."""
+    project = locate_project(query)
+    record = None
+    if query.record_path or not query.test:
+        record = choose_record(query, project)
+    else:
+        with contextlib.suppress(InputError):
+            record = choose_record(query, project)
+    return build_contexts(query, project, record)
+
+
+def locate_project(query: FailureQuery) -> Project:
+    """Ask pytest for the rootdir and the cache folder, without importing the project's code.
+
+    No conftest or plugin is loaded, so pytest would reject the options that they add. We therefore
+    pass on only the paths, and the options that can change those two folders.
+    """
+    for argument in query.pytest_args:
+        if argument in _OPTIONS_THAT_RUN_NO_TEST:
+            raise UsageError(f"with {argument}, pytest would not run the test")
     kept = []
-    for before, word in zip(["", *words], words, strict=False):
-        is_path = not word.startswith("-") and os.path.exists(word.partition("::")[0])  # noqa: PTH110
-        if is_path or before in _ABOUT_THE_ROOTDIR or word.partition("=")[0] in _ABOUT_THE_ROOTDIR:
-            kept.append(word)
-    file = (given.test or "").partition("::")[0]
+    for previous, argument in itertools.pairwise(["", *query.pytest_args]):
+        path, flag = argument.partition("::")[0], argument.partition("=")[0]
+        is_path = not argument.startswith("-") and os.path.exists(path)  # noqa: PTH110 (never raises)
+        if is_path or previous in _LOCATION_OPTIONS or flag in _LOCATION_OPTIONS:
+            kept.append(argument)
+    # Failing that, the test's own file leads to the rootdir. pytest refuses a path with a bracket.
+    file = (query.test or "").partition("::")[0]
     if not kept and "[" not in file and os.path.isfile(file):  # noqa: PTH113 (never raises)
         kept.append(file)
     return loading.load_project(kept, [], imports=False, enabled=False)
 
 
-def chosen_record(given: argparse.Namespace, here: Project) -> Record:
-    """Of several, return the latest in which the test (any, if none is named) failed or flaked."""
-    records = here.records(given.record)
+def choose_record(query: FailureQuery, project: Project) -> Record:
+    """Return the record that the query means, or raise `InputError` if there is none.
+
+    From a folder, we take the latest record in which the test failed the run, or else the latest in
+    which it was flaky or muted, or else the latest of all. If no test is named, any test counts.
+    """
+    records = project.records(query.record_path)
     if len(records) == 1:
         return records[0]
-    finder = _finder(here.from_rootdir(given.test)) if given.test else None
+    matcher = _matcher_for(project.from_rootdir(query.test)) if query.test else None
 
     def rank(record: Record) -> tuple[bool, bool, float]:
-        own = (e for e in failures(record) if not finder or finder.select(Target.from_id(e.test)))
-        verdicts = {entry.verdict for entry in own}
+        verdicts = {
+            entry.verdict
+            for entry in _failed_entries(record)
+            if not matcher or matcher.select(Target.from_id(entry.test))
+        }
         return Verdict.FAILED in verdicts, bool(verdicts), record.started
 
     return max(records, key=rank)
 
 
-def record_of(given: argparse.Namespace, here: Project) -> Record | None:
-    if given.record or not given.test:
-        return chosen_record(given, here)
-    # With a test named, the last run is only a help.
-    with contextlib.suppress(InputError):
-        return chosen_record(given, here)
-    return None
+def build_contexts(
+    query: FailureQuery, project: Project, record: Record | None
+) -> list[ExperimentContext]:
+    """Return a context for the named test, or else one for each failed test in the record.
+
+    The list is never empty. `record` may be None only if the query names a test.
+    """
+
+    def context_for(test: str, entry: RecordedTest | None) -> ExperimentContext:
+        context = ExperimentContext(test, project.rootdir, Path.cwd(), query.pytest_args)
+        if record and entry:
+            context.use_record(record, entry)
+        return context
+
+    if query.test:
+        test = _resolve_test(project.from_rootdir(query.test), query.pytest_args, project, record)
+        # A record can have a test more than once, and then we prefer an entry that failed.
+        entries = [*_failed_entries(record), *record.entries] if record else []
+        entry = next((entry for entry in entries if entry.test == test), None)
+        if query.record_path and entry is None:
+            raise InputError(f"{query.record_path}: that run did not have {test}")
+        return [context_for(test, entry)]
+    assert record is not None
+    if failed := _failed_entries(record):
+        return [context_for(entry.test, entry) for entry in failed]
+    # Something else may have failed the run, such as a file that could not be collected.
+    other = next((e for e in record.entries if e.verdict.fails_run and e.repro), None)
+    hint = f", but {other.test} did: {other.repro}" if other else "; name one"
+    raise InputError(f"no single test failed in that run{hint}")
 
 
-def failures(record: Record) -> list[RecordedTest]:
-    """Return those that failed the run first."""
-    found = [
-        entry
+def _failed_entries(record: Record) -> list[RecordedTest]:
+    """Return one entry for each failed, flaky or muted test. The failed tests come first."""
+    by_test = {
+        entry.test: entry
         for entry in record.entries
         if "::" in entry.test and entry.verdict in (Verdict.FAILED, Verdict.FLAKY, Verdict.MUTED)
-    ]
-    return sorted(
-        {entry.test: entry for entry in found}.values(),
-        key=lambda entry: entry.verdict is not Verdict.FAILED,
-    )
+    }
+    return sorted(by_test.values(), key=lambda entry: entry.verdict is not Verdict.FAILED)
 
 
-def settings(
-    given: argparse.Namespace, here: Project, record: Record | None
-) -> list[ExperimentContext]:
-    if given.test:
-        test = _resolved(given, here, record)
-        entries = [*failures(record), *record.entries] if record else []
-        entry = next((each for each in entries if each.test == test), None)
-        if given.record and entry is None:
-            raise InputError(f"{given.record}: that run did not have {test}")
-        chosen = [(test, entry)]
-    else:
-        assert record is not None
-        chosen = [(entry.test, entry) for entry in failures(record)]
-        if not chosen:
-            bad = [entry for entry in record.entries if entry.verdict.fails_run and entry.repro]
-            hint = f", but {bad[0].test} did: {bad[0].repro}" if bad else "; name one"
-            raise InputError(f"no single test failed in that run{hint}")
-    found = []
-    for test, entry in chosen:
-        found.append(ExperimentContext(test, here.rootdir, Path.cwd(), given.pytest_args))
-        if record and entry:
-            found[-1].take(record, entry)
-    return found
+def _matcher_for(selector: str) -> RuleIndex:
+    """Return an index that matches tests as a rule with this selector would."""
+    # This call raises a usage error for a malformed selector.
+    loading.selector_of(selector)
+    return RuleIndex([Rule(selector)])
 
 
-def _finder(asked: str) -> RuleIndex:
-    loading.selector_of(asked)
-    return RuleIndex([Rule(asked)])
+def _resolve_test(
+    selector: str, pytest_args: Sequence[str], project: Project, record: Record | None
+) -> str:
+    """Return the id of the one test that a selector names.
 
-
-def _resolved(given: argparse.Namespace, here: Project, record: Record | None) -> str:
-    asked = here.from_rootdir(given.test)
-    path = Target.from_id(asked).path
-    is_id = "::" in asked and os.path.isfile(here.rootdir / path)  # noqa: PTH113 (never raises)
-    if is_id and (record is None or any(entry.test == asked for entry in record.entries)):
-        return asked
-    finder = _finder(asked)
-    failed = [entry.test for entry in failures(record)] if record else []
-    tests = [test for test in failed if finder.select(Target.from_id(test))]
-    if not tests and is_id:
-        return asked
-    if not tests:
-        collected = loading.load_project(given.pytest_args, [], collect=True, enabled=False).tests
-        tests = [each.target.id for each in collected if finder.select(each.target, each.aliases)]
-    if not tests:
-        raise InputError(f"no collected test is named {asked}")
-    if len(tests) > 1:
-        some = ", ".join(tests[:3]) + ", ..." * (len(tests) > 3)
-        raise errors.UsageError(f"{asked} names {len(tests):,} tests; give one of {some}")
-    return tests[0]
-
-
-@contextlib.contextmanager
-def stopping_cleanly() -> Iterator[None]:
-    """Take a cancelled job for Ctrl-C, so that no process is left."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    Collecting the suite is slow, so we do that only if the selector neither matches a failed test
+    in the record nor looks like a full id.
+    """
+    file = project.rootdir / Target.from_id(selector).path
+    looks_like_id = "::" in selector and os.path.isfile(file)  # noqa: PTH113 (never raises)
+    if looks_like_id and (record is None or any(e.test == selector for e in record.entries)):
+        return selector
+    matcher = _matcher_for(selector)
+    failed = [entry.test for entry in _failed_entries(record)] if record else []
+    matches = [test for test in failed if matcher.select(Target.from_id(test))]
+    if not matches and looks_like_id:
+        return selector
+    if not matches:
+        tests = loading.load_project(pytest_args, [], collect=True, enabled=False).tests
+        matches = [test.target.id for test in tests if matcher.select(test.target, test.aliases)]
+    if not matches:
+        raise InputError(f"no collected test is named {selector}")
+    if len(matches) > 1:
+        shown = ", ".join(matches[:_MAX_MATCHES_SHOWN])
+        if len(matches) > _MAX_MATCHES_SHOWN:
+            shown += ", ..."
+        raise UsageError(f"{selector} names {len(matches):,} tests; give one of {shown}")
+    return matches[0]

@@ -1,3 +1,5 @@
+"""The `replay` command repeats a recorded failure, and exits with 0 only if the test passes."""
+
 import json
 
 import pytest
@@ -27,7 +29,7 @@ def test_a_test_that_passes_only_alone_is_given_a_command_that_fails(project):
     assert project.events == ["polluter", "victim"] * 2
 
 
-def test_only_its_own_worker_s_tests_are_replayed_in_their_order(project):
+def test_only_tests_from_the_same_worker_are_replayed_in_their_order(project):
     project.write("conftest.py", "def pytest_collection_modifyitems(items): items.reverse()")
     project.tests("""
         @pytest.mark.parametrize("n", range(12))
@@ -45,7 +47,7 @@ def test_only_its_own_worker_s_tests_are_replayed_in_their_order(project):
 
 
 @posix_only
-def test_tests_before_a_crash_were_in_another_process(project):
+def test_tests_that_ran_before_a_crash_are_not_replayed(project):
     project.tests("""
         def test_first(): note("first")
         def test_crash(): die()
@@ -57,7 +59,7 @@ def test_tests_before_a_crash_were_in_another_process(project):
     assert (project.command("replay", "test_victim").returncode, project.events) == (1, ["second"])
 
 
-def test_a_downloaded_record_gives_seeds_and_options_and_how_this_machine_differs(project):
+def test_a_record_from_ci_supplies_seeds_and_options_and_differences_are_noted(project):
     project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--db')")
     project.tests("""
         import random
@@ -77,7 +79,8 @@ def test_a_downloaded_record_gives_seeds_and_options_and_how_this_machine_differ
     pytest.LineMatcher(done.stderr.splitlines()).fnmatch_lines(
         ["*tested commit abcdef0123,*", "*python 3.1.4 there, 3.* here", "*tags only there: gpu"]
     )
-    # Without that plugin, pytest refuses its seed. `diagnose` goes on without the options.
+    # Without pytest-randomly, pytest rejects the recorded seed option. `replay` then fails, while
+    # `diagnose` goes on without the recorded options.
     assert "unrecognized arguments" in project.command("replay", "--record", path).stderr
     assert "did not run with the recorded" in project.command("diagnose", "--budget=9").stdout
 
@@ -98,7 +101,7 @@ def test_a_downloaded_record_gives_seeds_and_options_and_how_this_machine_differ
         ("import nowhere", 1, "cannot be collected: ModuleNotFoundError"),
     ],
 )
-def test_it_is_green_only_if_the_test_passed(project, source, code, message):
+def test_replay_exits_with_0_only_if_the_test_passed(project, source, code, message):
     project.tests(SUITE)
     project.run()
     project.tests(source)
@@ -107,7 +110,7 @@ def test_it_is_green_only_if_the_test_passed(project, source, code, message):
 
 
 @pytest.mark.parametrize("option", ["-x", "-kvictim", "-n1"])
-def test_files_whose_tests_never_ran_were_imported_all_the_same(project, option):
+def test_a_collected_file_is_imported_even_if_its_tests_never_ran(project, option):
     project.tests("def test_victim(): assert 'MODE' not in os.environ")
     project.tests("os.environ['MODE'] = '1'\ndef test_z(): pass", "test_z.py")
     project.run(option, "-kvictim" if option == "-n1" else "-q")
@@ -124,13 +127,13 @@ def test_an_earlier_test_runs_as_often_as_it_was_retried(project):
     assert "It failed" in project.command("replay", "test_victim").stdout
 
 
-def test_python_s_own_warning_filters_are_replayed(project):
+def test_warning_filters_given_to_python_are_replayed(project):
     project.tests("import warnings\ndef test_victim(): warnings.warn('old', FutureWarning)")
     project.shell("python -W error::FutureWarning -m pytest")
     assert "It failed: FutureWarning" in project.command("replay").stdout
 
 
-def test_a_run_that_only_sets_up_is_no_pass(project):
+def test_a_run_that_only_sets_up_fixtures_does_not_count_as_a_pass(project):
     project.tests("def test_victim(): assert False")
     project.run()
     assert project.command("replay", "--", "--setup-only").returncode == 2
@@ -149,14 +152,14 @@ def test_a_mistyped_earlier_test_is_an_error(project):
     assert project.events == []
 
 
-def test_from_a_folder_below_the_rootdir(project):
+def test_the_repro_command_works_from_a_folder_below_the_rootdir(project):
     project.tests(SUITE, "sub dir/test_it.py")
     project.run()
     repro = project.command("diagnose", "--json", cwd="sub dir").json["repro"]
     assert "It failed" in project.shell(repro, cwd="sub dir").stdout
 
 
-def test_of_a_folder_of_records_it_takes_the_one_in_which_the_test_failed(project):
+def test_the_record_in_which_the_test_failed_is_chosen_from_a_folder(project):
     project.tests("""
         state = []
         def test_spoils(): state.append(1)

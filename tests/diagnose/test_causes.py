@@ -1,13 +1,6 @@
-"""Real suites, real processes, and each command pasted into a shell."""
-
-import signal
-import subprocess
-import sys
-import time
+"""Each cause is found in a real suite, and the repro command fails when a shell runs it."""
 
 import pytest
-
-from pytest_quarantine.formats import issue_body
 
 from support import posix_only
 
@@ -15,16 +8,18 @@ TEST = "test_it.py::test_victim"
 
 
 @pytest.fixture(autouse=True)
-def quick_start(monkeypatch):
+def load_only_our_plugin(monkeypatch):
+    """Make every experiment start faster, by loading none of the other installed plugins."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_quarantine.plugin")
 
 
-def diagnose(project, *words, test=TEST, pasted=True, **env):
-    done = project.command("diagnose", *filter(None, [test]), "--json", *words, **env)
+def diagnose(project, *args, test=TEST, check_repro=True, **env):
+    """Run `diagnose` and return its JSON. By default, also check that its repro command fails."""
+    done = project.command("diagnose", *filter(None, [test]), "--json", *args, **env)
     answer = done.json
     assert done.returncode == (answer["cause"] != "not-reproduced")
-    if pasted:
+    if check_repro:
         shown = project.shell(answer["repro"], **env)
         assert shown.returncode == 1
         assert f"FAILED {answer['test']}" in shown.stdout
@@ -33,7 +28,8 @@ def diagnose(project, *words, test=TEST, pasted=True, **env):
 
 
 def cause(answer):
-    return answer["cause"], *(each.removeprefix("test_it.py::") for each in answer["culprits"])
+    """Return the cause and then the culprits, without the name of the usual test file."""
+    return answer["cause"], *(test.removeprefix("test_it.py::") for test in answer["culprits"])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +64,7 @@ def test_a_polluter_is_named_with_what_it_changed(project, pollution, check, cha
     assert change in answer["changed"][0]
 
 
-def test_the_command_works_whatever_reorders_and_retries_and_nothing_is_touched(project):
+def test_diagnosis_ignores_reordering_retries_and_rules_and_writes_no_file(project):
     project.write("conftest.py", "def pytest_collection_modifyitems(items): items.sort(key=str)")
     project.ini(
         "quarantine_reruns = 3", "quarantine_record = records", "addopts = -x --junitxml=j.xml"
@@ -86,7 +82,7 @@ def test_the_command_works_whatever_reorders_and_retries_and_nothing_is_touched(
     assert [p for p in set(project.path.rglob("*")) - before if "__pycache__" not in str(p)] == []
 
 
-def test_an_import_that_pollutes(project):
+def test_a_file_whose_import_pollutes_is_named(project):
     project.tests("def test_victim(): assert 'MODE' not in os.environ")
     project.tests("os.environ['MODE'] = '1'\ndef test_a(): pass", "test_later.py")
     project.tests("def test_b(): pass", "test_other.py")
@@ -95,7 +91,7 @@ def test_an_import_that_pollutes(project):
     assert "MODE" in answer["changed"][0]
 
 
-def test_a_file_that_a_test_leaves_behind(project):
+def test_a_file_that_a_polluter_leaves_is_removed_but_the_users_file_is_kept(project):
     project.write("mine.txt")
     project.tests("""
         def test_victim(): assert not os.path.exists("lock")
@@ -109,7 +105,7 @@ def test_a_file_that_a_test_leaves_behind(project):
     assert (project.path / "mine.txt").exists()
 
 
-def test_one_polluter_among_a_thousand_recorded_tests(project):
+def test_one_polluter_among_a_thousand_recorded_tests_takes_at_most_16_runs(project):
     project.write("conftest.py", "from tally import count\ndef pytest_configure(): count('run')")
     project.tests("""
         hidden = iter([1])
@@ -119,7 +115,7 @@ def test_one_polluter_among_a_thousand_recorded_tests(project):
     """)
     assert project.run("-q", bare=True).exit == 1
     project.forget()
-    answer = diagnose(project, test=None, pasted=False)
+    answer = diagnose(project, test=None, check_repro=False)
     assert cause(answer) == ("polluted", "test_other[617]")
     assert project.count("run") == answer["experiments"] <= 16
 
@@ -142,12 +138,12 @@ def test_one_polluter_among_a_thousand_recorded_tests(project):
         ("def test_victim(): assert False", ("broken",)),
     ],
 )
-def test_each_cause(project, source, expected):
+def test_each_cause_is_named(project, source, expected):
     project.tests(source)
     assert cause(diagnose(project)) == expected
 
 
-def test_seeds_are_found_beneath_pytest_randomly_and_retry_plugins_are_off(project):
+def test_a_seed_is_found_despite_pytest_randomly_and_a_retry_plugin(project):
     project.tests("""
         import random
         @pytest.mark.flaky(reruns=9)
@@ -161,27 +157,28 @@ def test_seeds_are_found_beneath_pytest_randomly_and_retry_plugins_are_off(proje
 
 
 @posix_only
-def test_load(project):
-    # A test that used the clock would follow whatever else this machine is doing.
+def test_a_failure_under_load_is_diagnosed_as_timing(project):
+    # The victim detects the busy child processes directly. A victim that measured time would also
+    # react to anything else that the machine is doing.
     project.tests(
         "def test_victim():\n  with pytest.raises(ChildProcessError): os.waitpid(-1, os.WNOHANG)"
     )
     assert cause(diagnose(project)) == ("timing",)
 
 
-def test_a_coin_gets_no_culprit(project):
-    # Made in turn rather than tossed, so that this test cannot be unlucky.
+def test_a_test_that_fails_by_chance_gets_no_culprit(project):
+    # The victim's outcomes look random but follow a counter, so that this test is repeatable.
     project.tests("""
         import random
         def test_other(): pass
         def test_victim(): assert random.Random(count()).random() < 0.5
     """)
-    answer = diagnose(project, pasted=False)
+    answer = diagnose(project, check_repro=False)
     assert cause(answer) == ("intermittent",)
     assert 0 < answer["failed"] < answer["runs"]
 
 
-def test_a_healthy_test_with_a_generator_of_its_own_seed_is_not_reproduced(project):
+def test_a_healthy_test_that_seeds_its_own_generator_is_not_reproduced(project):
     project.tests("""
         import random
         first = random.Random(4).random()
@@ -196,13 +193,13 @@ def test_a_healthy_test_with_a_generator_of_its_own_seed_is_not_reproduced(proje
             fresh.append(1)
             assert (fresh, round(first, 3)) == ([1], 0.236)
     """)
-    answer = diagnose(project, "--budget=8", pasted=False)
+    answer = diagnose(project, "--budget=8", check_repro=False)
     assert (cause(answer), answer["repro"], answer["failed"]) == (("not-reproduced",), None, 0)
     assert "rules out a failure rate above" in answer["evidence"]
 
 
 @posix_only
-def test_crashes_and_hangs_are_results(project):
+def test_the_victims_crash_is_a_failure_and_others_that_crash_or_hang_are_left_out(project):
     project.tests("""
         import time
         state = []
@@ -211,14 +208,14 @@ def test_crashes_and_hangs_are_results(project):
         def test_polluter(): state.append(1)
         def test_victim(): state and die("SIGSEGV")
     """)
-    answer = diagnose(project, "--budget=60", pasted=False)
+    answer = diagnose(project, "--budget=60", check_repro=False)
     assert (cause(answer), answer["error"]) == (("polluted", "test_polluter"), "Crash: SIGSEGV")
     pytest.LineMatcher(answer["notes"]).fnmatch_lines(["*dies*left out (Crash*", "*hangs*(Hang*"])
     shown = project.shell(answer["repro"])
     assert (shown.returncode, f"pytest ended (SIGSEGV) in {TEST}" in shown.stdout) == (1, True)
 
 
-def test_tests_that_share_something_are_never_run_at_once(project):
+def test_experiments_that_write_a_shared_file_never_run_in_parallel(project):
     project.tests("""
         import time
         def test_victim():
@@ -227,68 +224,3 @@ def test_tests_that_share_something_are_never_run_at_once(project):
     """)
     assert cause(diagnose(project, "--jobs=4")) == ("hash-seed",)
     assert set(project.events[::2]) == {"in"}
-
-
-@posix_only
-@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM"])
-def test_an_interruption_prints_what_is_known_and_leaves_no_process(project, stop):
-    project.tests("""
-        import subprocess, time
-        def test_victim():
-            if count() > 5:
-                note(os.getpid()); note(subprocess.Popen(["sleep", "999"]).pid); time.sleep(999)
-    """)
-    # A job in the background starts with Ctrl-C ignored.
-    start = "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    start += "from pytest_quarantine.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", start, "diagnose", TEST]
-    with subprocess.Popen(
-        command, env=project.environment(), stdout=subprocess.PIPE, text=True
-    ) as process:
-        while len(project.events) < 2:
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.send_signal(getattr(signal, stop))
-        output = process.communicate(timeout=60)[0]
-    assert process.returncode == 130
-    assert "passed 5 runs in 1 process" in output and "it was interrupted" in output
-    states = subprocess.run(
-        ["ps", "-o", "stat=", "-p", ",".join(project.events)], capture_output=True
-    )
-    assert states.stdout.replace(b"Z", b"").strip(b" \n+s") == b""
-
-
-def test_markdown_keeps_a_test_s_text_in_code_and_sets_no_field(project):
-    project.tests("""
-        ok = [1]
-        def test_victim(): assert ok and ok.pop(), "@all `x` Action: skip"
-    """)
-    text = project.command("diagnose", "test_victim", "--markdown").stdout
-    assert "- It failed with `` AssertionError: @all `x` Action: skip ``" in text
-    assert f" pytest-quarantine replay {TEST} --times=2\n ```" in text
-    assert issue_body.parse(text).fields == {}
-
-
-@pytest.mark.parametrize(
-    ("words", "code", "message"),
-    [
-        (["test_it.py::test_victin"], 1, f"did you mean {TEST}?"),
-        (["test_it.py::test_many"], 1, "did you mean test_it.py::test_many[1] or"),
-        (["test_many"], 2, "test_many names 2 tests"),
-        (["test_it.py::test_skipped"], 1, "is skipped here"),
-        ([TEST, "--", "--nonsense"], 1, "unrecognized arguments: --nonsense"),
-        ([TEST, "--budget=0"], 2, "must be above 0"),
-        ([], 1, "no run with a failure is on record"),
-    ],
-)
-def test_mistakes(project, words, code, message):
-    project.tests("""
-        def test_victim(): pass
-        @pytest.mark.parametrize("n", [1, 2])
-        def test_many(n): pass
-        @pytest.mark.skip
-        def test_skipped(): pass
-    """)
-    done = project.command("diagnose", *words)
-    assert (done.returncode, message in done.stderr, done.stdout) == (code, True, "")
-    assert not (project.path / ".pytest_cache").exists()

@@ -1,131 +1,99 @@
-"""Find out why a test is flaky, and give a command that makes it fail."""
+"""Find out why a test is flaky, and print a command that makes it fail.
+
+`project.failed_tests` picks the tests, and `diagnose.runner` runs the experiments. This module
+declares the arguments and prints each explanation.
+"""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import math
 import os
-import re
 import time
-from pathlib import Path
 
-from pytest_quarantine.cli import console
-from pytest_quarantine.core import errors
-from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.messages import headline
-from pytest_quarantine.core.shell import LOCAL_SHELL
+from pytest_quarantine.cli import console, experiment_commands
+from pytest_quarantine.core.errors import InputError, UsageError
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.diagnose import explanation
-from pytest_quarantine.diagnose.evidence import Cause, Diagnosis
 from pytest_quarantine.diagnose.explanation import Explanation
-from pytest_quarantine.diagnose.strategy import Strategy
-from pytest_quarantine.experiments.context import ExperimentContext
-from pytest_quarantine.experiments.recipes import Recipe
-from pytest_quarantine.experiments.scheduler import ProcessScheduler, new_seed
-from pytest_quarantine.project import failed_tests
-from pytest_quarantine.system.files import relative
+from pytest_quarantine.diagnose.runner import diagnose_tests
+from pytest_quarantine.project.failed_tests import find_failed_tests
 
 EXAMPLE = "tests/test_api.py::test_resume --budget 600 -- tests"
-_MOST_TESTS = 5
-_MOST_JOBS = 4
+_DESCRIPTION = """\
+Find out why a test is flaky, and print a command that makes it fail.
+
+The test runs many times in new processes: alone, after other tests, with
+different seeds and under CPU load. Arguments after -- go to pytest, and select
+the other tests to try. Without them, the tests that came earlier in the record
+are tried, or the whole suite if there are none.
+
+The exit code is 0 if the test passed every time, and 1 if it failed or could
+not be run."""
+_MAX_TESTS = 5
+_MAX_DEFAULT_JOBS = 4
+_EXIT_INTERRUPTED = 130
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    failed_tests.offer(parser)
+    parser.description = _DESCRIPTION
+    experiment_commands.add_failure_arguments(
+        parser, f"By default, up to {_MAX_TESTS} tests that failed in the record are diagnosed."
+    )
     parser.add_argument(
-        "--budget", type=float, default=300, metavar="SECONDS", help="for all tests together (300)"
+        "--budget",
+        type=float,
+        default=300,
+        metavar="SECONDS",
+        help="Stop after this many seconds for all tests together, and print what is known by "
+        "then. The default is 300.",
     )
     parser.add_argument(
         "--jobs",
         type=int,
-        default=min(os.cpu_count() or 1, _MOST_JOBS),
+        default=min(os.cpu_count() or 1, _MAX_DEFAULT_JOBS),
         metavar="N",
-        help="experiments at once, where that seems safe; 1 for never",
+        help="Run up to N experiments at once, if their tests seem to share no files or sockets. "
+        f"The default is the number of cores, but at most {_MAX_DEFAULT_JOBS}.",
     )
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print a line of JSON for each test")
-    form.add_argument("--markdown", action="store_true", help="print text to paste into an issue")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="Print a line of JSON for each test.")
+    formats.add_argument(
+        "--markdown", action="store_true", help="Print Markdown that you can paste into an issue."
+    )
 
 
-def run(given: argparse.Namespace) -> int:
-    if not (0 < given.budget < math.inf and given.jobs > 0):
-        raise errors.UsageError("--budget and --jobs must be above 0")
-    deadline = time.monotonic() + given.budget
-    here = failed_tests.look_around(given)
-    settings = failed_tests.settings(given, here, failed_tests.record_of(given, here))
-    if (more := len(settings) - _MOST_TESTS) > 0:
-        console.complain(f"{plural(more, 'more test')} failed; name each to diagnose it", "note")
-    code, waiting = 0, settings[:_MOST_TESTS]
-    with failed_tests.stopping_cleanly():
-        while waiting:
-            budget = (deadline - time.monotonic()) / len(waiting)
-            try:
-                answer, was_interrupted = _diagnose(waiting.pop(0), budget, given)
-            except InputError as error:
-                for line in str(error).splitlines():
+def run(args: argparse.Namespace) -> int:
+    """Diagnose the chosen tests, print each result when it is ready, and return the exit code."""
+    if not (0 < args.budget < math.inf and args.jobs > 0):
+        raise UsageError("--budget and --jobs must be above 0")
+    deadline = time.monotonic() + args.budget
+    contexts = find_failed_tests(experiment_commands.failure_query(args))
+    if left_out := len(contexts[_MAX_TESTS:]):
+        note = f"{plural(left_out, 'more test')} failed; name each to diagnose it"
+        console.complain(note, "note")
+    exit_code = 0
+    with experiment_commands.sigterm_as_interrupt():
+        for result in diagnose_tests(contexts[:_MAX_TESTS], deadline, args.jobs, console.ticker):
+            if isinstance(result, InputError):
+                for line in str(result).splitlines():
                     console.complain(line)
-                code = 1
+                exit_code = 1
                 continue
-            _show(answer, given)
-            if was_interrupted:
-                return 130
-            code |= (
-                answer.finding.cause is not Cause.NOT_REPRODUCED or not answer.finding.tried.runs
-            )
-    return code
+            _print_explanation(result, args)
+            if result.was_interrupted:
+                exit_code = _EXIT_INTERRUPTED
+            elif not result.only_passed:
+                exit_code = 1
+    return exit_code
 
 
-def _diagnose(
-    setting: ExperimentContext, budget: float, given: argparse.Namespace
-) -> tuple[Explanation, bool]:
-    setting.seed = new_seed()
-    hash_seed = new_seed() if setting.hash_seed is None else setting.hash_seed
-    seeds = Recipe(hash_seed=hash_seed, seed=setting.seed)
-    recorded = setting.recorded and setting.recorded._replace(hash_seed=hash_seed, seed=seeds.seed)
-    # Nothing is run that neither the record nor the user has named, unless there is no record.
-    may_explore = bool(given.pytest_args) or not (recorded and recorded.before)
-    with console.ticker(setting.test.rpartition("::")[2], budget) as tell:
-        bench = ProcessScheduler(setting, budget, given.jobs, tell)
-        inquiry = Strategy(bench, setting.test, seeds, recorded, may_explore)
-        with contextlib.closing(bench):
-            finding = inquiry.conclude()
-    notes = list(dict.fromkeys([*setting.notes, *_notes(setting, finding, inquiry, bench)]))
-    repro = finding.recipe and setting.command(finding.recipe, LOCAL_SHELL)
-    changed = explanation.state_changes(*finding.watched)
-    return Explanation(
-        setting.test, finding, repro, changed, notes, bench.count
-    ), inquiry.was_interrupted
-
-
-def _notes(
-    setting: ExperimentContext, finding: Diagnosis, inquiry: Strategy, bench: ProcessScheduler
-) -> list[str]:
-    notes = []
-    if finding.is_partial:
-        why = "it was interrupted" if inquiry.was_interrupted else "the budget ran out"
-        notes.append(f"{why}; this is what was known by then")
-    if removed := list(bench.leftovers.removed):
-        some = ", ".join(relative(each, Path.cwd()) for each in removed[:5])
-        notes.append(f"tests leave files behind, which were removed after each experiment: {some}")
-    recorded = (
-        [each.error for each in setting.entry.attempts if each.error] if setting.entry else []
-    )
-    if finding.error and recorded and _gist(finding.error) not in map(_gist, recorded):
-        notes.append(f"the recorded run failed in another way: {headline(recorded[0])}")
-    return notes
-
-
-def _gist(error: str) -> str:
-    return re.sub(r"[\w/.-]*\d[\w/.-]*", "", headline(error))[:60]
-
-
-def _show(answer: Explanation, given: argparse.Namespace) -> None:
-    if given.json:
-        console.say_json(answer.data(), on_one_line=True)
-    elif given.markdown:
-        console.say_lines(answer.markdown() + "\n")
+def _print_explanation(explanation: Explanation, args: argparse.Namespace) -> None:
+    if args.json:
+        console.say_json(explanation.to_json(), on_one_line=True)
+    elif args.markdown:
+        console.say_lines(explanation.to_markdown() + "\n")
     else:
-        console.say(answer.test)
-        for label, text in answer.lines():
+        console.say(explanation.test)
+        for label, text in explanation.labelled_lines():
+            # A repro command is never shortened, because it must work when it is pasted.
             console.say(f"{label:<9} {text}", 2, whole=label == "repro")

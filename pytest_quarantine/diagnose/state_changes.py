@@ -1,0 +1,113 @@
+"""Find the state that the culprits changed, by comparing snapshots taken with and without them.
+
+An experiment takes its snapshot just before the test starts. Most differences between snapshots
+are harmless, so this module ranks them. `diagnose.runner` shows the best few as `changed` lines.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_quarantine.experiments.recipes import ExperimentResult, State
+from pytest_quarantine.process.experiment_events import PROCESS, VARIABLES
+
+_MAX_CHANGES = 4
+_MAX_VALUE_LENGTH = 70
+_UNSET = "(not set)"
+# pytest and the scheduler set these variables, so a difference says nothing about the culprits.
+_IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST", "PYTHONHASHSEED")
+
+
+class _ChangeKind(enum.IntEnum):
+    """The kinds of change, from the most to the least likely to explain a failure."""
+
+    VARIABLE_OR_FOLDER = 0
+    MODULE_GLOBAL = 1
+    IMPORTED_MODULE = 2
+    CACHE_OR_SUBMODULE = 3
+
+
+class _StateChange(NamedTuple):
+    kind: _ChangeKind
+    # We look for this name in the test's source and traceback.
+    name: str
+    description: str
+
+
+def describe_changes(
+    with_culprits: Sequence[ExperimentResult], without_culprits: Sequence[ExperimentResult]
+) -> list[str]:
+    """Return a line for each of the few changes that most likely explain the test's outcome.
+
+    A change comes first if the test's source or traceback mentions its name.
+    """
+    new_states = [result.state for result in with_culprits if result.state]
+    old_states = [result.state for result in without_culprits if result.state]
+    if not (new_states and old_states):
+        return []
+    text = " ".join(result.source_and_traceback for result in (*with_culprits, *without_culprits))
+    identifiers = set(re.findall(r"\w+", text))
+    ranked = []
+    for change in _changes(old_states, new_states):
+        is_mentioned = change.name in (text if "." in change.name else identifiers)
+        # Tests import modules and fill caches all the time, so such a change needs a mention.
+        if is_mentioned or change.kind < _ChangeKind.IMPORTED_MODULE:
+            ranked.append((not is_mentioned, change.kind, change.description))
+    return list(dict.fromkeys(description for *_, description in sorted(ranked)))[:_MAX_CHANGES]
+
+
+def _changes(old_states: list[State], new_states: list[State]) -> Iterator[_StateChange]:
+    """Yield the consistent differences between snapshots without (old) and with the culprits."""
+    for module in sorted({*new_states[0], *old_states[-1]}):
+        old_globals = [state[module] for state in old_states if module in state]
+        new_globals = [state[module] for state in new_states if module in state]
+        if not old_globals:
+            if len(new_globals) == len(new_states):
+                yield _StateChange(_ChangeKind.IMPORTED_MODULE, module, f"sys.modules has {module}")
+            continue
+        if not new_globals:
+            if len(old_globals) == len(old_states):
+                description = f"sys.modules lacks {module}"
+                yield _StateChange(_ChangeKind.IMPORTED_MODULE, module, description)
+            continue
+        if old_globals[0] == new_globals[0]:
+            continue
+        for name in sorted({*new_globals[0], *old_globals[0]}):
+            if module == VARIABLES and name in _IGNORED_VARIABLES:
+                continue
+            old = {values.get(name, _UNSET) for values in old_globals}
+            new = {values.get(name, _UNSET) for values in new_globals}
+            # A value that varies between two like runs is noise, such as a time or an address. A
+            # culprit may well set a variable or the folder to a new temporary path each time.
+            is_stable = len(old) == 1 and (len(new) == 1 or module in (VARIABLES, PROCESS))
+            if is_stable and old.isdisjoint(new):
+                yield _value_change(module, name, min(old), min(new))
+
+
+def _value_change(module: str, name: str, old: str, new: str) -> _StateChange:
+    """Classify and describe one value that changed from `old` to `new`."""
+    values = f"{_shorten(old, new)} -> {_shorten(new, old)}"
+    if module == VARIABLES:
+        return _StateChange(_ChangeKind.VARIABLE_OR_FOLDER, name, f"the variable {name}: {values}")
+    if module == PROCESS:
+        return _StateChange(_ChangeKind.VARIABLE_OR_FOLDER, "cwd", f"{name}: {values}")
+    is_submodule = _UNSET in (old, new) and "<module>" in (old, new)
+    is_cache = name.startswith("_") and old in ("None", _UNSET, "False")
+    kind = _ChangeKind.CACHE_OR_SUBMODULE if is_submodule or is_cache else _ChangeKind.MODULE_GLOBAL
+    return _StateChange(kind, name.rpartition(".")[2], f"{module}.{name}: {values}")
+
+
+def _shorten(text: str, other: str) -> str:
+    """Cut a long value down to the part around its first difference from the other value."""
+    if len(text) <= _MAX_VALUE_LENGTH:
+        return text
+    pairs = enumerate(zip(text, other, strict=False))
+    first_difference = next((index for index, (ours, theirs) in pairs if ours != theirs), 0)
+    start = min(max(first_difference - _MAX_VALUE_LENGTH // 3, 0), len(text) - _MAX_VALUE_LENGTH)
+    end = start + _MAX_VALUE_LENGTH
+    prefix = "..." if start > 0 else ""
+    suffix = "..." if end < len(text) else ""
+    return prefix + text[start:end] + suffix
