@@ -1,3 +1,5 @@
+"""Run the `pytest-quarantine` command as `python -m pytest_quarantine`."""
+
 import sys
 
 from pytest_quarantine.cli import main

@@ -1,4 +1,11 @@
-"""What the bot writes on issues. All that a test or a person wrote stays inside code."""
+"""Write the Markdown of the bot's issues and status comments, for `bot.issue_store`.
+
+Any text that came from a test or a person goes inside a code span or a code block. There it cannot
+mention a user, link to an issue or trigger one of GitLab's quick actions.
+
+The status comment is a stored format. Later syncs read its stamp, and the stamp has a digest of its
+wording. If you change that wording, the bot will rewrite its comment on every open issue.
+"""
 
 from __future__ import annotations
 
@@ -11,167 +18,241 @@ from typing import NamedTuple
 from pytest_quarantine.core.markdown import code, fenced, folded_traceback, link
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import clip, plural
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, steps
 from pytest_quarantine.policy.runs import History, Observation, Run, platform_of
 from pytest_quarantine.policy.steps import Review, RuleGroup, Step
 
-BY_THE_BOT = "<!-- opened by pytest-quarantine -->"
-_STAMP = re.compile(r"<!-- pytest-quarantine v1 gist=(\w*) since=(\d{1,12}) released=([01]) -->")
-_MOST_LISTED = 5
-# With the `Test:` lines, these stay under GitHub's 65,536 characters.
-_LONGEST_TRACEBACK = 6000
-_LONGEST_REPRO = 4000
-_LONGEST_LINE = 300
+# This hidden line in an issue's body shows that the bot opened the issue, and not a person.
+OPENED_BY_BOT_MARK = "<!-- opened by pytest-quarantine -->"
+_STAMP_PATTERN = re.compile(
+    r"<!-- pytest-quarantine v1 gist=(?P<digest>\w*) since=(?P<requested_at>\d{1,12}) "
+    r"released=(?P<released>[01]) -->"
+)
+
+# These limits keep an issue, including its `Test:` lines, under GitHub's 65,536 characters.
+_MAX_ERROR_LENGTH = 1500
+_MAX_TRACEBACK_LENGTH = 6000
+_MAX_REPRO_LENGTH = 4000
+_MAX_CODE_SPAN_LENGTH = 300
+_MAX_RUNS_LISTED = 5
+_MAX_PROBLEMS_LISTED = 5
+_MAX_PACKAGES_LISTED = 20
+_MAX_PROGRESS_LINES = 30
+# Comparing test ids is slow, so we look for a likely misspelling among at most this many.
+_MAX_IDS_COMPARED = 2000
 
 
-class Stamp(NamedTuple):
-    """The hidden first line of a status comment."""
+class StatusStamp(NamedTuple):
+    """The hidden first line of a status comment, which is the bot's memory of that issue.
 
-    # While this is the same, the comment is not written again.
-    gist: str = ""
-    since: int = 0
+    The bot rewrites a status comment only if the new stamp differs from the stored one.
+    """
+
+    # This is `StatusComment.digest`. It is stored as `gist`.
+    digest: str = ""
+    # A person last opened or reopened the issue at this time, in seconds since 1970. The value is 0
+    # if only the bot has opened the issue. It is stored as `since`.
+    requested_at: int = 0
+    # This is true if the bot closed the issue because its tests had passed for long enough.
     released: bool = False
 
     @classmethod
-    def of(cls, body: str) -> Stamp | None:
-        found = _STAMP.match(body)
-        return cls(found[1], int(found[2]), found[3] == "1") if found else None
+    def parse(cls, comment_body: str) -> StatusStamp | None:
+        """Return the stamp at the start of a comment, or None if the comment has no stamp."""
+        match = _STAMP_PATTERN.match(comment_body)
+        if match is None:
+            return None
+        return cls(match["digest"], int(match["requested_at"]), match["released"] == "1")
 
     def __str__(self) -> str:
-        state = f"gist={self.gist} since={self.since} released={self.released:d}"
-        return f"<!-- pytest-quarantine v1 {state} -->"
+        fields = f"gist={self.digest} since={self.requested_at} released={self.released:d}"
+        return f"<!-- pytest-quarantine v1 {fields} -->"
 
 
-class Status(NamedTuple):
-    body: str
-    gist: str
+class StatusComment(NamedTuple):
+    """The status comment that an open issue should have now."""
+
+    text: str
+    # This digest changes whenever the comment is worth rewriting.
+    digest: str
+    # These few words tell the user of `sync` what the comment is about.
     summary: str
 
 
-def _short(text: str) -> str:
-    return code(text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "...")
-
-
-def _run(run: Run) -> str:
-    when = link(f"{steps.format_utc(run.started):%Y-%m-%d %H:%M} UTC", run.url)
-    commit = f", commit {code(run.commit[:10])}" if run.commit else ""
-    return f"{when}{steps.on_platforms(platform_of(run.tags))}{commit}"
-
-
-def _failure(loaded: StoredHistory, test: str, seen: Observation) -> Iterator[str]:
-    error, traceback, repro = loaded.detail(test, seen)
-    yield fenced(clip(error, 1500) or "The test reports of this run do not give the error.")
-    if traceback:
-        yield folded_traceback(clip(traceback, _LONGEST_TRACEBACK))
-    if 0 < len(repro) <= _LONGEST_REPRO:
-        yield "To run it here"
-        yield fenced(repro, "sh")
-
-
-def evidence(loaded: StoredHistory, step: Step) -> str:
-    """Return what goes above the field lines of a new issue."""
-    flakes = sorted((each, test) for test, seen in step.flakiness for each in seen.flakes)
-    covered = (pair for pair in reversed(flakes) if step.covers(loaded.history, pair[0]))
-    seen, test = next(covered, flakes[-1])
+def new_issue_text(stored: StoredHistory, step: Step) -> str:
+    """Return the evidence and the instructions that go above the field lines of a new issue."""
+    oldest_first = sorted(
+        (flake, test) for test, flakiness in step.flakiness for flake in flakiness.flakes
+    )
+    newest_first = oldest_first[::-1]
+    # The issue shows the newest flake that the new rule covers, or else the newest flake of all.
+    covered = ((flake, test) for flake, test in newest_first if step.covers(stored.history, flake))
+    shown_flake, shown_test = next(covered, newest_first[0])
+    run_numbers = list(dict.fromkeys(flake.run for flake, _ in newest_first))[:_MAX_RUNS_LISTED]
     subject = "This test was" if len(step.rules) == 1 else f"These {len(step.rules)} tests were"
-    runs = list(dict.fromkeys(each.run for each, _ in reversed(flakes)))[:_MOST_LISTED]
-    parts = [
-        *_failure(loaded, test, seen),
-        f"{subject} {step.evidence[0]}. The action is {step.evidence[1]}. The latest flakes were",
-        "\n".join(f"- {_run(loaded.history.runs[number])}" for number in runs),
+    how_flaky, action_and_reason = step.evidence[:2]
+    paragraphs = [
+        *_failure_paragraphs(stored, shown_test, shown_flake),
+        f"{subject} {how_flaky}. The action is {action_and_reason}. The latest flakes were",
+        _bullet_list([_format_run(stored.history.runs[number]) for number in run_numbers]),
         "**To re-enable it**, close this issue, or put `Fixes` and its number in a pull request, "
         "whose runs then have to prove the fix. It is also closed by itself once it has passed "
         "for long enough. Edit the lines below to change the rule, or add `Managed: no` to keep "
         "it as it is.",
-        BY_THE_BOT,
+        OPENED_BY_BOT_MARK,
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(paragraphs)
 
 
-def released(step: Step) -> str:
-    shown = "\n".join(f"- {line}" for line in step.evidence)
-    return f"**Released.** The test counts again.\n\n{shown}\n\nReopen this issue to undo that."
+def release_text(step: Step) -> str:
+    """Return the status comment for an issue that the bot has just closed."""
+    evidence = _bullet_list(step.evidence)
+    return f"**Released.** The test counts again.\n\n{evidence}\n\nReopen this issue to undo that."
 
 
-def status(
-    loaded: StoredHistory,
-    entry: RuleGroup | None,
+def status_comment(
+    stored: StoredHistory,
+    group: RuleGroup | None,
     review: Review | None,
     problems: list[str],
     now: float,
-) -> Status:
-    history = loaded.history
-    # Its changes are written at once. The figures are brought up to date once a day.
-    news = list(_problems(problems, entry is None))
+) -> StatusComment:
+    """Return the status comment for an open issue.
+
+    `group` and `review` are None if the issue gives no rule. `problems` are the reasons that the
+    issue, or a part of it, is ignored.
+
+    The comment has two parts. The first part has the problems, any likely regression and the rule
+    as we understood it. The second part has the figures, which change with every run. The digest
+    covers the first part and the date of the newest run. A change to the first part is therefore
+    written at once, while the figures alone cause at most one edit a day.
+    """
+    history = stored.history
+    findings = list(_problem_paragraphs(problems, has_rules=group is not None))
     figures: list[str] = []
     summary = "what is wrong with it" if problems else "what was understood, and its progress"
-    if entry and review:
-        regressions = [each for each in review.streaks if each.is_regression]
+    if group and review:
+        regressions = [streak for streak in review.streaks if streak.is_regression]
         if regressions:
-            news += _regression(history, breakages.find_breakages(history, regressions)[0])
-            streak = regressions[0]
-            figures += _failure(loaded, streak.test, breakages.latest_failure(history, streak))
+            breakage = breakages.find_breakages(history, regressions)[0]
+            findings += _regression_paragraphs(breakage)
+            latest_failure = breakages.latest_failure(history, regressions[0])
+            figures += _failure_paragraphs(stored, regressions[0].test, latest_failure)
             summary = "a likely regression"
-        news += _understood(history, entry.rules, review)
-        figures += _figures(loaded, entry.rules[0], review, now, bool(regressions))
+        findings.append(_describe_rules(group.rules))
+        findings += _misspelling_hints(history, group.rules[0], review)
+        if review.tests:
+            figures += _progress_paragraphs(history, group.rules[0], review, now)
+            if not regressions:
+                figures += _last_failure_paragraphs(stored, review)
     day = steps.format_date(history.latest) if review and review.tests else ""
-    gist = hashlib.sha256(ascii([news, day]).encode()).hexdigest()[:12]
-    return Status("\n\n".join([*news, *figures]), gist, summary)
+    digest = hashlib.sha256(ascii([findings, day]).encode()).hexdigest()[:12]
+    return StatusComment("\n\n".join([*findings, *figures]), digest, summary)
 
 
-def _problems(problems: Sequence[str], is_void: bool) -> Iterator[str]:
+def _problem_paragraphs(problems: Sequence[str], has_rules: bool) -> Iterator[str]:
     if problems:
-        yield "**This issue quarantines nothing.**" if is_void else "**Part of this is ignored.**"
-        yield "\n".join(f"- {_short(each)}" for each in problems[:_MOST_LISTED])
+        yield "**Part of this is ignored.**" if has_rules else "**This issue quarantines nothing.**"
+        yield _bullet_list([_short_code(problem) for problem in problems[:_MAX_PROBLEMS_LISTED]])
 
 
-def _regression(history: History, breakage: breakages.Breakage) -> Iterator[str]:
+def _regression_paragraphs(breakage: breakages.Breakage) -> Iterator[str]:
     yield (
-        f"**Likely regression.** {_short(breakage.streaks[0].test)} now fails every time, "
+        f"**Likely regression.** {_short_code(breakage.streaks[0].test)} now fails every time, "
         "and this issue hides that."
     )
-    lines = [f"- The last good run was {_run(breakage.last_good)}"] if breakage.last_good else []
-    lines.append(f"- The first bad run was {_run(breakage.first_bad)}")
-    lines += (f"- {_short(str(each))}" for each in breakage.changed[:20])
-    yield "\n".join(lines)
+    lines = []
+    if breakage.last_good:
+        lines.append(f"The last good run was {_format_run(breakage.last_good)}")
+    lines.append(f"The first bad run was {_format_run(breakage.first_bad)}")
+    lines += (_short_code(str(change)) for change in breakage.changed[:_MAX_PACKAGES_LISTED])
+    yield _bullet_list(lines)
 
 
-def _understood(history: History, listed: Sequence[Rule], review: Review) -> Iterator[str]:
-    rule = listed[0]
-    tests = _short(rule.test) if len(listed) == 1 else plural(len(listed), "test")
-    conditions = [
-        f"on {_short(', '.join(rule.platforms))}" if rule.platforms else "on every platform",
-        rule.params and f"for the parameters {_short(rule.params)}",
-        rule.versions and f"with {_short(', '.join(rule.versions))}",
-        rule.error and rule.action != "skip" and f"when it fails with {_short(rule.error)}",
-        rule.expires and f"until {rule.expires}",
-    ]
-    when = ", ".join(map(str, filter(None, conditions)))
-    yield f"Understood as **{rule.action}** {tests}, {when}."
-    if history.runs and not review.tests:
-        name = rule.test.rpartition("::")[2]
-        near = [each for each in history.tests if name[:6] in each][:2000]
-        guess = difflib.get_close_matches(rule.test, near, 1, 0.8)
-        hint = f" Did you mean {_short(guess[0])}?" if guess else ""
-        yield f"No recorded run has a test of that name.{hint}"
-    if unseen := [each for each in rule.platforms if history.runs and not history.where([each])]:
-        yield f"No recorded run has the platform {_short(', '.join(unseen))}. Is it spelt right?"
+def _describe_rules(issue_rules: Sequence[Rule]) -> str:
+    """Return a sentence that restates an issue's rules, so that its author can spot a mistake."""
+    # The rules of one issue differ only in their test.
+    rule = issue_rules[0]
+    tests = _short_code(rule.test) if len(issue_rules) == 1 else plural(len(issue_rules), "test")
+    platforms = _short_code(", ".join(rule.platforms)) if rule.platforms else "every platform"
+    conditions = [f"on {platforms}"]
+    if rule.params:
+        conditions.append(f"for the parameters {_short_code(rule.params)}")
+    if rule.versions:
+        conditions.append(f"with {_short_code(', '.join(rule.versions))}")
+    if rule.error and rule.action != Action.SKIP:
+        conditions.append(f"when it fails with {_short_code(rule.error)}")
+    if rule.expires:
+        conditions.append(f"until {rule.expires}")
+    return f"Understood as **{rule.action}** {tests}, {', '.join(conditions)}."
 
 
-def _figures(
-    loaded: StoredHistory, rule: Rule, review: Review, now: float, has_failure: bool
-) -> Iterator[str]:
-    history, seen = loaded.history, review.flakiness
-    if not review.tests:
+def _misspelling_hints(history: History, rule: Rule, review: Review) -> Iterator[str]:
+    """Yield a paragraph if no recorded run has the rule's test, and another for its platforms."""
+    if not history.runs:
         return
-    lines = [f"lately {steps.describe_flakes(seen)}"] if seen.flakes else []
+    if not review.tests:
+        start_of_name = rule.test.rpartition("::")[2][:6]
+        candidates = [test for test in history.tests if start_of_name in test][:_MAX_IDS_COMPARED]
+        similar = difflib.get_close_matches(rule.test, candidates, n=1, cutoff=0.8)
+        hint = f" Did you mean {_short_code(similar[0])}?" if similar else ""
+        yield f"No recorded run has a test of that name.{hint}"
+    if unknown := [platform for platform in rule.platforms if not history.where([platform])]:
+        platforms = _short_code(", ".join(unknown))
+        yield f"No recorded run has the platform {platforms}. Is it spelt right?"
+
+
+def _progress_paragraphs(history: History, rule: Rule, review: Review, now: float) -> Iterator[str]:
+    """Yield the recent flake rate of an issue's tests, and their progress toward release."""
+    lines = []
+    if review.flakiness.flakes:
+        lines.append(f"lately {steps.describe_flakes(review.flakiness)}")
     lines += map(steps.describe_progress, review.standing.platforms)
     lines.append(steps.describe_outlook(rule, review, now))
     yield f"As of {steps.format_date(history.latest)}"
-    yield "\n".join(f"- {line}" for line in lines[:30])
-    failures = [(history.failures[t][-1], t) for t in review.tests if history.failures.get(t)]
-    if failures and not has_failure:
-        last, test = max(failures)
-        yield f"It last failed at {_run(history.runs[last.run])}."
-        yield from _failure(loaded, test, last)
+    yield _bullet_list(lines[:_MAX_PROGRESS_LINES])
+
+
+def _last_failure_paragraphs(stored: StoredHistory, review: Review) -> Iterator[str]:
+    """Yield the newest failure of any of an issue's tests, if one of them has failed."""
+    history = stored.history
+    last_failures = [
+        (history.failures[test][-1], test) for test in review.tests if history.failures.get(test)
+    ]
+    if last_failures:
+        failure, test = max(last_failures)
+        yield f"It last failed at {_format_run(history.runs[failure.run])}."
+        yield from _failure_paragraphs(stored, test, failure)
+
+
+def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) -> Iterator[str]:
+    """Yield the error of one failure, with its traceback and repro command if those are known."""
+    error, traceback, repro = stored.detail(test, failure)
+    unknown_error = "The test reports of this run do not give the error."
+    yield fenced(clip(error, _MAX_ERROR_LENGTH) or unknown_error)
+    if traceback:
+        yield folded_traceback(clip(traceback, _MAX_TRACEBACK_LENGTH))
+    # A shortened command would not work, so we leave out one that is too long.
+    if 0 < len(repro) <= _MAX_REPRO_LENGTH:
+        yield "To run it here"
+        yield fenced(repro, "sh")
+
+
+def _format_run(run: Run) -> str:
+    """Return a run's start time as a link to its CI job, followed by its platform and commit."""
+    started = link(f"{steps.format_utc(run.started):%Y-%m-%d %H:%M} UTC", run.url)
+    commit = f", commit {code(run.commit[:10])}" if run.commit else ""
+    return f"{started}{steps.on_platforms(platform_of(run.tags))}{commit}"
+
+
+def _short_code(text: str) -> str:
+    """Return text as a code span, and shorten the text if it is very long."""
+    if len(text) > _MAX_CODE_SPAN_LENGTH:
+        text = text[:_MAX_CODE_SPAN_LENGTH] + "..."
+    return code(text)
+
+
+def _bullet_list(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)

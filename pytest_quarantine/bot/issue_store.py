@@ -1,189 +1,273 @@
-"""The bot's rules as issues, each with one status comment.
+"""Keep the bot's rules as issues in a tracker, and give each open issue one status comment.
 
-Nothing is remembered but what the tracker shows, so a sync that is cut short can be run again.
+`bot.sync` uses this store when its target is a tracker. The bot keeps no state outside the tracker,
+so a sync that was interrupted can simply be run again. What the bot must remember about an issue
+is in the hidden first line of that issue's status comment (see `comments.StatusStamp`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_quarantine.bot import comments
-from pytest_quarantine.bot.comments import Stamp
-from pytest_quarantine.bot.stores import Done, RuleStore
+from pytest_quarantine.bot.comments import StatusStamp
+from pytest_quarantine.bot.stores import RuleStore, SyncEdit
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError, SourceError
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats import issue_body
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy.decide import review_entries
 from pytest_quarantine.policy.steps import Change, RuleGroup, Step
-from pytest_quarantine.project.loading import Project
 from pytest_quarantine.trackers.base import Comment, Issue, RefusedError, Tracker
+from pytest_quarantine.trackers.issue_editor import parse_issue
 from pytest_quarantine.trackers.issues import IssueFeed
 
-# The issue is locked, gone or another's, or its text was not accepted. Others may still be written.
-_ABOUT_ONE_ISSUE = (400, 403, 404, 410, 422)
+# These HTTP statuses may concern only one issue: it is locked, is deleted or belongs to someone
+# else, or the tracker rejected its text. The sync therefore continues with the other issues.
+_SINGLE_ISSUE_STATUSES = (400, 403, 404, 410, 422)
+# A tracker answers with one of these statuses if the token is not allowed to make a change.
+_PERMISSION_STATUSES = (403, 404)
 
 
 class IssueStore(RuleStore):
+    """Keep the bot's rules in a tracker. The key of a group is the number of its issue."""
+
     def __init__(
-        self, name: str, tracker: Tracker, feed: IssueFeed, here: Project, now: float
+        self, name: str, tracker: Tracker, feed: IssueFeed, default_action: Action, now: float
     ) -> None:
         super().__init__(name)
         self._tracker = tracker
         self._feed = feed
-        self._action = here.settings.action
+        self._default_action = default_action
         self._now = now
-        self._access: dict[str, Any] = {}
-        self._open = {issue.number: issue for issue, _ in feed.vetted(tracker, self._access)}
-        self._closed: dict[int, Issue] = {}
-        self._comments: dict[int, Comment | None] = {}
-        self._since = {number: self._asked_for(issue) for number, issue in self._open.items()}
+        # The feed stores each author's access here, so that the tracker is asked only once.
+        self._access_cache: dict[str, Any] = {}
+        # This includes the issues of untrusted authors, because the bot comments on those too.
+        self._open_issues = {
+            issue.number: issue for issue, _ in feed.vetted(tracker, self._access_cache)
+        }
+        self._closed_issues: dict[int, Issue] = {}
+        self._status_comments: dict[int, Comment | None] = {}
+        self._requested_at = {
+            number: self._time_of_request(issue) for number, issue in self._open_issues.items()
+        }
 
-    def _counts(self, issue: Issue) -> bool | None:
-        return self._feed.trusts(self._tracker, issue, self._access)
+    def open_groups(self) -> list[RuleGroup]:
+        groups = []
+        for number, issue in self._open_issues.items():
+            if self._is_trusted(issue) and (issue_rules := self._parse(issue).rules):
+                requested_at = self._requested_at.get(number, 0)
+                groups.append(RuleGroup(number, tuple(issue_rules), requested_at))
+        return groups
+
+    def closed_groups(self) -> list[RuleGroup]:
+        groups = []
+        for issue in self._tracker.closed_issues():
+            # We parse first, because checking the author may cost a request.
+            issue_rules = tuple(self._parse(issue).rules)
+            if issue_rules and self._is_trusted(issue):
+                self._closed_issues[issue.number] = issue
+                groups.append(RuleGroup(issue.number, issue_rules, 0, issue.closed, issue.declined))
+        return groups
+
+    def is_source_of(self, rule: Rule) -> bool:
+        # Comparing the source also finds the rule of a closed issue that the project's cached copy
+        # of this tracker still has. Comparing URLs finds rules that came through an exported file.
+        if rules.origin(rule).source == self.name:
+            return True
+        return any(rule.issue == issue.url for issue in self._open_issues.values())
+
+    def carry_out(
+        self, steps: Sequence[Step], stored: StoredHistory, apply: bool
+    ) -> list[SyncEdit]:
+        """Carry out the steps, and then update the status comment of every open issue."""
+        edits = []
+        edited_numbers = set()
+        for step in steps:
+            issue = self._issue_of(step.entry) if step.entry else None
+            if apply:
+                issue = self._try_step(step, stored)
+                if issue is None:
+                    continue
+            if issue is not None:
+                edited_numbers.add(issue.number)
+            place = issue.url if issue else ""
+            edits.append(SyncEdit(step.change, place, step.rules, step.evidence))
+        for issue, summary in self._update_status_comments(stored, apply):
+            # A new comment is listed as an edit only if no step for that issue is listed already.
+            if issue.number not in edited_numbers:
+                edits.append(SyncEdit("comment", issue.url, (), (summary,)))
+        return edits
+
+    def _parse(self, issue: Issue) -> ParsedList:
+        return parse_issue(issue, self.name, self._default_action)
+
+    def _is_trusted(self, issue: Issue) -> bool | None:
+        """Say whether an issue's author may quarantine tests, or return None if we cannot know."""
+        return self._feed.trusts(self._tracker, issue, self._access_cache)
+
+    def _issue_of(self, group: RuleGroup) -> Issue:
+        return self._open_issues.get(group.key) or self._closed_issues[group.key]
+
+    def _time_of_request(self, issue: Issue) -> float:
+        """Return when a person last opened or reopened an issue, or 0 if only the bot has.
+
+        Passes before that time do not count toward release. The person asked for the rule in spite
+        of those passes.
+        """
+        stamp = self._stamp_of(issue)
+        if stamp.released:
+            # The bot closed this issue, so a person has reopened it since the last sync.
+            return int(self._now)
+        if comments.OPENED_BY_BOT_MARK in issue.body:
+            return stamp.requested_at
+        return max(stamp.requested_at, int(issue.created))
+
+    def _stamp_of(self, issue: Issue) -> StatusStamp:
+        """Return the stamp of an issue's status comment, or an empty stamp if it has none."""
+        comment = self._status_comment(issue)
+        stamp = StatusStamp.parse(comment.body) if comment else None
+        return stamp or StatusStamp()
 
     def _status_comment(self, issue: Issue) -> Comment | None:
-        if issue.number not in self._comments:
-            listed = self._tracker.comments(issue.number) if issue.has_comments else []
-            ours = [each for each in listed if Stamp.of(each.body)]
-            by = Issue(0, "", "", "")
-            trusted = [
-                each
-                for each in ours
-                if len(ours) > 1
-                and self._counts(by._replace(author=each.author, author_id=each.author_id))
-            ]
-            self._comments[issue.number] = next(reversed(trusted or ours), None)
-        return self._comments[issue.number]
+        """Return an issue's status comment as it was before this sync wrote anything to it."""
+        if issue.number not in self._status_comments:
+            self._status_comments[issue.number] = self._fetch_status_comment(issue)
+        return self._status_comments[issue.number]
 
-    def _stamp(self, issue: Issue) -> Stamp:
-        comment = self._status_comment(issue)
-        return (comment and Stamp.of(comment.body)) or Stamp()
+    def _fetch_status_comment(self, issue: Issue) -> Comment | None:
+        """Return the newest comment that has a stamp, and prefer one by a trusted author.
 
-    def _asked_for(self, issue: Issue) -> float:
-        """Return when a person opened or reopened it. Passes before that did not satisfy them."""
-        stamp = self._stamp(issue)
-        if stamp.released:
-            return int(self._now)
-        return max(stamp.since, 0 if comments.BY_THE_BOT in issue.body else int(issue.created))
+        Anyone can paste a stamp into a comment, so an issue may have several such comments.
+        """
+        all_comments = self._tracker.comments(issue.number) if issue.has_comments else []
+        stamped = [comment for comment in all_comments if StatusStamp.parse(comment.body)]
+        if len(stamped) > 1:
+            stamped = [comment for comment in stamped if self._trusts_commenter(comment)] or stamped
+        return stamped[-1] if stamped else None
 
-    def _read(self, issue: Issue) -> ParsedList:
-        listing = ParsedList(self.name, self._action)
-        issue_body.add_issue(listing, f"issue {issue.number}", issue.title, issue.body, issue.url)
-        return listing
+    def _trusts_commenter(self, comment: Comment) -> bool | None:
+        # Access can only be looked up for an issue, so we make up an issue by the comment's author.
+        placeholder = Issue(0, "", "", "", author=comment.author, author_id=comment.author_id)
+        return self._is_trusted(placeholder)
 
-    def entries(self) -> list[RuleGroup]:
-        return [
-            RuleGroup(number, tuple(listed), self._since.get(number, 0))
-            for number, issue in self._open.items()
-            if self._counts(issue) and (listed := self._read(issue).rules)
-        ]
+    @contextlib.contextmanager
+    def _continue_after_failure(self, subject: str) -> Iterator[None]:
+        """Record a failure that concerns only one issue, and let the sync continue.
 
-    def closed_entries(self) -> list[RuleGroup]:
-        found = []
-        for issue in self._tracker.closed_issues():
-            if (listed := self._read(issue).rules) and self._counts(issue):
-                self._closed[issue.number] = issue
-                found.append(
-                    RuleGroup(issue.number, tuple(listed), 0, issue.closed, issue.declined)
-                )
-        return found
-
-    def holds(self, rule: Rule) -> bool:
-        # Also one that a cached copy of this tracker still has, though it is closed.
-        source = rules.origin(rule).source
-        return source == self.name or any(rule.issue == each.url for each in self._open.values())
-
-    def carry_out(self, steps: Sequence[Step], loaded: StoredHistory, for_real: bool) -> list[Done]:
-        done: list[Done] = []
-        touched: set[int] = set()
-        for step in steps:
-            place = self._issue(step.entry).url if step.entry else ""
-            if not for_real:
-                touched |= {step.entry.key} if step.entry else set()
-            elif issue := self._guarded(place or step.rules[0].test, self._write, step, loaded):
-                place = issue.url
-                touched.add(issue.number)
-            else:
-                continue
-            done.append(Done(step.change, place, step.rules, step.evidence))
-        entries = {entry.key: entry for entry in self.entries()}
-        reviews = review_entries(loaded.history, list(entries.values()), self._now)
-        for number, issue in self._open.items():
-            entry, problems = entries.get(number), self._problems(issue)
-            self.notes += (f"{issue.url}: {each}" for each in problems)
-            text = comments.status(loaded, entry, reviews.get(number), problems, self._now)
-            stamp = Stamp(text.gist, int(self._since.get(number, 0)))
-            if stamp != self._stamp(issue):
-                said = not for_real or self._guarded(issue.url, self._say, issue, stamp, text.body)
-                if said and number not in touched:
-                    done.append(Done("comment", issue.url, (), (text.summary,)))
-        return done
-
-    def _problems(self, issue: Issue) -> list[str]:
-        if counts := self._counts(issue):
-            return [each.partition(": ")[2] for each in self._read(issue).problems]
-        why = "could not be established" if counts is None else "is not enough"
-        return [f"its author's access {why}: only those who may write, or trusted_authors, count"]
-
-    def _issue(self, entry: RuleGroup) -> Issue:
-        return self._open.get(entry.key) or self._closed[entry.key]
-
-    def _guarded(self, about: str, write: Callable[..., Issue], *values: Any) -> Issue | None:
+        `subject` is the issue's URL, or the test if there is no issue yet. A failure that concerns
+        the whole tracker is raised again, and ends the sync.
+        """
         try:
-            return write(*values)
+            yield
         except RefusedError as refusal:
-            if refusal.status not in _ABOUT_ONE_ISSUE:
+            if refusal.status not in _SINGLE_ISSUE_STATUSES:
                 raise
-            hint = "; is the token allowed to write issues?" * (refusal.status in (403, 404))
-            self.errors.append(f"{about}: the server answered {refusal.status}{hint}")
+            error = f"{subject}: the server answered {refusal.status}"
+            if refusal.status in _PERMISSION_STATUSES:
+                error += "; is the token allowed to write issues?"
+            self.errors.append(error)
         except SourceError:
             raise
         except InputError as error:
-            self.notes.append(f"{about} is left as it is: {error}")
-        return None
+            self.warnings.append(f"{subject} is left as it is: {error}")
 
-    def _write(self, step: Step, loaded: StoredHistory) -> Issue:
-        if step.entry is None:
-            return self._create(step, loaded)
-        issue = self._issue(step.entry)
-        if step.change is Change.RELEASE:
-            # In this order: an open issue that says it was released has been reopened by a person.
-            self._tracker.close(issue.number)
-            del self._open[issue.number]
-            return self._say(issue, Stamp(released=True), comments.released(step))
-        body = issue_body.changed(issue.title, issue.body, step.entry.rules, step.rules)
-        if step.change is Change.REOPEN:
-            self._tracker.reopen(issue.number, body)
-            self._since[issue.number] = self._stamp(issue).since
-        else:
-            self._tracker.edit(issue.number, body)
-        self._open[issue.number] = issue._replace(body=body)
+    def _try_step(self, step: Step, stored: StoredHistory) -> Issue | None:
+        """Write one step to the tracker and return its issue, or None if the step failed."""
+        url = self._issue_of(step.entry).url if step.entry else ""
+        issue = None
+        with self._continue_after_failure(url or step.rules[0].test):
+            if step.entry is None:
+                issue = self._open_issue(step, stored)
+            elif step.change is Change.RELEASE:
+                issue = self._release_issue(step.entry, step)
+            else:
+                issue = self._change_issue(step.entry, step)
         return issue
 
-    def _create(self, step: Step, loaded: StoredHistory) -> Issue:
-        title, body = issue_body.as_issue(step.rules, comments.evidence(loaded, step))
-        for each in self._open.values():
-            if each.title == title and comments.BY_THE_BOT in each.body and not self._counts(each):
-                raise InputError(f"{each.url} is for it already, but does not count")
+    def _open_issue(self, step: Step, stored: StoredHistory) -> Issue:
+        title, body = issue_body.as_issue(step.rules, comments.new_issue_text(stored, step))
+        # If the bot's own issues do not count, the test seems to have no rule at every sync. This
+        # check keeps the bot from opening one more issue each time.
+        for existing in self._open_issues.values():
+            is_our_issue = existing.title == title and comments.OPENED_BY_BOT_MARK in existing.body
+            if is_our_issue and not self._is_trusted(existing):
+                raise InputError(f"{existing.url} is for it already, but does not count")
         issue = self._tracker.create(title, body)._replace(has_comments=False)
-        self._open[issue.number] = issue
-        if not (self._counts(issue) and self._tracker.has_label(issue)):
+        self._open_issues[issue.number] = issue
+        if not (self._is_trusted(issue) and self._tracker.has_label(issue)):
             raise SourceError(issue_body.does_not_count(issue.url))
         return issue
 
-    def _say(self, issue: Issue, stamp: Stamp, text: str) -> Issue:
+    def _release_issue(self, group: RuleGroup, step: Step) -> Issue:
+        issue = self._issue_of(group)
+        # We close the issue before we stamp it as released. If the sync died between the two in the
+        # other order, the next sync would conclude that a person had reopened the issue.
+        self._tracker.close(issue.number)
+        del self._open_issues[issue.number]
+        self._write_status_comment(issue, StatusStamp(released=True), comments.release_text(step))
+        return issue
+
+    def _change_issue(self, group: RuleGroup, step: Step) -> Issue:
+        """Write the step's rules into an existing issue, and reopen it if the step says so."""
+        issue = self._issue_of(group)
+        body = issue_body.changed(issue.title, issue.body, group.rules, step.rules)
+        if step.change is Change.REOPEN:
+            self._tracker.reopen(issue.number, body)
+            self._requested_at[issue.number] = self._stamp_of(issue).requested_at
+        else:
+            self._tracker.edit(issue.number, body)
+        self._open_issues[issue.number] = issue._replace(body=body)
+        return issue
+
+    def _update_status_comments(
+        self, stored: StoredHistory, apply: bool
+    ) -> list[tuple[Issue, str]]:
+        """Rewrite the status comments that are out of date, or only find them if `apply` is off.
+
+        This returns each issue with such a comment, and a few words on what the new comment says.
+        """
+        groups = {group.key: group for group in self.open_groups()}
+        reviews = review_entries(stored.history, list(groups.values()), self._now)
+        updated = []
+        for number, issue in self._open_issues.items():
+            problems = self._problems_of(issue)
+            self.warnings += (f"{issue.url}: {problem}" for problem in problems)
+            status = comments.status_comment(
+                stored, groups.get(number), reviews.get(number), problems, self._now
+            )
+            stamp = StatusStamp(status.digest, int(self._requested_at.get(number, 0)))
+            if stamp == self._stamp_of(issue):
+                continue
+            with self._continue_after_failure(issue.url):
+                if apply:
+                    self._write_status_comment(issue, stamp, status.text)
+                updated.append((issue, status.summary))
+        return updated
+
+    def _problems_of(self, issue: Issue) -> list[str]:
+        """Return the reasons that an issue, or a part of it, quarantines nothing."""
+        is_trusted = self._is_trusted(issue)
+        if is_trusted:
+            # Each problem starts with the issue's name and a colon, which a comment does not need.
+            return [problem.partition(": ")[2] for problem in self._parse(issue).problems]
+        why = "could not be established" if is_trusted is None else "is not enough"
+        return [f"its author's access {why}: only those who may write, or trusted_authors, count"]
+
+    def _write_status_comment(self, issue: Issue, stamp: StatusStamp, text: str) -> None:
+        """Edit the issue's status comment, or add one if there is none that we may edit."""
         body = f"{stamp}\n{text}"
         if comment := self._status_comment(issue):
             try:
                 self._tracker.edit_comment(issue.number, comment.key, body)
-                return issue
+                return
             except RefusedError as refusal:
-                # It was written with another account's token.
-                if refusal.status not in (403, 404):
+                # We may not edit a comment that was written with another account's token.
+                if refusal.status not in _PERMISSION_STATUSES:
                     raise
         self._tracker.comment(issue.number, body)
-        return issue

@@ -1,4 +1,8 @@
-"""What `sync` asks of its target."""
+"""Define how the bot reads and changes a list of rules, and implement that for a TOML file.
+
+`bot.sync` works only with the `RuleStore` interface. `FileStore` is in this module, and the store
+for an issue tracker is in `bot.issue_store`.
+"""
 
 from __future__ import annotations
 
@@ -9,81 +13,104 @@ from typing import NamedTuple
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats.toml_editing import TomlFile
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.policy.steps import Change, RuleGroup, Step, describe_reason
 from pytest_quarantine.project import editing
-from pytest_quarantine.project.loading import Project
 
 
-class Done(NamedTuple):
-    """One write, made or planned."""
+class SyncEdit(NamedTuple):
+    """One edit that a sync has made, or would make with `--apply`."""
 
-    word: str
+    # The kind is `open`, `reopen`, `change`, `release` or `comment`.
+    kind: str
+    # This is an issue's URL or a place in a file. It is empty for an issue that is only planned.
     place: str
     rules: tuple[Rule, ...]
+    # These lines tell people why the edit is made.
     evidence: tuple[str, ...]
 
 
 class RuleStore(abc.ABC):
+    """A list of rules that the bot keeps up to date.
+
+    The policy changes rules in groups. A group is one issue, or one `[[rule]]` table in a file.
+    """
+
     def __init__(self, name: str, policy: Policy | None = None) -> None:
         self.name = name
+        # This is the list's own `[policy]` table, if the list has one.
         self.policy = policy
-        self.notes: list[str] = []
+        # `carry_out` adds to these two lists. Only an error makes the command exit with 1.
+        self.warnings: list[str] = []
         self.errors: list[str] = []
 
     @abc.abstractmethod
-    def entries(self) -> list[RuleGroup]: ...
+    def open_groups(self) -> list[RuleGroup]:
+        """Return the groups that are in the list now. Every rule in them has an action."""
 
-    def closed_entries(self) -> list[RuleGroup]:
+    def closed_groups(self) -> list[RuleGroup]:
+        """Return the groups that have been closed. Only a tracker remembers such groups."""
         return []
 
     @abc.abstractmethod
-    def holds(self, rule: Rule) -> bool:
-        """Say whether one of the project's rules came from here."""
+    def is_source_of(self, rule: Rule) -> bool:
+        """Say whether one of the project's rules was read from this list."""
 
     @abc.abstractmethod
     def carry_out(
-        self, steps: Sequence[Step], loaded: StoredHistory, for_real: bool
-    ) -> list[Done]: ...
-
-
-# FORMER MODULE: The bot's rules in a TOML file.
+        self, steps: Sequence[Step], stored: StoredHistory, apply: bool
+    ) -> list[SyncEdit]:
+        """Return the edits that the policy's steps lead to, and make them if `apply` is set."""
 
 
 class FileStore(RuleStore):
-    def __init__(self, file: TomlFile, base: str, here: Project) -> None:
+    """Keep the bot's rules in a TOML file. The key of a group is the index of its one rule."""
+
+    def __init__(self, file: TomlFile, path_prefix: str, default_action: Action) -> None:
+        """`path_prefix` is the way from the file's folder to the rootdir, such as `lib/`."""
         super().__init__(file.name, file.policy)
         self._file = file
-        self._base = base
-        self._action = here.settings.action
+        self._path_prefix = path_prefix
+        self._default_action = default_action
 
-    def entries(self) -> list[RuleGroup]:
-        return [RuleGroup(n, (self._as_read(rule),)) for n, rule in enumerate(self._file.rules)]
+    def open_groups(self) -> list[RuleGroup]:
+        return [
+            RuleGroup(index, (self._as_a_run_reads_it(rule),))
+            for index, rule in enumerate(self._file.rules)
+        ]
 
-    def _as_read(self, rule: Rule) -> Rule:
-        origin = rules.origin(rule)._replace(base=self._base)
-        return dataclasses.replace(rule, action=rule.action or self._action, _origin=origin)
-
-    def holds(self, rule: Rule) -> bool:
+    def is_source_of(self, rule: Rule) -> bool:
         return rules.origin(rule).source == self.name
 
-    def carry_out(self, steps: Sequence[Step], loaded: StoredHistory, for_real: bool) -> list[Done]:
-        # From the end, so that a deletion moves no rule that is still to be changed.
-        for step in sorted(steps, key=lambda step: -step.entry.key if step.entry else 1):
-            if for_real:
-                self._write(step)
-        return [Done(step.change, self._place(step), step.rules, step.evidence) for step in steps]
+    def carry_out(
+        self, steps: Sequence[Step], stored: StoredHistory, apply: bool
+    ) -> list[SyncEdit]:
+        if apply:
+            # We edit existing rules from the last to the first, so that a deletion does not move a
+            # rule that is still to be edited. New rules are appended after that.
+            for step in sorted(steps, key=lambda step: -step.entry.key if step.entry else 1):
+                self._write_step(step)
+        return [
+            SyncEdit(step.change, self._place_of(step), step.rules, step.evidence) for step in steps
+        ]
 
-    def _place(self, step: Step) -> str:
+    def _as_a_run_reads_it(self, rule: Rule) -> Rule:
+        """Return a rule of the file with the default action and the path prefix filled in."""
+        origin = rules.origin(rule)._replace(base=self._path_prefix)
+        action = rule.action or self._default_action
+        return dataclasses.replace(rule, action=action, _origin=origin)
+
+    def _place_of(self, step: Step) -> str:
         return str(rules.origin(step.entry.rules[0])) if step.entry else self.name
 
-    def _write(self, step: Step) -> None:
+    def _write_step(self, step: Step) -> None:
         if step.entry is None:
-            for rule, (_, seen) in zip(step.rules, step.flakiness, strict=True):
-                test = editing.below(self._base, rule.test)
-                reason = f"{describe_reason(seen)} when it was added"
+            for rule, (_, flakiness) in zip(step.rules, step.flakiness, strict=True):
+                test = editing.prefix_selector(self._path_prefix, rule.test)
+                reason = f"{describe_reason(flakiness)} when it was added"
                 self._file.append(dataclasses.replace(rule, test=test, reason=reason))
         elif step.change is Change.RELEASE:
             self._file.delete(step.entry.key)

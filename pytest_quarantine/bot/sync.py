@@ -1,24 +1,122 @@
-"""What `sync` keeps its rules in: a TOML file or a tracker."""
+"""Run the bot once: read the rules and the history, ask the policy for steps, and apply them.
+
+The `sync` command calls `sync_rules` and prints the result. The list that the bot edits is called
+the target. It is a TOML file or an issue tracker.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_quarantine.bot.issue_store import IssueStore
-from pytest_quarantine.bot.stores import FileStore, RuleStore
+from pytest_quarantine.bot.stores import FileStore, RuleStore, SyncEdit
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.history import opening
+from pytest_quarantine.policy.breakages import find_breakages
+from pytest_quarantine.policy.decide import decide
+from pytest_quarantine.policy.runs import History
+from pytest_quarantine.policy.steps import Change, Decision, Step
 from pytest_quarantine.project import editing
 from pytest_quarantine.project.loading import Project
-from pytest_quarantine.sources import locations
+from pytest_quarantine.project.owners import Owners
+from pytest_quarantine.project.status import BreakageSummary, summarize_breakage
+from pytest_quarantine.sources.locations import Location
+
+# One issue may be for hundreds of tests, so its list of owners has a limit.
+_MAX_OWNERS = 10
+
+
+class SyncResult(NamedTuple):
+    """What one sync did or would do, and what it found."""
+
+    target_name: str
+    # This line says which runs the decisions were based on.
+    runs_description: str
+    edits: list[SyncEdit]
+    # These tests have stopped passing. The bot reports such tests, and never quarantines them.
+    breakages: list[BreakageSummary]
+    # This is true if a rule hides the failures of a test that has stopped passing.
+    has_regression: bool
+    warnings: list[str]
+    # There is one error for each write that the tracker refused.
+    errors: list[str]
+
+
+def sync_rules(
+    project: Project,
+    target: str | None,
+    history_option: str | None,
+    now: float,
+    *,
+    apply: bool,
+    forced_action: Action | None,
+) -> SyncResult:
+    """Plan the steps that the history calls for, and carry them out if `apply` is set.
+
+    `target` defaults to the project's quarantine.toml, and `history_option` to the usual history.
+    With `forced_action`, new rules get that action instead of the mildest one that is enough.
+    """
+    with _open_store(target, project, now) as store:
+        policy = project.load_policy(store.policy)
+        history_location = opening.resolve_location(history_option)
+        # The bot's first job in CI may run before anything has been ingested.
+        with opening.open_history(history_location, policy, now, missing_ok=True) as stored:
+            history = stored.history
+            decision = _decide_steps(project, store, history, now, forced_action)
+            owners = Owners(project.rootdir)
+            steps = [_with_owners(step, owners) for step in decision.steps]
+            edits = store.carry_out(steps, stored, apply)
+            breakages = find_breakages(history, decision.broken)
+            return SyncResult(
+                target_name=store.name,
+                runs_description=opening.describe_runs(stored),
+                edits=edits,
+                breakages=[summarize_breakage(history, breakage) for breakage in breakages],
+                has_regression=any(streak.is_regression for streak in decision.broken),
+                warnings=[*opening.history_warnings(stored, now), *decision.notes, *store.warnings],
+                errors=store.errors,
+            )
 
 
 @contextlib.contextmanager
-def opened(target: str | None, here: Project, now: float) -> Iterator[RuleStore]:
-    location = locations.Location(target or "")
+def _open_store(target: str | None, project: Project, now: float) -> Iterator[RuleStore]:
+    """Yield the store for a target. Changes to a TOML file are saved when the block ends."""
+    location = Location(target or "")
+    default_action = project.settings.action
     if location.is_tracker:
-        with editing.connected(location, here) as (tracker, feed):
-            yield IssueStore(location.shown(Path.cwd()), tracker, feed, here, now)
+        with editing.connect_to_tracker(location, project) as (tracker, feed):
+            yield IssueStore(location.shown(Path.cwd()), tracker, feed, default_action, now)
     else:
-        with editing.editing_file(target, here) as (file, base):
-            yield FileStore(file, base, here)
+        with editing.open_toml_file(target, project) as (file, path_prefix):
+            yield FileStore(file, path_prefix, default_action)
+
+
+def _decide_steps(
+    project: Project, store: RuleStore, history: History, now: float, forced_action: Action | None
+) -> Decision:
+    """Ask the policy what to do with the rules in the store."""
+    groups = store.open_groups()
+    rules_elsewhere = [rule for rule in project.rules if not store.is_source_of(rule)]
+    decision = decide(history, groups, now, rules_elsewhere, forced_action)
+    # A tracker may have very many closed issues, and they matter only if some test may get a new
+    # rule. We read them only in that case, and then decide again.
+    if decision.has_candidates and (closed_groups := store.closed_groups()):
+        return decide(history, [*groups, *closed_groups], now, rules_elsewhere, forced_action)
+    return decision
+
+
+def _with_owners(step: Step, owners: Owners) -> Step:
+    """Return the step with `owner` filled in, if the step opens new rules.
+
+    The rules of one step share an issue, so each of them gets the owners of all their tests.
+    """
+    if step.change is not Change.OPEN:
+        return step
+    names = (name for rule in step.rules for name in (owners.of(rule.test) or "").split(", "))
+    distinct_names = list(dict.fromkeys(filter(None, names)))
+    owner = ", ".join(distinct_names[:_MAX_OWNERS]) or None
+    return step._replace(rules=tuple(dataclasses.replace(rule, owner=owner) for rule in step.rules))

@@ -1,4 +1,9 @@
-"""The command `pytest-quarantine`."""
+"""The `pytest-quarantine` command, which only parses arguments and prints results.
+
+`main` is the entry point. It picks a module from `cli.commands`, runs that module, and turns
+errors into messages and exit codes. The decisions, and all work on files, trackers and the
+history, belong to the packages below this one, such as `project`, `bot` and `history`.
+"""
 
 from __future__ import annotations
 
@@ -8,69 +13,131 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 
-from pytest_quarantine.cli.console import complain
+from pytest_quarantine.cli import console
 from pytest_quarantine.core.errors import InputError, UsageError
 
-_COMMANDS = (
-    *("add", "remove", "list", "explain", "check", "export", "expect"),
-    *("ingest", "status", "sync", "diagnose", "replay", "report"),
-)
+# `pytest-quarantine --help` lists the commands in this order, each with its summary. The summaries
+# are kept here so that only the chosen command is imported. Importing all of them would take longer
+# than some commands take to run.
+COMMAND_SUMMARIES = {
+    "add": "Quarantine tests by adding rules to a file or opening issues.",
+    "remove": "Re-enable tests by removing their rules or closing their issues.",
+    "list": "Show every rule, and whether it applies on this machine.",
+    "explain": "Show what the rules will do to a test, and why.",
+    "check": "Find rules that are invalid, duplicated, expired or match no test.",
+    "export": "Write the rules of all sources to one file.",
+    "expect": "Update a directory of expected failures from the results of runs.",
+    "ingest": "Load run records and JUnit XML files into the history.",
+    "status": "Show flaky and broken tests, and how close each rule is to release.",
+    "sync": "Quarantine flaky tests and release healthy ones, based on the history.",
+    "diagnose": "Find out why a test is flaky, and give a command that makes it fail.",
+    "replay": "Run a failed test again, after the tests that ran before it.",
+    "report": "Write an HTML page about flaky, broken and quarantined tests.",
+}
+
+_DESCRIPTION = """\
+Manage the rules that skip, mute or rerun your tests, and find out which tests
+need a rule. Run this command in the folder where you would run pytest."""
+
+_EPILOG = """\
+Run `pytest-quarantine COMMAND --help` to learn about one command.
+Arguments after -- are passed to pytest, as in `-- --quarantine-platform=rocm`.
+The exit code is 0 on success, 1 if the command failed or found a problem, and
+2 if its arguments are wrong."""
+
+# A shell reports this exit code for a process that Ctrl-C has ended.
+_EXIT_INTERRUPTED = 130
 
 
-def _module(command: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.commands.{command}")
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names, and return its exit code.
+
+    `argv` defaults to the arguments of this process. For wrong arguments, `--help` and
+    `--version`, argparse raises SystemExit instead.
+    """
+    own_args, pytest_args = _split_off_pytest_args(list(sys.argv[1:] if argv is None else argv))
+    parser, command_parsers = _build_parsers(own_args)
+    args = parser.parse_args(own_args)
+    args.pytest_args = pytest_args
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A test id may contain characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        exit_code = int(args.run_command(args))
+        sys.stdout.flush()
+    except UsageError as error:
+        command_parsers[args.command].error(str(error))
+    except InputError as error:
+        for line in str(error).splitlines():
+            console.complain(line)
+        return 1
+    except BrokenPipeError:
+        # The reader has closed the pipe, as `| head` does. Python flushes stdout once more while
+        # it exits, so we point stdout at the null device to prevent a second error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    return exit_code
 
 
-class _Version(argparse.Action):
+def _split_off_pytest_args(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return the arguments before the first `--`, and the arguments after it."""
+    if "--" not in arguments:
+        return arguments, []
+    separator = arguments.index("--")
+    return arguments[:separator], arguments[separator + 1 :]
+
+
+def _build_parsers(
+    own_args: list[str],
+) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Return the main parser, and the parser of each command by the command's name.
+
+    Only the command that `own_args` names is imported and gets its arguments declared.
+    """
+    parser = argparse.ArgumentParser(
+        prog="pytest-quarantine",
+        description=_DESCRIPTION,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--version", action=_PrintVersion, nargs=0, help="Print the version and exit."
+    )
+    subparsers = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
+    # No option of the main parser takes a value, so the first other argument is the command.
+    chosen = next((argument for argument in own_args if not argument.startswith("-")), None)
+    command_parsers = {}
+    for name, summary in COMMAND_SUMMARIES.items():
+        command_parsers[name] = subparsers.add_parser(
+            name,
+            help=summary,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if name == chosen:
+            _declare_command(name, command_parsers[name])
+    return parser, command_parsers
+
+
+def _declare_command(name: str, parser: argparse.ArgumentParser) -> None:
+    """Import a command's module, and give its parser the help text and the arguments."""
+    module = importlib.import_module(f"{__name__}.commands.{name}")
+    parser.description = getattr(module, "DESCRIPTION", COMMAND_SUMMARIES[name])
+    parser.epilog = f"example:\n  pytest-quarantine {name} {module.EXAMPLE}"
+    parser.set_defaults(run_command=module.run)
+    module.declare(parser)
+
+
+class _PrintVersion(argparse.Action):
+    """Handle `--version`. Unlike argparse's own action, this looks the version up only if asked."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from pytest_quarantine.system.environment import installed_version
 
         print(parser.prog, installed_version("pytest-quarantine"))
         parser.exit()
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words else len(words)
-    parser = argparse.ArgumentParser(
-        prog="pytest-quarantine",
-        description="Keep the rules of pytest-quarantine, and find out which tests need one.",
-        epilog="Arguments after -- go to pytest. Exit 1 is findings or failure, 2 bad usage.",
-    )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    # To import every command would take longer than some of them do.
-    for name in words[:1] if words[:1] and words[0] in _COMMANDS else _COMMANDS:
-        module = _module(name)
-        summary = (module.__doc__ or "").partition("\n")[0]
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            epilog=f"example:\n  pytest-quarantine {name} {module.EXAMPLE}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        module.declare(command)
-    given = parser.parse_args(words[:cut])
-    given.pytest_args = words[cut + 1 :]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        code = int(_module(given.command).run(given))
-        sys.stdout.flush()
-    except UsageError as error:
-        commands.choices[given.command].error(str(error))
-    except InputError as error:
-        for line in str(error).splitlines():
-            complain(line)
-        return 1
-    except BrokenPipeError:
-        # As under `| head`. Python would otherwise fail again while it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return code

@@ -1,100 +1,98 @@
-"""What the commands print. Every line is made safe for a terminal and a CI log."""
+"""Print the commands' results, messages and progress.
+
+Test ids, errors and reasons are written by other people. They may contain control characters, or
+text that a CI system would take for a command. The commands therefore print through this module,
+which makes every line safe for a terminal and for a CI log.
+
+Results go to stdout, and messages go to stderr. Progress also goes to stderr, but only if stderr
+is a terminal.
+"""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_quarantine.core import rules
-from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import defuse_ci_commands, one_line
-from pytest_quarantine.system.files import replace_file
 
 T = TypeVar("T")
 
-_LONGEST = 5000
+_MAX_LINE_LENGTH = 5000
+_MAX_PROGRESS_LABEL_LENGTH = 30
+# JSON with a longer list than this is printed without indentation. Indenting takes five times as
+# long, and output of that size is read by programs.
+_MAX_INDENTED_ITEMS = 1000
 
 
 def say(line: str = "", indent: int = 0, whole: bool = False) -> None:
-    print(" " * indent + one_line(line, len(line) if whole else _LONGEST))
+    """Print one line to stdout.
+
+    A very long line is shortened. Pass `whole` for text that must stay intact, such as a command
+    that the user will copy.
+    """
+    print(" " * indent + one_line(line, len(line) if whole else _MAX_LINE_LENGTH))
 
 
 def say_lines(text: str) -> None:
+    """Print several lines to stdout, keeping their indentation and their full length."""
     for line in text.split("\n"):
-        say(line, len(line) - len(line.lstrip(" ")), whole=True)
+        indent = len(line) - len(line.lstrip(" "))
+        say(line, indent, whole=True)
+
+
+def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
+    """Print a value to stdout as JSON."""
+    is_long = any(
+        isinstance(member, list) and len(member) > _MAX_INDENTED_ITEMS for member in value.values()
+    )
+    text = json.dumps(value, indent=None if is_long or on_one_line else 2)
+    # A JSON parser reads this escape as `[`, but a CI system no longer sees a command in the text.
+    print(defuse_ci_commands(text, r"\u005b"))
 
 
 def complain(line: str, label: str = "error") -> None:
-    print(f"{label}: {one_line(line, _LONGEST)}", file=sys.stderr)
+    """Print a message to stderr, after a label such as `error`, `warning` or `note`."""
+    print(f"{label}: {one_line(line, _MAX_LINE_LENGTH)}", file=sys.stderr)
 
 
-def working(what: str) -> None:
+def warn(line: str) -> None:
+    """Print a message to stderr, after the label `warning`."""
+    complain(line, "warning")
+
+
+def working(activity: str) -> None:
+    """Tell a user at a terminal that a slow step, such as "collecting tests", has begun."""
     if sys.stderr.isatty():
-        print(f"{what}...", file=sys.stderr, flush=True)
+        print(f"{activity}...", file=sys.stderr, flush=True)
 
 
-def progress(items: Sequence[T], unit: str) -> Iterable[T]:
+def file_progress(files: Sequence[T]) -> Iterable[T]:
+    """Return the files for a loop, and show a progress bar if that loop is slow."""
     if not sys.stderr.isatty():
-        return items
+        return files
     import tqdm
 
-    return tqdm.tqdm(items, unit=unit, delay=0.5, leave=False)
+    return tqdm.tqdm(files, unit="file", delay=0.5, leave=False)
 
 
 @contextlib.contextmanager
 def ticker(name: str, seconds: float) -> Iterator[Callable[[int, str], None]]:
-    """Yield a function that shows how many runs have been made, and what for."""
+    """Show a progress line for the experiments on the test `name`, which may take `seconds`.
+
+    This yields a function that updates the line. The function takes the number of the current run
+    and the purpose of that run.
+    """
     if not sys.stderr.isatty():
-        yield lambda count, why: None
+        yield lambda run_number, purpose: None
         return
     import tqdm
 
-    form = f"{{desc}} [{{elapsed}} of at most {tqdm.tqdm.format_interval(seconds)}]"
-    with tqdm.tqdm(bar_format=form, leave=False, desc=one_line(name, 30)) as bar:
-        yield lambda count, why: bar.set_description_str(
-            f"{one_line(name, 30)}: run {count}, {why}"
+    label = one_line(name, _MAX_PROGRESS_LABEL_LENGTH)
+    bar_format = f"{{desc}} [{{elapsed}} of at most {tqdm.tqdm.format_interval(seconds)}]"
+    with tqdm.tqdm(bar_format=bar_format, leave=False, desc=label) as bar:
+        yield lambda run_number, purpose: bar.set_description_str(
+            f"{label}: run {run_number}, {purpose}"
         )
-
-
-def save(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, text.encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        raise InputError(f"{path}: it cannot be written: {error.strerror}") from None
-
-
-def offer_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
-    # Indenting takes five times as long, and nobody reads that much.
-    is_long = any(isinstance(each, list) and len(each) > 1000 for each in value.values())
-    text = json.dumps(value, indent=None if is_long or on_one_line else 2)
-    print(defuse_ci_commands(text, r"\u005b"))
-
-
-def judged_json(rule: Rule, why_not: str | None) -> dict[str, Any]:
-    return rules.to_shown(rule) | {"applies": not why_not, "why_not": why_not}
-
-
-def conditions_of(rule: Rule) -> str:
-    """Return a rule's fields but its test and action, as `name: value` pairs."""
-    fields = rules.to_fields(rule)
-    shown = {
-        name: value for name, value in fields.items() if name not in ("test", "action", "managed")
-    }
-    pairs = (f"{k}: {', '.join(v) if isinstance(v, list) else v}" for k, v in shown.items())
-    return "; ".join(pairs)
-
-
-def summary_of(rule: Rule) -> str:
-    details = conditions_of(rule)
-    return f"{rule.action or ''} {rule.test}".strip() + (f" ({details})" if details else "")

@@ -1,1 +1,17 @@
-"""TODO"""
+"""Read, check and edit the rules of a user's project, on behalf of the commands.
+
+The commands run outside pytest, but they need the settings, rules and tests that pytest would see.
+`query` asks a child pytest for these, and `loading` wraps the answer in a `Project`. Most other
+modules do the work of one or two commands:
+
+- `editing` adds and removes rules (`add` and `remove`).
+- `checks` finds problems in the rules (`check`).
+- `explain` works out what the rules do to one test (`explain`).
+- `export` converts all the rules to one file (`export`).
+- `expected_failures` updates a directory of expected failures (`expect`).
+- `status` compares the rules with the history (`status`).
+- `failed_tests` picks failed tests from a run record (`diagnose` and `replay`).
+- `owners` finds out who owns a test (`sync` and `report`).
+
+Nothing in this package prints. Its functions return values and messages, which `cli` shows.
+"""

@@ -1,272 +1,393 @@
-"""Which platforms an expected failure should name, given how its test did on each."""
+"""Update a directory of expected failures from run records, for the `expect` command.
+
+Each file in such a directory is an `xfail` rule, which may be limited to some platforms. We group
+the runs by their set of tags, and work out how each test did in each group. A file loses the
+platforms on which its test always passed. A test that always failed on a platform gains that
+platform, in its existing file or in a new one. A test that did both is flaky, and causes no change.
+"""
 
 from __future__ import annotations
 
+import enum
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from pytest_quarantine.core import conditions, rules
 from pytest_quarantine.core.attempts import Failure, FailureKind, Outcome
 from pytest_quarantine.core.error_patterns import error_pattern
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, Target, spells_out
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.core.values import Action, StrEnum
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import directory, issue_body
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.formats.reading import decode
 from pytest_quarantine.records import reading
+from pytest_quarantine.sources.locations import Location
 from pytest_quarantine.system.files import replace_file
 
-Tags = frozenset[str]
+_Tags = frozenset[str]
+# A platform is one or more tags joined by `+`. A rule with no platforms applies everywhere.
+_Platforms = tuple[str, ...]
 
 
-class State(StrEnum):
+class ExpectedFailureChange(NamedTuple):
+    """A change to one file of the directory."""
+
+    # The kind is `added`, `widened`, `narrowed` or `removed`.
+    kind: str
+    file: str
+    test: str
+    # The file has these platforms after the change.
+    platforms: _Platforms
+
+
+def update_directory(
+    directory_argument: str,
+    record_paths: Sequence[str],
+    *,
+    dry_run: bool,
+    on_progress: Callable[[str], None],
+) -> DirectoryUpdate:
+    """Make a directory of expected failures agree with some run records, and return the changes.
+
+    `directory_argument` is `DIR` or `PLATFORM=DIR`. With a platform, only the runs on that platform
+    are used. With `dry_run`, nothing is written. `on_progress` is called for each record file.
+    """
+    location = Location.parse(directory_argument)
+    directory_tags = frozenset(location.platform.split("+")) - {""}
+    outcomes = _RecordedOutcomes(directory_tags)
+    for record_path in record_paths:
+        for path in reading.files_in(Path(record_path)):
+            on_progress(f"reading {path}")
+            outcomes.add(reading.read(path, str(path)).entries)
+    if not outcomes.tag_sets:
+        platform_note = f" that ran on {location.platform}" if directory_tags else ""
+        raise InputError(f"these records hold no test{platform_note}")
+    try:
+        update = DirectoryUpdate(Path(location.where), outcomes, directory_tags)
+        if not dry_run:
+            update.write()
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from None
+    return update
+
+
+class _GroupOutcome(enum.Enum):
     """How a test did in all the runs that had one set of tags."""
 
-    FAILS = "fails"
-    PASSES = "passes"
-    FLAKY = "flaky"
-    UNRUN = "unrun"
+    FAILS = enum.auto()
+    PASSES = enum.auto()
+    FLAKY = enum.auto()
+    NOT_RUN = enum.auto()
 
 
-def merged(states: Iterable[State]) -> State:
-    seen = set(states) - {State.UNRUN}
-    return State.UNRUN if not seen else seen.pop() if len(seen) == 1 else State.FLAKY
+_OutcomesByTags = Mapping[_Tags, _GroupOutcome]
 
 
-def describe(tags: Tags, states: Mapping[Tags, State], given: Tags) -> str | None:
-    """Return a platform that holds for `tags`, and not where the test did otherwise.
+class _RecordedOutcomes:
+    """Collect how each test did under each set of tags, over many run records."""
 
-    It is the system and the project's own tags, less those that are `given`; processor and
-    Python come in only to tell runs apart. None if it would also hold where the test passes.
-    """
-    chosen = {
-        tag for tag in tags if tag in conditions.SYSTEMS or not conditions.is_built_in_tag(tag)
-    }
-    for other, state in sorted(states.items(), key=lambda pair: sorted(pair[0])):
-        if state is not states[tags] and chosen <= other:
-            if telling := sorted(tags - other):
-                chosen.add(telling[-1])
-            elif state is State.PASSES or (state is State.FLAKY and states[tags] is State.FAILS):
-                return None
-    ordered = sorted(chosen - given or chosen, key=lambda tag: (tag not in conditions.SYSTEMS, tag))
-    return "+".join(ordered) or None
-
-
-def narrowed(
-    listed: tuple[str, ...], states: Mapping[Tags, State], given: Tags
-) -> tuple[str, ...] | None:
-    """Return what is left of a rule's platforms without those where its test passes.
-
-    None if nothing is. Platforms that no run had are kept, but a rule for everywhere
-    goes when it passed in every run.
-    """
-    passing = [tags for tags, state in states.items() if state is State.PASSES]
-    if not any(conditions.platforms_hold(listed, tags) for tags in passing):
-        return listed
-    if not listed and len(passing) == len(states):
-        return None
-    left: list[str] = []
-    for each in listed or sorted(conditions.SYSTEMS):
-        if not any(conditions.platforms_hold((each,), tags) for tags in passing):
-            left.append(each)
-            continue
-        for tags, state in states.items():
-            if state is not State.PASSES and conditions.platforms_hold((each,), tags):
-                if (narrow := describe(tags, states, given)) is None and state is not State.UNRUN:
-                    return listed
-                left += [narrow] if narrow else []
-    return tuple(dict.fromkeys(left)) or None
-
-
-# FORMER MODULE: How each test did, over many runs, under each set of tags.
-
-
-class Evidence:
-    def __init__(self, limit: Tags) -> None:
-        self._limit = limit
-        self.tag_sets: set[Tags] = set()
-        self._states: dict[str, dict[Tags, State]] = defaultdict(dict)
-        # Failures that no rule has covered.
-        self.failures: dict[tuple[str, Tags], list[Failure]] = defaultdict(list)
-        # A run knows of aliases, which we do not: the file name of each rule that it applied.
-        self.rule_files: dict[str, set[str]] = defaultdict(set)
+    def __init__(self, directory_tags: _Tags) -> None:
+        """Only the results that have all of `directory_tags` will be kept."""
+        self._directory_tags = directory_tags
+        self._outcomes: dict[str, dict[_Tags, _GroupOutcome]] = defaultdict(dict)
+        self.tag_sets: set[_Tags] = set()
+        # These are the failures that no rule covered, by test and set of tags.
+        self.uncovered_failures: dict[tuple[str, _Tags], list[Failure]] = defaultdict(list)
+        # For each test, these are the files whose rules a run applied, each as `folder/name`. A run
+        # can match a rule through an alias of the test, and a test id alone does not reveal that.
+        self.applied_files: dict[str, set[str]] = defaultdict(set)
 
     def add(self, entries: list[reading.RecordedTest]) -> None:
         for entry in entries:
+            # An entry without `::` is about a whole file or folder, and not about a test.
+            if "::" not in entry.test or not self._directory_tags <= entry.tags:
+                continue
+            # A run in CI and a run on a developer's machine belong in the same group.
             tags = entry.tags - {"ci"}
-            if self._limit <= entry.tags and "::" in entry.test:
-                self.tag_sets.add(tags)
-                known = self._states[entry.test]
-                known[tags] = merged([known.get(tags, State.UNRUN), *_states(entry)])
-                if entry.verdict is Verdict.FAILED:
-                    self.failures[entry.test, tags] += (
-                        f for a in entry.attempts for f in a.failures
-                    )
-                for rule in entry.rules:
-                    self.rule_files[entry.test].add("/".join(rule.source.split("/")[-2:]))
+            self.tag_sets.add(tags)
+            outcomes = self._outcomes[entry.test]
+            earlier = outcomes.get(tags, _GroupOutcome.NOT_RUN)
+            outcomes[tags] = _combine([earlier, *_attempt_outcomes(entry)])
+            if entry.verdict is Verdict.FAILED:
+                for attempt in entry.attempts:
+                    self.uncovered_failures[entry.test, tags] += attempt.failures
+            for rule in entry.rules:
+                self.applied_files[entry.test].add("/".join(rule.source.split("/")[-2:]))
 
     @property
     def tests(self) -> list[str]:
-        return sorted(self._states)
+        return sorted(self._outcomes)
 
-    def of(self, tests: list[str]) -> dict[Tags, State]:
+    def by_tags(self, tests: list[str]) -> _OutcomesByTags:
+        """Return the combined outcome of `tests` under each set of tags that any run had."""
         return {
-            tags: merged(self._states[test].get(tags, State.UNRUN) for test in tests)
+            tags: _combine(self._outcomes[test].get(tags, _GroupOutcome.NOT_RUN) for test in tests)
             for tags in sorted(self.tag_sets, key=sorted)
         }
 
 
-def _states(entry: reading.RecordedTest) -> Iterator[State]:
-    for attempt in entry.attempts:
-        if attempt.has(FailureKind.FINAL) or attempt.has(FailureKind.PASSED_UNEXPECTEDLY):
-            yield State.UNRUN
-        elif attempt.outcome in (Outcome.FAILED, Outcome.PASSED):
-            yield State.FAILS if attempt.failures else State.PASSES
+class DirectoryUpdate:
+    """The changes that make a directory agree with the recorded outcomes.
 
+    The constructor reads the directory and plans the changes. Nothing is written before `write`.
+    """
 
-# FORMER MODULE: Work out how an expected-failures directory must change to agree with runs, and change it.
-
-
-class Update:
-    def __init__(self, folder: Path, evidence: Evidence, limit: Tags) -> None:
+    def __init__(self, folder: Path, outcomes: _RecordedOutcomes, directory_tags: _Tags) -> None:
         self._folder = folder
-        self._evidence = evidence
-        self._limit = limit
-        self.changes: list[dict[str, Any]] = []
-        self._texts: dict[str, str | None] = {}
-        listing = ParsedList(folder.as_posix(), Action.XFAIL)
-        self._taken = {path.name.lower() for path in folder.iterdir()} if folder.exists() else set()
+        self._outcomes = outcomes
+        self._directory_tags = directory_tags
+        self.changes: list[ExpectedFailureChange] = []
+        # This holds the new text of each changed file. None means that the file is to be removed.
+        self._new_texts: dict[str, str | None] = {}
+        # These names are in lower case, because some file systems ignore case.
+        self._used_names: set[str] = set()
+        parsed = ParsedList(folder.as_posix(), Action.XFAIL)
         if folder.exists():
-            directory.read(folder, listing)
-        self.notes = list(listing.problems)
-        self._covering = self._match(listing.rules)
-        by_file: dict[str, list[Rule]] = defaultdict(list)
-        for rule in listing.rules:
-            by_file[_file_of(rule)].append(rule)
-        tests_of: dict[str, list[str]] = defaultdict(list)
-        for test, covering in self._covering.items():
-            for name in {_file_of(rule) for rule in covering}:
-                tests_of[name].append(test)
-        for name, tests in sorted(tests_of.items()):
-            self._revise(name, by_file[name], tests)
-        for test in evidence.tests:
-            self._add(test)
-
-    def _match(self, listed: list[Rule]) -> dict[str, list[Rule]]:
-        index = RuleIndex(listed)
-        by_source = {f"{self._folder.resolve().name}/{_file_of(rule)}": rule for rule in listed}
-        covering = {}
-        for test in self._evidence.tests:
-            found = index.select(Target.from_id(test))
-            applied = (by_source.get(source) for source in self._evidence.rule_files[test])
-            covering[test] = found + [rule for rule in applied if rule and rule not in found]
-        return covering
-
-    def _revise(self, name: str, listed: list[Rule], tests: list[str]) -> None:
-        """Take from a file the platforms on which its tests pass."""
-        rule, states = listed[0], self._evidence.of(tests)
-        if any(each.action != Action.XFAIL for each in listed):
-            return
-        source = f"{self._folder.resolve().name}/{name}"
-        if rule.versions and not any(source in self._evidence.rule_files[test] for test in tests):
-            return  # It is for other releases, about which these runs say nothing.
-        passing = [t for t in tests if _passes_under(rule, self._evidence.of([t]))]
-        left = narrowed(tuple(rule.platforms), states, self._limit)
-        # A rule for a class or a file may be there for tests that these runs did not reach.
-        is_wide = len(listed) > 1 or not all(spells_out(rule, test) for test in tests)
-        if passing and (is_wide or left == tuple(rule.platforms)):
-            self.notes.append(
-                f"{self._shown(name)}: {passing[0]} passes, but the file covers other tests "
-                "or runs too; edit it by hand"
-            )
-        elif left is None:
-            self._note("removed", name, rule.test, (), None)
-        elif left != tuple(rule.platforms):
-            self._set_platforms("narrowed", name, rule.test, left)
-
-    def _add(self, test: str) -> None:
-        states, covering = self._evidence.of([test]), self._covering[test]
-        wanted: list[str] = []
-        failures: list[Failure] = []
-        for tags, state in states.items():
-            if state is not State.FAILS or not (seen := self._evidence.failures.get((test, tags))):
-                continue
-            if here := [
-                rule for rule in covering if conditions.platforms_hold(tuple(rule.platforms), tags)
-            ]:
-                if not any(_covers(rule, seen) or rule.versions or rule.expires for rule in here):
-                    self.notes.append(
-                        f"{test} fails in another way than {rules.origin(here[0])} says"
-                    )
-            elif platform := describe(tags, states, self._limit):
-                wanted.append(platform)
-                failures += seen
-            else:
-                self.notes.append(
-                    f"{test} is left out: no tag tells its failing runs from the others"
-                )
-        if wanted:
-            self._expect(test, tuple(dict.fromkeys(wanted)), failures)
-
-    def _expect(self, test: str, wanted: tuple[str, ...], failures: list[Failure]) -> None:
-        for rule in self._covering[test]:
-            name = _file_of(rule)
-            is_its_own = (
-                rule.test == test and not rules.origin(rule).place and rule.action == "xfail"
-            )
-            if is_its_own and name not in self._texts and _covers(rule, failures):
-                self._set_platforms("widened", name, test, (*rule.platforms, *wanted))
-                return
-        fields = {"test": test, "platforms": wanted, "error": error_pattern(failures)}
-        text = issue_body.with_fields("", fields)
-        if issue_body.parse(text).tests != [test]:
-            self.notes.append(f"{test} is left out: its id cannot be written on a Test: line")
-            return
-        if fields["error"] is None:
-            self.notes.append(f"{test} has no one error, so its file covers any failure")
-        name = issue_body.file_name(test, self._taken)
-        self._taken.add(name.lower())
-        self._note("added", name, test, wanted, text)
-
-    def _set_platforms(self, word: str, name: str, test: str, listed: tuple[str, ...]) -> None:
-        before = decode((self._folder / name).read_bytes())
-        text = issue_body.with_fields(before, {"platforms": listed})
-        self._note(word, name, test, listed, text)
-
-    def _note(
-        self, word: str, name: str, test: str, listed: tuple[str, ...], text: str | None
-    ) -> None:
-        self._texts[name] = text
-        self.changes.append(
-            {"change": word, "file": self._shown(name), "test": test, "platforms": listed}
-        )
-
-    def _shown(self, name: str) -> str:
-        return (self._folder / name).as_posix()
+            self._used_names = {path.name.lower() for path in folder.iterdir()}
+            directory.read(folder, parsed)
+        # The notes are warnings about invalid files, and about cases that a person has to decide.
+        self.notes = list(parsed.problems)
+        self._rules_by_test = self._match_rules(parsed.rules)
+        self._plan_passing_tests(parsed.rules)
+        for test in outcomes.tests:
+            self._plan_failing_test(test)
 
     def write(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        for name, text in self._texts.items():
+        for name, text in self._new_texts.items():
             if text is None:
                 (self._folder / name).unlink()
             else:
                 replace_file(self._folder / name, text.encode("utf-8", "backslashreplace"))
 
+    def _match_rules(self, directory_rules: list[Rule]) -> dict[str, list[Rule]]:
+        """Return, for each recorded test, the rules that match its id or that a run applied."""
+        index = RuleIndex(directory_rules)
+        rules_by_file = {self._recorded_name(_file_name(rule)): rule for rule in directory_rules}
+        rules_by_test = {}
+        for test in self._outcomes.tests:
+            matched = index.select(Target.from_id(test))
+            applied = (rules_by_file.get(name) for name in self._outcomes.applied_files[test])
+            through_aliases = [rule for rule in applied if rule and rule not in matched]
+            rules_by_test[test] = matched + through_aliases
+        return rules_by_test
 
-def _file_of(rule: Rule) -> str:
+    def _plan_passing_tests(self, directory_rules: list[Rule]) -> None:
+        """Narrow or remove each file whose test now passes on some of the file's platforms."""
+        rules_by_file: dict[str, list[Rule]] = defaultdict(list)
+        for rule in directory_rules:
+            rules_by_file[_file_name(rule)].append(rule)
+        tests_by_file: dict[str, list[str]] = defaultdict(list)
+        for test, test_rules in self._rules_by_test.items():
+            for name in {_file_name(rule) for rule in test_rules}:
+                tests_by_file[name].append(test)
+        for name, tests in sorted(tests_by_file.items()):
+            self._narrow_file(name, rules_by_file[name], tests)
+
+    def _narrow_file(self, name: str, file_rules: list[Rule], tests: list[str]) -> None:
+        """Take from one file the platforms on which its `tests` pass."""
+        if any(rule.action != Action.XFAIL for rule in file_rules):
+            return
+        # The rules of one file differ only in their selectors.
+        rule = file_rules[0]
+        if rule.versions and not self._was_applied(name, tests):
+            # The file is for other versions of a package, so these runs say nothing about it.
+            return
+        platforms = tuple(rule.platforms)
+        passing_tests = [
+            test for test in tests if _passes_on(platforms, self._outcomes.by_tags([test]))
+        ]
+        remaining = _without_passing(platforms, self._outcomes.by_tags(tests), self._directory_tags)
+        # A rule for a class or a whole test file may be needed for tests that these runs lack.
+        covers_other_tests = len(file_rules) > 1 or not all(
+            spells_out(rule, test) for test in tests
+        )
+        if passing_tests and (covers_other_tests or remaining == platforms):
+            self.notes.append(
+                f"{self._shown_path(name)}: {passing_tests[0]} passes, but the file covers other "
+                "tests or runs too; edit it by hand"
+            )
+        elif remaining is None:
+            self._plan_change("removed", name, rule.test, (), None)
+        elif remaining != platforms:
+            self._plan_new_platforms("narrowed", name, rule.test, remaining)
+
+    def _was_applied(self, name: str, tests: list[str]) -> bool:
+        """Say whether any run applied a rule from this file to one of `tests`."""
+        recorded_name = self._recorded_name(name)
+        return any(recorded_name in self._outcomes.applied_files[test] for test in tests)
+
+    def _plan_failing_test(self, test: str) -> None:
+        """Make a test an expected failure wherever it always failed and has no rule yet."""
+        outcomes = self._outcomes.by_tags([test])
+        new_platforms: list[str] = []
+        new_failures: list[Failure] = []
+        for tags, outcome in outcomes.items():
+            failures = self._outcomes.uncovered_failures.get((test, tags))
+            if outcome is not _GroupOutcome.FAILS or not failures:
+                continue
+            existing_rules = [
+                rule
+                for rule in self._rules_by_test[test]
+                if conditions.platforms_hold(tuple(rule.platforms), tags)
+            ]
+            if existing_rules:
+                # A rule with `versions` or `expires` may not have applied to the run at all, so
+                # its error need not be the reason that the failure was not covered.
+                if not any(
+                    _covers(rule, failures) or rule.versions or rule.expires
+                    for rule in existing_rules
+                ):
+                    origin = rules.origin(existing_rules[0])
+                    self.notes.append(f"{test} fails in another way than {origin} says")
+            elif platform := _platform_for(tags, outcomes, self._directory_tags):
+                new_platforms.append(platform)
+                new_failures += failures
+            else:
+                self.notes.append(
+                    f"{test} is left out: no tag tells its failing runs from the others"
+                )
+        if new_platforms:
+            self._widen_or_add(test, tuple(dict.fromkeys(new_platforms)), new_failures)
+
+    def _widen_or_add(self, test: str, platforms: _Platforms, failures: list[Failure]) -> None:
+        """Add `platforms` to the test's own file if its error fits, and otherwise add a file."""
+        for rule in self._rules_by_test[test]:
+            name = _file_name(rule)
+            # A rule has no `place` if it is the only rule in its file.
+            is_own_file = rule.test == test and not rules.origin(rule).place
+            is_editable = rule.action == Action.XFAIL and name not in self._new_texts
+            if is_own_file and is_editable and _covers(rule, failures):
+                self._plan_new_platforms("widened", name, test, (*rule.platforms, *platforms))
+                return
+        error = error_pattern(failures)
+        text = issue_body.with_fields("", {"test": test, "platforms": platforms, "error": error})
+        if issue_body.parse(text).tests != [test]:
+            self.notes.append(f"{test} is left out: its id cannot be written on a Test: line")
+            return
+        if error is None:
+            self.notes.append(f"{test} has no one error, so its file covers any failure")
+        name = issue_body.file_name(test, self._used_names)
+        self._used_names.add(name.lower())
+        self._plan_change("added", name, test, platforms, text)
+
+    def _plan_new_platforms(self, kind: str, name: str, test: str, platforms: _Platforms) -> None:
+        """Plan to set the platforms of an existing file, and to keep the rest of its text."""
+        old_text = decode((self._folder / name).read_bytes())
+        new_text = issue_body.with_fields(old_text, {"platforms": platforms})
+        self._plan_change(kind, name, test, platforms, new_text)
+
+    def _plan_change(
+        self, kind: str, name: str, test: str, platforms: _Platforms, new_text: str | None
+    ) -> None:
+        self._new_texts[name] = new_text
+        self.changes.append(ExpectedFailureChange(kind, self._shown_path(name), test, platforms))
+
+    def _shown_path(self, name: str) -> str:
+        return (self._folder / name).as_posix()
+
+    def _recorded_name(self, name: str) -> str:
+        """Return the name of a file as `_RecordedOutcomes.applied_files` spells it."""
+        return f"{self._folder.resolve().name}/{name}"
+
+
+def _attempt_outcomes(entry: reading.RecordedTest) -> Iterator[_GroupOutcome]:
+    """Yield an outcome for each attempt that shows whether the test passes or fails."""
+    for attempt in entry.attempts:
+        # These two kinds of failure do not come from the test's own code.
+        if attempt.has(FailureKind.FINAL) or attempt.has(FailureKind.PASSED_UNEXPECTEDLY):
+            continue
+        if attempt.outcome in (Outcome.FAILED, Outcome.PASSED):
+            yield _GroupOutcome.FAILS if attempt.failures else _GroupOutcome.PASSES
+
+
+def _combine(outcomes: Iterable[_GroupOutcome]) -> _GroupOutcome:
+    """Return the outcome that all have in common, or FLAKY if they differ. NOT_RUN is ignored."""
+    distinct = set(outcomes) - {_GroupOutcome.NOT_RUN}
+    if not distinct:
+        return _GroupOutcome.NOT_RUN
+    if len(distinct) == 1:
+        return distinct.pop()
+    return _GroupOutcome.FLAKY
+
+
+def _platform_for(tags: _Tags, outcomes: _OutcomesByTags, directory_tags: _Tags) -> str | None:
+    """Return a platform that matches the runs with `tags`, but not runs with another outcome.
+
+    The platform consists of the operating system and the project's own tags, as in `linux+dynamo`.
+    A tag for the processor or the Python version is added only if it is needed to tell runs apart.
+    `directory_tags` are left out where other tags remain, because the directory implies them.
+
+    The result is None if every such platform would also match runs in which the test passes. For a
+    test that always fails under `tags`, runs in which it is flaky must not match either.
+    """
+    own_outcome = outcomes[tags]
+    chosen = {
+        tag for tag in tags if tag in conditions.SYSTEMS or not conditions.is_built_in_tag(tag)
+    }
+    for other_tags in sorted(outcomes, key=sorted):
+        other_outcome = outcomes[other_tags]
+        if other_outcome is own_outcome or not chosen <= other_tags:
+            continue
+        if distinguishing_tags := tags - other_tags:
+            chosen.add(max(distinguishing_tags))
+        elif other_outcome is _GroupOutcome.PASSES or (
+            other_outcome is _GroupOutcome.FLAKY and own_outcome is _GroupOutcome.FAILS
+        ):
+            return None
+    written = (chosen - directory_tags) or chosen
+    system_first = sorted(written, key=lambda tag: (tag not in conditions.SYSTEMS, tag))
+    return "+".join(system_first) or None
+
+
+def _without_passing(
+    platforms: _Platforms, outcomes: _OutcomesByTags, directory_tags: _Tags
+) -> _Platforms | None:
+    """Return a rule's platforms without those on which its test passes, or None if none remain.
+
+    A platform that no run had is kept. A rule with no platforms is dropped if its test passed in
+    every group of runs, and is otherwise treated as a rule for each operating system. If no tag
+    separates the passing runs from the others, the platforms are returned unchanged.
+    """
+    if not _passes_on(platforms, outcomes):
+        return platforms
+    if not platforms and set(outcomes.values()) == {_GroupOutcome.PASSES}:
+        return None
+    remaining: list[str] = []
+    for platform in platforms or sorted(conditions.SYSTEMS):
+        if not _passes_on((platform,), outcomes):
+            remaining.append(platform)
+            continue
+        # The test passes in some runs on this platform. We replace the platform with narrower ones
+        # for the runs in which the test did not pass.
+        for tags, outcome in outcomes.items():
+            if outcome is _GroupOutcome.PASSES or not conditions.platforms_hold((platform,), tags):
+                continue
+            if narrower := _platform_for(tags, outcomes, directory_tags):
+                remaining.append(narrower)
+            elif outcome is not _GroupOutcome.NOT_RUN:
+                return platforms
+    return tuple(dict.fromkeys(remaining)) or None
+
+
+def _passes_on(platforms: _Platforms, outcomes: _OutcomesByTags) -> bool:
+    """Say whether a test always passed in some group of runs that these platforms match."""
+    return any(
+        outcome is _GroupOutcome.PASSES and conditions.platforms_hold(platforms, tags)
+        for tags, outcome in outcomes.items()
+    )
+
+
+def _file_name(rule: Rule) -> str:
+    """Return the name of the file in the directory that holds this rule."""
     return rules.origin(rule).source.rpartition("/")[2]
 
 
 def _covers(rule: Rule, failures: list[Failure]) -> bool:
+    """Say whether a rule's `error` matches all of these failures."""
     return rule.error is None or all(failure.matches(rule.error) for failure in failures)
-
-
-def _passes_under(rule: Rule, states: dict[Tags, State]) -> bool:
-    listed = tuple(rule.platforms)
-    return any(
-        s is State.PASSES and conditions.platforms_hold(listed, tags) for tags, s in states.items()
-    )

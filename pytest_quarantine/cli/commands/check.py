@@ -1,114 +1,102 @@
-"""Find bad, duplicate and expired rules, unknown platforms, and rules whose tests are gone."""
+"""The `check` command, which prints the problems that `project.checks` finds in the rules."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from pytest_quarantine.cli import console
-from pytest_quarantine.core import conditions, errors, rules
-from pytest_quarantine.core.errors import InputError, closest_match, unknown_word_error
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.cli import console, shared_options
+from pytest_quarantine.core import conditions, rules
+from pytest_quarantine.core.errors import InputError, UsageError, unknown_word_error
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.project import checks, loading
-from pytest_quarantine.project.loading import Project
+from pytest_quarantine.project.checks import CheckResult
+
+DESCRIPTION = """\
+Find rules that are invalid, duplicated or expired, that name an unknown
+platform, or that no longer match any test. Run this in CI or as a pre-commit
+hook, so that the list does not go out of date unnoticed.
+
+The tests are collected, but not run. The exit code is 1 if anything is found."""
 
 EXAMPLE = "--require owner,issue --max-rules 50"
 
 
-class RuleProblem(NamedTuple):
-    kind: str
-    message: str
-    test: str | None = None
-
-
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="default: the project's own")
+    shared_options.add_sources_argument(parser)
     parser.add_argument(
-        "--require", default="", metavar="FIELDS", help="fields that every rule must have"
+        "--require",
+        default="",
+        metavar="FIELDS",
+        help="Report each rule that lacks one of these fields, such as owner,issue.",
     )
-    parser.add_argument("--max-rules", type=int, metavar="N", help="the most rules allowed")
     parser.add_argument(
-        "--known-platforms", default="", metavar="TAGS", help="tags that other machines have"
+        "--max-rules", type=int, metavar="N", help="Report a problem if there are over N rules."
+    )
+    parser.add_argument(
+        "--known-platforms",
+        default="",
+        metavar="TAGS",
+        help="Accept these platform tags, such as gpu,tpu, even if this machine lacks them.",
     )
     parser.add_argument(
         "--no-collect",
         action="store_true",
-        help="import nothing of the project's, and so do not look for tests that are gone",
+        help="Do not collect the tests or import any of the project's code. "
+        "Rules that match no test are then not reported.",
     )
-    console.offer_json(parser)
+    shared_options.add_json_option(parser)
 
 
-def run(given: argparse.Namespace) -> int:
-    required = [name.strip().lower() for name in given.require.split(",") if name.strip()]
+def run(args: argparse.Namespace) -> int:
     try:
-        known = {
-            conditions.parse_tag(each) for each in given.known_platforms.split(",") if each.strip()
-        }
-        for name in required:
-            if name not in rules.FIELDS:
-                raise unknown_word_error("field", name, rules.FIELDS)
+        known_tags = {conditions.parse_tag(tag) for tag in _split_commas(args.known_platforms)}
+        required_fields = [_parse_field_name(name) for name in _split_commas(args.require)]
     except InputError as error:
-        raise errors.UsageError(str(error)) from None
-    collect = not given.no_collect
-    here = loading.load_project(
-        given.pytest_args, given.sources or None, collect=collect, imports=collect
+        raise UsageError(str(error)) from None
+    collect = not args.no_collect
+    if collect:
+        console.working("collecting tests")
+    project = loading.load_project(
+        args.pytest_args, args.sources or None, collect=collect, imports=collect
     )
-    findings = [RuleProblem("source", message) for message in here.failures]
-    findings += [RuleProblem("bad", message) for message in here.bad_entries]
-    listed = [*here.rules, *(rule for test in here.tests for rule in test.marked)]
-    findings += _about_rules(here, listed, required, known, knows_hooks=collect)
-    unseen = []
-    for rule, is_gone in checks.unmatched(here) if collect else ():
-        if is_gone:
-            findings.append(_finding("stale", rule, f"no collected test matches {rule.test}"))
-        else:
-            unseen.append(rule)
-    if given.max_rules is not None and len(listed) > given.max_rules:
-        message = f"{plural(len(listed), 'rule')}, and --max-rules is {given.max_rules}"
-        findings.append(RuleProblem("too-many", f"the list has {message}"))
-    if given.json:
-        found = [finding._asdict() for finding in findings]
-        unchecked = list(map(rules.to_shown, unseen))
-        console.say_json({"rules": len(listed), "findings": found, "unchecked": unchecked})
+    result = checks.check_rules(
+        project,
+        was_collected=collect,
+        required_fields=required_fields,
+        extra_tags=known_tags,
+        max_rules=args.max_rules,
+    )
+    if args.json:
+        _show_json(result)
     else:
-        for finding in findings:
-            console.say(finding.message)
-        if unseen:
-            console.say(f"Not checked: {plural(len(unseen), 'rule')} for tests not collected here.")
-        console.say(f"{plural(len(listed), 'rule')}, {plural(len(findings), 'finding')}")
-    return int(bool(findings))
+        _show_text(result)
+    return 1 if result.problems else 0
 
 
-def _finding(kind: str, rule: Rule, what: str) -> RuleProblem:
-    return RuleProblem(kind, f"{rules.origin(rule)}: {what}", rule.test)
+def _split_commas(text: str) -> list[str]:
+    return [part for part in text.split(",") if part.strip()]
 
 
-def _about_rules(
-    here: Project, listed: list[Rule], required: list[str], known: set[str], knows_hooks: bool
-) -> Iterator[RuleProblem]:
-    bound = (binding.partition("=")[0] for binding in here.settings.platform_env)
-    known = known.union(conditions.BUILT_IN_TAGS, here.conditions.tags, here.possible_tags, bound)
-    first: dict[object, Rule] = {}
-    for rule in listed:
-        twin = first.setdefault((rules.scope(rule), rule.action, rules.origin(rule).base), rule)
-        if twin is not rule:
-            yield _finding("duplicate", rule, f"{rule.test} is a duplicate of {rules.origin(twin)}")
-        if rules.has_expired(rule, here.today):
-            yield _finding("expired", rule, f"the rule for {rule.test} expired on {rule.expires}")
-        for tag in dict.fromkeys(tag for each in rule.platforms for tag in each.split("+")):
-            if tag not in known and not conditions.is_built_in_tag(tag):
-                guess = closest_match(tag, known, cutoff=0.75)
-                # Without the conftests, only a likely slip can be told from a hook's tag.
-                if guess or knows_hooks:
-                    hint = (
-                        f'did you mean "{guess}"?'
-                        if guess
-                        else "name it in --known-platforms if it is right"
-                    )
-                    yield _finding("platform", rule, f'unknown platform "{tag}"; {hint}')
-        if missing := [name for name in required if name not in rules.to_fields(rule)]:
-            yield _finding(
-                "missing", rule, f"the rule for {rule.test} has no {' and no '.join(missing)}"
-            )
+def _parse_field_name(text: str) -> str:
+    name = text.strip().lower()
+    if name not in rules.FIELDS:
+        raise unknown_word_error("field", name, rules.FIELDS)
+    return name
+
+
+def _show_text(result: CheckResult) -> None:
+    for problem in result.problems:
+        console.say(problem.message)
+    if result.unchecked:
+        unchecked = plural(len(result.unchecked), "rule")
+        console.say(f"Not checked: {unchecked} for tests not collected here.")
+    console.say(f"{plural(result.rule_count, 'rule')}, {plural(len(result.problems), 'finding')}")
+
+
+def _show_json(result: CheckResult) -> None:
+    findings = [
+        {"kind": problem.kind, "message": problem.message, "test": problem.test}
+        for problem in result.problems
+    ]
+    unchecked = [rules.to_shown(rule) for rule in result.unchecked]
+    console.say_json({"rules": result.rule_count, "findings": findings, "unchecked": unchecked})

@@ -1,53 +1,63 @@
-"""Bring an expected-failures directory up to date with runs, platform by platform."""
+"""The `expect` command, which prints the changes that `project.expected_failures` makes."""
 
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+from typing import Any
 
-from pytest_quarantine.cli import console
-from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.project.expected_failures import Evidence, Update
-from pytest_quarantine.records import reading
-from pytest_quarantine.sources.locations import Location
+from pytest_quarantine.project.expected_failures import ExpectedFailureChange, update_directory
+
+DESCRIPTION = """\
+Update a directory of expected failures so that it agrees with the results of
+runs. A test that failed every attempt on a platform becomes an expected failure
+there. A test that passed every attempt stops being one. Use this after a change
+that fixes or breaks many tests, instead of editing the files by hand."""
 
 EXAMPLE = "dynamo=tests/dynamo_expected_failures records/"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", metavar="DIR", help="[PLATFORM=]DIR, as in the setting")
     parser.add_argument(
-        "records", nargs="+", metavar="RECORD", help="a run record, or a folder of them"
+        "directory",
+        metavar="DIR",
+        help="Update this directory. Write PLATFORM=DIR to use only the runs on that platform.",
     )
-    parser.add_argument("--dry-run", action="store_true", help="only say what would change")
-    console.offer_json(parser)
+    parser.add_argument(
+        "records",
+        nargs="+",
+        metavar="RECORD",
+        help="Take the results from this run record, or from a folder of run records.",
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Print the changes, but do not make them."
+    )
+    shared_options.add_json_option(parser)
 
 
-def run(given: argparse.Namespace) -> int:
-    location = Location.parse(given.directory)
-    limit = frozenset(location.platform.split("+")) - {""}
-    evidence = Evidence(limit)
-    for path in (each for name in given.records for each in reading.files_in(Path(name))):
-        console.working(f"reading {path}")
-        evidence.add(reading.read(path, str(path)).entries)
-    if not evidence.tag_sets:
-        raise InputError(
-            "these records hold no test" + f" that ran on {location.platform}" * bool(limit)
-        )
-    try:
-        update = Update(Path(location.where), evidence, limit)
-        if not given.dry_run:
-            update.write()
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
-    if given.json:
-        console.say_json({"changes": update.changes, "notes": update.notes})
+def run(args: argparse.Namespace) -> int:
+    update = update_directory(
+        args.directory, args.records, dry_run=args.dry_run, on_progress=console.working
+    )
+    if args.json:
+        changes = [_change_as_json(change) for change in update.changes]
+        console.say_json({"changes": changes, "notes": update.notes})
         return 0
     for change in update.changes:
-        where = f" (on {', '.join(change['platforms'])})" if change["platforms"] else ""
-        console.say(f"{change['change']} {change['file']}{where}")
+        platforms = f" (on {', '.join(change.platforms)})" if change.platforms else ""
+        console.say(f"{change.kind} {change.file}{platforms}")
     for note in update.notes:
-        console.complain(note, "warning")
-    console.say(plural(len(update.changes), "change") + " would be made" * given.dry_run)
+        console.warn(note)
+    total = plural(len(update.changes), "change")
+    console.say(f"{total} would be made" if args.dry_run else total)
     return 0
+
+
+def _change_as_json(change: ExpectedFailureChange) -> dict[str, Any]:
+    return {
+        "change": change.kind,
+        "file": change.file,
+        "test": change.test,
+        "platforms": change.platforms,
+    }

@@ -1,108 +1,97 @@
-"""Load run records and JUnit XML into the history."""
+"""The `ingest` command, which passes its files to `history.ingest` and prints the totals."""
 
 from __future__ import annotations
 
 import argparse
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from pytest_quarantine.cli import console, past
+from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.core import conditions
 from pytest_quarantine.core.errors import InputError, UsageError
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.history import database, storing
-from pytest_quarantine.history.storing import Store, size_of
-from pytest_quarantine.records import inputs, junit
-from pytest_quarantine.records.junit_ids import Ids
-from pytest_quarantine.records.reading import Record
+from pytest_quarantine.history import database, ingest, opening
+from pytest_quarantine.history.ingest import IngestSummary
+from pytest_quarantine.records import junit
+
+DESCRIPTION = """\
+Load run records and JUnit XML files into the history, which is the database
+that `status`, `sync` and `report` read. Run this in CI after the tests. The
+history is created if it does not exist, and a run is never counted twice.
+
+If a file cannot be read, the others are still loaded and the exit code is 1."""
 
 EXAMPLE = "records/ artifacts.zip --history .quarantine/history.db"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or a zip")
-    past.offer_history(parser)
-    parser.add_argument("--commit", metavar="SHA", help="what JUnit files were run on")
-    parser.add_argument("--branch", metavar="NAME", help="what JUnit files were run on")
     parser.add_argument(
-        "--platform", action="append", metavar="TAGS", help="where, such as linux+py3.12"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="Load this run record or JUnit file, or all such files in this folder or zip file.",
     )
-    console.offer_json(parser)
+    shared_options.add_history_option(parser)
+    shared_options.add_json_option(parser)
+    group = parser.add_argument_group(
+        "options for JUnit files", "A run record contains these facts, but a JUnit file does not."
+    )
+    group.add_argument("--commit", metavar="SHA", help="Name the commit that was tested.")
+    group.add_argument("--branch", metavar="NAME", help="Name the branch that was tested.")
+    group.add_argument(
+        "--platform",
+        action="append",
+        metavar="TAGS",
+        help="Name the platform on which the tests ran, such as linux+py3.12.",
+    )
 
 
-@dataclass
-class IngestSummary:
-    added: int = 0
-    results: int = 0
-    known: int = 0
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
+def run(args: argparse.Namespace) -> int:
+    junit_origin = _parse_junit_origin(args)
+    location = opening.resolve_location(args.history)
+    summary = ingest.ingest_files(
+        location, args.paths, junit_origin, time.time(), track_progress=console.file_progress
+    )
+    if args.json:
+        _show_json(summary)
+    else:
+        _show_text(summary, location)
+    return 1 if summary.errors else 0
 
 
-def run(given: argparse.Namespace) -> int:
-    words = ",".join(given.platform or ()).replace("+", ",").split(",") if given.platform else ()
+def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
+    """Return the commit, branch and platform tags that the options give for JUnit files."""
+    tag_names = [
+        name for platform in args.platform or () for name in platform.replace("+", ",").split(",")
+    ]
     try:
-        tags = frozenset(map(conditions.parse_tag, words))
+        tags = frozenset(map(conditions.parse_tag, tag_names))
     except InputError as error:
         raise UsageError(str(error)) from None
-    branch = (given.branch or "").strip().removeprefix("refs/heads/").removeprefix("origin/")
-    told = junit.JUnitOrigin((given.commit or "").strip() or None, branch or None, tags)
-    where = past.location(given)
-    with database.connect(where, creates=True) as connection:
-        outcome = load(connection, given.paths, told, time.time())
-    if given.json:
-        console.say_json(vars(outcome))
-        return int(bool(outcome.errors))
-    for line in outcome.warnings:
-        console.complain(line, "warning")
-    for line in outcome.errors:
-        console.complain(line)
-    known = f"; {outcome.known:,} had been loaded before" * bool(outcome.known)
-    console.say(
-        f"loaded {plural(outcome.added, 'run')} with {plural(outcome.results, 'result')} "
-        f"into {database.shown(where)}{known}"
+    commit = (args.commit or "").strip()
+    # The variables of CI systems often spell a branch as `refs/heads/main` or `origin/main`.
+    branch = (args.branch or "").strip().removeprefix("refs/heads/").removeprefix("origin/")
+    return junit.JUnitOrigin(commit or None, branch or None, tags)
+
+
+def _show_text(summary: IngestSummary, location: str) -> None:
+    for warning in summary.warnings:
+        console.warn(warning)
+    for error in summary.errors:
+        console.complain(error)
+    runs, results = plural(summary.added_runs, "run"), plural(summary.added_results, "result")
+    line = f"loaded {runs} with {results} into {database.shown(location)}"
+    if summary.known_runs:
+        line += f"; {summary.known_runs:,} had been loaded before"
+    console.say(line)
+
+
+def _show_json(summary: IngestSummary) -> None:
+    console.say_json(
+        {
+            "added": summary.added_runs,
+            "results": summary.added_results,
+            "known": summary.known_runs,
+            "warnings": summary.warnings,
+            "errors": summary.errors,
+        }
     )
-    return int(bool(outcome.errors))
-
-
-def load(
-    connection: database.Database, paths: list[str], told: junit.JUnitOrigin, now: float
-) -> IngestSummary:
-    outcome, store = IngestSummary(), Store(connection, now)
-    earliest, unplaced = float("inf"), 0
-    for name, record in _records(paths, told, Ids(Path.cwd(), store.tests), outcome):
-        if not store.add(record):
-            outcome.known += 1
-            continue
-        outcome.added += 1
-        outcome.results += size_of(record)
-        earliest = min(earliest, record.started)
-        unplaced += record.is_junit and not (told.branch and told.commit)
-        if not record.is_whole:
-            outcome.warnings.append(f"{name}: its run was cut off; what it holds is loaded")
-    store.drop_old_details()
-    if outcome.added:
-        outcome.warnings += storing.disagreements(connection, earliest)
-    if unplaced:
-        outcome.warnings.append(
-            "JUnit files do not say what was tested; for them to count in full, "
-            "load them again with both --branch and --commit"
-        )
-    if not (outcome.added or outcome.known or outcome.errors):
-        outcome.warnings.append("no run record or JUnit file was found")
-    return outcome
-
-
-def _records(
-    paths: list[str], told: junit.JUnitOrigin, ids: Ids, outcome: IngestSummary
-) -> Iterator[tuple[str, Record]]:
-    for path, was_named in console.progress(inputs.files(paths), "file"):
-        for each in inputs.within(path, was_named):
-            try:
-                yield each.name, each.record(told, ids)
-            except InputError as error:
-                # Such as coverage.xml, among a job's artifacts.
-                is_stray = isinstance(error, junit.ForeignError) and not each.was_named
-                (outcome.warnings if is_stray else outcome.errors).append(str(error))

@@ -1,40 +1,53 @@
-"""Show the rules, and which of them apply here."""
+"""The `list` command, which prints the rules that `project.loading` finds."""
 
 from __future__ import annotations
 
 import argparse
 
-from pytest_quarantine.cli import console
+from pytest_quarantine.cli import console, rule_output, shared_options
 from pytest_quarantine.core import rules
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.project import loading
 
+DESCRIPTION = """\
+Show every rule and where it was written. If a rule does not apply on this
+machine, show the reason. Use this to see everything that is quarantined. To ask
+about one test, use `explain`.
+
+The exit code is 1 if a source could not be read."""
+
 EXAMPLE = "github:acme/shop --json"
+
+_DETAIL_INDENT = 6
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="default: the project's own")
-    console.offer_json(parser)
+    shared_options.add_sources_argument(parser)
+    shared_options.add_json_option(parser)
 
 
-def run(given: argparse.Namespace) -> int:
-    here = loading.load_project(given.pytest_args, given.sources or None, imports=not given.sources)
-    here.show_faults()
-    judged = [(rule, here.conditions.why_not(rule)) for rule in here.rules]
-    if given.json:
-        listed = [console.judged_json(rule, why) for rule, why in judged]
-        console.say_json({"tags": sorted(here.conditions.tags), "rules": listed})
-        return int(bool(here.failures))
-    for rule, why in judged:
-        console.say(f"{rule.action:<5} {rule.test}")
-        details = [
-            console.conditions_of(rule),
-            f"from {rules.origin(rule)}",
-            why and f"not here: {why}",
-        ]
-        for line in filter(None, details):
-            console.say(line, indent=6)
-    applying = sum(why is None for _, why in judged)
-    tags = ", ".join(sorted(here.conditions.tags))
-    console.say(f"{plural(len(judged), 'rule')}, {applying:,} in force here ({tags})")
-    return int(bool(here.failures))
+def run(args: argparse.Namespace) -> int:
+    project = loading.load_project(args.pytest_args, args.sources or None, imports=not args.sources)
+    rule_output.show_source_problems(project)
+    listed = [(rule, project.conditions.why_not(rule)) for rule in project.rules]
+    tags = sorted(project.conditions.tags)
+    if args.json:
+        rules_json = [rule_output.rule_as_json(rule, why_not) for rule, why_not in listed]
+        console.say_json({"tags": tags, "rules": rules_json})
+    else:
+        for rule, why_not in listed:
+            _show_rule(rule, why_not)
+        in_force = sum(why_not is None for _, why_not in listed)
+        total = plural(len(listed), "rule")
+        console.say(f"{total}, {in_force:,} in force here ({', '.join(tags)})")
+    return 1 if project.failures else 0
+
+
+def _show_rule(rule: Rule, why_not: str | None) -> None:
+    console.say(f"{rule.action:<5} {rule.test}")
+    if details := rule_output.format_rule_details(rule):
+        console.say(details, _DETAIL_INDENT)
+    console.say(f"from {rules.origin(rule)}", _DETAIL_INDENT)
+    if why_not:
+        console.say(f"not here: {why_not}", _DETAIL_INDENT)

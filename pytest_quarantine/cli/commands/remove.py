@@ -1,50 +1,38 @@
-"""Re-enable tests, by removing their rules or closing their issues."""
+"""The `remove` command, which passes its tests to `project.editing.remove_rules`."""
 
 from __future__ import annotations
 
 import argparse
-import difflib
 
-from pytest_quarantine.cli import console
-from pytest_quarantine.core import rules
-from pytest_quarantine.core.matching import RuleIndex, Target
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.cli import console, shared_options
+from pytest_quarantine.cli.rule_output import format_rule
 from pytest_quarantine.project import editing, loading
+
+DESCRIPTION = """\
+Re-enable tests by removing their rules from a TOML file, or by closing their
+issues in a tracker. Use this when a quarantined test has been fixed.
+
+The exit code is 1 if a test has no rule, or if a broader rule in the same list,
+such as one for the test's whole file, still covers the test."""
 
 EXAMPLE = "tests/test_api.py::test_resume"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("tests", nargs="+", metavar="TEST", help="a selector, as its rules have it")
-    editing.offer_target(parser)
+    parser.add_argument(
+        "tests",
+        nargs="+",
+        metavar="TEST",
+        help="Remove every rule for this test. Name the test as its rules do.",
+    )
+    shared_options.add_target_option(parser)
 
 
-def run(given: argparse.Namespace) -> int:
-    here = loading.load_project(given.pytest_args, [], imports=False)
-    done, missing = [], []
-    with editing.editing(given.to, here) as (editor, base):
-        for written in dict.fromkeys(given.tests):
-            test = here.from_rootdir(written)
-            loading.selector_of(test)
-            test = editing.below(base, test)
-            wanted = {rules.scope(Rule(each))[0] for each in (test, written) if each[:1] != "/"}
-            found = [n for n, rule in enumerate(editor.rules) if rules.scope(rule)[0] in wanted]
-            for index in reversed(found):
-                done.append(
-                    f"removed from {editor.name}: {console.summary_of(editor.rules[index])}"
-                )
-                editor.delete(index)
-            wider = ", ".join(
-                rule.test for rule in RuleIndex(editor.rules).select(Target.from_id(test))
-            )
-            if wider:
-                missing.append(f"{written} is still covered by a rule for {wider}; remove that one")
-            elif not found:
-                near = difflib.get_close_matches(test, [rule.test for rule in editor.rules], 1, 0.8)
-                hint = f"; did you mean {near[0]}?" if near else ""
-                missing.append(f"{editor.name} has no rule for {written}{hint}")
-    for line in done:
-        console.say(line)
-    for line in missing:
-        console.complain(line)
-    return int(bool(missing))
+def run(args: argparse.Namespace) -> int:
+    project = loading.load_project(args.pytest_args, [], imports=False)
+    result = editing.remove_rules(project, args.to, args.tests, announce=console.say)
+    for rule in result.removed:
+        console.say(f"removed from {result.target_name}: {format_rule(rule)}")
+    for error in result.errors:
+        console.complain(error)
+    return 1 if result.errors else 0

@@ -1,159 +1,182 @@
-"""Show flaky and broken tests by cost, and each rule's progress toward release."""
+"""The `status` command, which prints what `project.status` reads from the history."""
 
 from __future__ import annotations
 
 import argparse
 import gc
+import math
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from pytest_quarantine.cli import console, past
-from pytest_quarantine.cli.breakages import about_breakage, breakage_json
+from pytest_quarantine.cli import console, rule_output, shared_options
+from pytest_quarantine.cli.breakage_output import DETAIL_INDENT, breakage_as_json, show_breakage
 from pytest_quarantine.core import rules, statistics
 from pytest_quarantine.core.errors import UsageError
 from pytest_quarantine.core.messages import headline
-from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import format_duration, plural
-from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import decide, findings, steps
-from pytest_quarantine.policy.overview import Flaky, overview
-from pytest_quarantine.policy.runs import History
-from pytest_quarantine.policy.steps import Review
+from pytest_quarantine.history import opening
+from pytest_quarantine.policy import steps
+from pytest_quarantine.policy.overview import Flaky
 from pytest_quarantine.project import loading
+from pytest_quarantine.project.status import ProjectStatus, ReviewedRule, open_status
+
+T = TypeVar("T")
+
+DESCRIPTION = """\
+Show the broken and flaky tests in the history, with the costliest flaky test
+first. For each rule, show how close it is to release, which means that its
+tests have passed for long enough to remove the rule. Use this to decide which
+test to fix next. Load runs with `ingest` first.
+
+The exit code is 1 if a rule hides a likely regression."""
 
 EXAMPLE = "--history .quarantine/history.db --json"
-_INDENT = 7
+
+_MAX_ERRORS_SHOWN = 3
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="default: the project's own")
-    past.offer_history(parser)
+    shared_options.add_sources_argument(parser)
+    shared_options.add_history_option(parser)
     parser.add_argument(
-        "--limit", type=int, default=20, metavar="N", help="of each kind to print (20); 0 for all"
+        "--limit",
+        type=int,
+        default=20,
+        metavar="N",
+        help="Print at most N entries in each section, or all entries if N is 0. "
+        "The default is 20. The JSON always has all entries.",
     )
-    console.offer_json(parser)
+    shared_options.add_json_option(parser)
 
 
-def run(given: argparse.Namespace) -> int:
-    if given.limit < 0:
+def run(args: argparse.Namespace) -> int:
+    if args.limit < 0:
         raise UsageError("--limit must be 0 or more")
-    here = loading.load_project(given.pytest_args, given.sources or None, imports=False)
-    here.show_faults()
-    now = time.time()
-    # Collections would walk the whole history again and again, and find nothing to free.
+    project = loading.load_project(args.pytest_args, args.sources or None, imports=False)
+    rule_output.show_source_problems(project)
+    # The garbage collector would scan the whole loaded history many times and find nothing to free.
     gc.disable()
-    with past.opened(past.location(given), past.policy_of(here.rootdir), now) as loaded:
-        history = loaded.history
-        flaky, breakages = overview(history, now)
-        listed = [rule for rule in here.rules if rule.action != Action.XFAIL]
-        reviews = list(zip(listed, decide.reviews(history, listed, now), strict=True))
-        warnings = list(past.warnings(loaded, now))
-        if given.json:
-            answer = {
-                "runs": len(history.runs),
-                "outages": history.outages.bit_count(),
-                "left_out": loaded.left_out,
-                "flaky": [_flaky_json(history, each) for each in flaky],
-                "broken": [breakage_json(history, each) for each in breakages],
-                "rules": [_rule_json(*each) for each in reviews],
-                "warnings": warnings,
-            }
-            console.say_json(answer)
+    with open_status(project, opening.resolve_location(args.history), time.time()) as status:
+        if args.json:
+            _show_json(status)
         else:
-            console.say(past.about_runs(loaded))
-            sections = (
-                [about_breakage(history, each) for each in breakages],
-                [_about_flaky(history, each) for each in flaky],
-                [_about_rule(*each, now) for each in sorted(reviews, key=_nearest_first)],
-            )
-            for section in sections:
-                _show(section, given.limit or len(section))
-            console.say()
-            console.say(_totals(history, flaky, breakages, len(listed)))
-            for warning in warnings:
-                console.complain(warning, "warning")
-    return int(any(each.streaks[0].is_regression for each in breakages))
+            _show_text(status, args.limit)
+    return 1 if status.has_regression else 0
 
 
-def _show(section: list[Iterator[tuple[int, str]]], limit: int) -> None:
-    if section:
-        console.say()
-    for lines in section[:limit]:
-        for indent, line in lines:
-            console.say(line, indent)
-    if len(section) > limit:
-        console.say(f"and {len(section) - limit:,} more (--limit 0 shows them)")
+def _show_text(status: ProjectStatus, limit: int) -> None:
+    console.say(status.runs_description)
+    _show_section(status.breakages, show_breakage, limit)
+    _show_section(status.flaky_tests, lambda flaky: _show_flaky_test(status, flaky), limit)
+    reviewed_rules = sorted(status.reviewed_rules, key=_nearest_release_first)
+    _show_section(reviewed_rules, lambda reviewed: _show_rule(reviewed, status.now), limit)
+    console.say()
+    console.say(_format_totals(status))
+    for warning in status.warnings:
+        console.warn(warning)
 
 
-def _totals(history: History, flaky: list[Flaky], breakages: list[Any], rule_count: int) -> str:
-    enough = sum(each.seen.is_enough(history) for each in flaky)
-    broken = {s.test for each in breakages for s in each.streaks if s.is_broken}
-    rarely = f" and {len(flaky) - enough:,} seen to flake" * (len(flaky) > enough)
-    lost = format_duration(sum(each.seconds for each in flaky))
+def _show_section(entries: Sequence[T], show_entry: Callable[[T], None], limit: int) -> None:
+    """Print a blank line and then up to `limit` entries. A limit of 0 prints every entry."""
+    if not entries:
+        return
+    console.say()
+    shown = entries[:limit] if limit else entries
+    for entry in shown:
+        show_entry(entry)
+    if len(entries) > len(shown):
+        console.say(f"and {len(entries) - len(shown):,} more (--limit 0 shows them)")
+
+
+def _show_flaky_test(status: ProjectStatus, flaky: Flaky) -> None:
+    label = "FLAKY" if status.meets_policy(flaky) else "SEEN"
+    console.say(f"{label:<{DETAIL_INDENT}}{flaky.test}")
+    console.say(steps.describe_flakes(flaky.seen), DETAIL_INDENT)
+    cost = f"{plural(flaky.red, 'red build')}, {format_duration(flaky.seconds)} in retries"
+    last_date = steps.format_date(status.last_flake_time(flaky))
+    console.say(f"{cost}, last on {last_date}", DETAIL_INDENT)
+    for error, count in status.error_counts(flaky)[:_MAX_ERRORS_SHOWN]:
+        console.say(f"{count} x {headline(error)}", DETAIL_INDENT)
+
+
+def _nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
+    """Return a sort key that puts ready rules first, and the others by their likely date."""
+    standing = reviewed.review.standing
+    return not standing.is_ready, standing.likely or math.inf
+
+
+def _show_rule(reviewed: ReviewedRule, now: float) -> None:
+    rule, review = reviewed.rule, reviewed.review
+    console.say(f"{'RULE':<{DETAIL_INDENT}}{rule.action} {rule.test}")
+    outlook = steps.describe_outlook(rule, review, now)
+    console.say(f"{outlook} ({rule.issue or rules.origin(rule)})", DETAIL_INDENT)
+    if review.tests:
+        for progress in review.standing.platforms:
+            console.say(steps.describe_progress(progress), DETAIL_INDENT)
+
+
+def _format_totals(status: ProjectStatus) -> str:
+    flaky_count = sum(status.meets_policy(flaky) for flaky in status.flaky_tests)
+    rarely_flaky_count = len(status.flaky_tests) - flaky_count
+    flaky_total = f"{flaky_count:,} flaky"
+    if rarely_flaky_count:
+        flaky_total += f" and {rarely_flaky_count:,} seen to flake"
+    rule_total = plural(len(status.reviewed_rules), "rule")
+    retry_time = format_duration(sum(flaky.seconds for flaky in status.flaky_tests))
     return (
-        f"{enough:,} flaky{rarely}, {len(broken):,} broken, {plural(rule_count, 'rule')}; "
-        f"{lost} lost to retries"
+        f"{flaky_total}, {len(status.broken_tests):,} broken, {rule_total}; "
+        f"{retry_time} lost to retries"
     )
 
 
-def _about_flaky(history: History, each: Flaky) -> Iterator[tuple[int, str]]:
-    yield 0, f"{'FLAKY' if each.seen.is_enough(history) else 'SEEN':<{_INDENT}}{each.test}"
-    yield _INDENT, steps.describe_flakes(each.seen)
-    last = steps.format_date(history.runs[each.seen.flakes[-1].run].started)
-    cost = f"{plural(each.red, 'red build')}, {format_duration(each.seconds)} in retries"
-    yield _INDENT, f"{cost}, last on {last}"
-    for error, count in findings.examples(history, each.seen.flakes)[:3]:
-        yield _INDENT, f"{count} x {headline(error)}"
+def _show_json(status: ProjectStatus) -> None:
+    console.say_json(
+        {
+            "runs": status.run_count,
+            "outages": status.outage_count,
+            "left_out": status.left_out_runs,
+            "flaky": [_flaky_test_as_json(status, flaky) for flaky in status.flaky_tests],
+            "broken": [breakage_as_json(summary) for summary in status.breakages],
+            "rules": [_rule_as_json(reviewed) for reviewed in status.reviewed_rules],
+            "warnings": status.warnings,
+        }
+    )
 
 
-def _flaky_json(history: History, each: Flaky) -> dict[str, Any]:
-    seen = each.seen
-    errors = findings.examples(history, seen.flakes)
+def _flaky_test_as_json(status: ProjectStatus, flaky: Flaky) -> dict[str, Any]:
+    flakiness = flaky.seen
     return {
-        "test": each.test,
-        "meets_policy": seen.is_enough(history),
-        "flakes": len(seen.flakes),
-        "runs": seen.runs,
-        "rate": seen.rate,
-        "interval": statistics.interval(len(seen.flakes), seen.runs),
-        "platforms": list(filter(None, seen.platforms)),
-        "errors": [{"error": error, "count": count} for error, count in errors],
-        "red_builds": each.red,
-        "retry_seconds": round(each.seconds, 3),
-        "last": steps.format_utc(history.runs[seen.flakes[-1].run].started).isoformat(),
+        "test": flaky.test,
+        "meets_policy": status.meets_policy(flaky),
+        "flakes": len(flakiness.flakes),
+        "runs": flakiness.runs,
+        "rate": flakiness.rate,
+        "interval": statistics.interval(len(flakiness.flakes), flakiness.runs),
+        "platforms": list(filter(None, flakiness.platforms)),
+        "errors": [{"error": error, "count": count} for error, count in status.error_counts(flaky)],
+        "red_builds": flaky.red,
+        "retry_seconds": round(flaky.seconds, 3),
+        "last": steps.format_utc(status.last_flake_time(flaky)).isoformat(),
     }
 
 
-def _nearest_first(pair: tuple[Rule, Review]) -> tuple[bool, float]:
-    standing = pair[1].standing
-    return not standing.is_ready, standing.likely or float("inf")
-
-
-def _about_rule(rule: Rule, review: Review, now: float) -> Iterator[tuple[int, str]]:
-    yield 0, f"{'RULE':<{_INDENT}}{rule.action} {rule.test}"
-    outlook = steps.describe_outlook(rule, review, now)
-    yield _INDENT, f"{outlook} ({rule.issue or rules.origin(rule)})"
-    for progress in review.standing.platforms if review.tests else ():
-        yield _INDENT, steps.describe_progress(progress)
-
-
-def _rule_json(rule: Rule, review: Review) -> dict[str, Any]:
-    standing = review.standing
-    progress = [
+def _rule_as_json(reviewed: ReviewedRule) -> dict[str, Any]:
+    standing = reviewed.review.standing
+    progress_by_platform = [
         {
-            "platform": each.platform or None,
-            "passes": each.passes,
-            "needed": each.needed,
-            "ordinary": each.ordinary,
-            "since": steps.format_date(each.since) if each.since else None,
-            "idle": each.is_idle,
+            "platform": progress.platform or None,
+            "passes": progress.passes,
+            "needed": progress.needed,
+            "ordinary": progress.ordinary,
+            "since": steps.format_date(progress.since) if progress.since else None,
+            "idle": progress.is_idle,
         }
-        for each in standing.platforms
+        for progress in standing.platforms
     ]
-    return rules.to_shown(rule) | {
-        "tests": len(review.tests),
+    return rules.to_shown(reviewed.rule) | {
+        "tests": len(reviewed.review.tests),
         "ready": standing.is_ready,
         "likely_date": standing.likely and steps.format_date(standing.likely),
-        "progress": progress,
+        "progress": progress_by_platform,
     }

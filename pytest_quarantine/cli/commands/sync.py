@@ -1,4 +1,4 @@
-"""Quarantine flaky tests and release healthy ones: print the plan, or carry it out."""
+"""The `sync` command, which prints the steps that `bot.sync` planned or carried out."""
 
 from __future__ import annotations
 
@@ -7,23 +7,29 @@ import dataclasses
 import time
 from typing import Any
 
-from pytest_quarantine.bot import sync
-from pytest_quarantine.bot.stores import Done, RuleStore
-from pytest_quarantine.cli import console, past
-from pytest_quarantine.cli.breakages import about_breakage, breakage_json
+from pytest_quarantine.bot.stores import SyncEdit
+from pytest_quarantine.bot.sync import SyncResult, sync_rules
+from pytest_quarantine.cli import console, rule_output, shared_options
+from pytest_quarantine.cli.breakage_output import breakage_as_json, show_breakage
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.policy import remedy
-from pytest_quarantine.policy.breakages import find_breakages
-from pytest_quarantine.policy.decide import decide
-from pytest_quarantine.policy.runs import History
-from pytest_quarantine.policy.steps import Change, Decision, Step
 from pytest_quarantine.project import loading
-from pytest_quarantine.project.owners import Owners
+
+DESCRIPTION = """\
+Add rules for the tests that the history shows to be flaky, and remove rules
+whose tests have passed for long enough. Only managed rules are changed. Run
+this in CI after `ingest`, to keep the list up to date automatically.
+
+Without --apply, the plan is printed and nothing is changed. The exit code is 1
+if a rule hides a likely regression, or if a change could not be written."""
 
 EXAMPLE = "github:acme/shop --apply"
-_MOST_TESTS = 5
+
+# The text shows at most this many rules for one step. The JSON has them all.
+_MAX_RULES_SHOWN = 5
+_DETAIL_INDENT = 8
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -31,94 +37,82 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "target",
         nargs="?",
         metavar="TARGET",
-        help="a TOML file, or a tracker such as github:OWNER/REPO (default: quarantine.toml)",
+        help=f"Keep this list of rules up to date. {shared_options.TARGET_CHOICES}",
     )
-    parser.add_argument("--apply", action="store_true", help="carry the plan out")
+    parser.add_argument(
+        "--apply", action="store_true", help="Make the changes, instead of only printing them."
+    )
     parser.add_argument(
         "--action",
-        choices=[each.value for each in remedy.LADDER],
-        help="for new rules, in place of the mildest that would do",
+        choices=[action.value for action in remedy.LADDER],
+        help="Give this action to every new rule. By default, a new rule gets the mildest action "
+        "that is enough for its test.",
     )
-    past.offer_history(parser)
-    console.offer_json(parser)
+    shared_options.add_history_option(parser)
+    shared_options.add_json_option(parser)
 
 
-def run(given: argparse.Namespace) -> int:
-    here = loading.load_project(given.pytest_args, imports=False)
-    here.show_faults()
-    now = time.time()
-    with sync.opened(given.target, here, now) as ledger:
-        policy = past.policy_of(here.rootdir, ledger.policy)
-        with past.opened(past.location(given), policy, now, may_be_new=True) as loaded:
-            history = loaded.history
-            decision = _decide(history, ledger, here, now, given.action and Action(given.action))
-            owners = Owners(here.rootdir)
-            steps = [_with_owner(step, owners) for step in decision.steps]
-            done = ledger.carry_out(steps, loaded, given.apply)
-            breakages = find_breakages(history, decision.broken)
-            warnings = [*past.warnings(loaded, now), *decision.notes, *ledger.notes]
-            broken = [breakage_json(history, each) for each in breakages]
-            lines = [line for each in breakages for line in about_breakage(history, each)]
-            about_runs = past.about_runs(loaded)
-    if given.json:
-        listed = list(map(_as_json, done))
-        answer = {"applied": given.apply, "steps": listed, "broken": broken}
-        console.say_json(answer | {"warnings": warnings, "errors": ledger.errors})
+def run(args: argparse.Namespace) -> int:
+    project = loading.load_project(args.pytest_args, imports=False)
+    rule_output.show_source_problems(project)
+    result = sync_rules(
+        project,
+        args.target,
+        args.history,
+        time.time(),
+        apply=args.apply,
+        forced_action=Action(args.action) if args.action else None,
+    )
+    if args.json:
+        _show_json(result, args.apply)
     else:
-        console.say(about_runs)
-        for each in done:
-            _show(each)
-        for indent, line in lines:
-            console.say(line, indent)
-        console.say(_last_line(len(done), given.apply, ledger.name))
-        for warning in warnings:
-            console.complain(warning, "warning")
-        for error in ledger.errors:
-            console.complain(error)
-    return int(bool(ledger.errors) or any(streak.is_regression for streak in decision.broken))
+        _show_text(result, args.apply)
+    return 1 if result.errors or result.has_regression else 0
 
 
-def _decide(
-    history: History,
-    ledger: RuleStore,
-    here: loading.Project,
-    now: float,
-    forced: Action | None,
-) -> Decision:
-    entries = ledger.entries()
-    others = [rule for rule in here.rules if not ledger.holds(rule)]
-    decision = decide(history, entries, now, others, forced)
-    # A tracker may have very many closed issues, so they are read only when they matter.
-    if decision.has_candidates and (closed := ledger.closed_entries()):
-        return decide(history, [*entries, *closed], now, others, forced)
-    return decision
+def _show_text(result: SyncResult, was_applied: bool) -> None:
+    console.say(result.runs_description)
+    for edit in result.edits:
+        _show_edit(edit)
+    for summary in result.breakages:
+        show_breakage(summary)
+    step_count = plural(len(result.edits), "step")
+    if not result.edits:
+        console.say(f"Nothing to do in {result.target_name}.")
+    elif was_applied:
+        console.say(f"{step_count} carried out.")
+    else:
+        console.say(f"{step_count} planned; --apply carries that out.")
+    for warning in result.warnings:
+        console.warn(warning)
+    for error in result.errors:
+        console.complain(error)
 
 
-def _with_owner(step: Step, owners: Owners) -> Step:
-    if step.change is not Change.OPEN:
-        return step
-    found = (name for rule in step.rules for name in (owners.of(rule.test) or "").split(", "))
-    owner = ", ".join(list(dict.fromkeys(filter(None, found)))[:10]) or None
-    return step._replace(rules=tuple(dataclasses.replace(r, owner=owner) for r in step.rules))
+def _show_edit(edit: SyncEdit) -> None:
+    console.say(f"{edit.kind:<7} {edit.place}".rstrip())
+    for rule in edit.rules[:_MAX_RULES_SHOWN]:
+        # For a tracker, the line above has already given the link to the rule's issue.
+        without_issue = dataclasses.replace(rule, issue=None)
+        console.say(rule_output.format_rule(without_issue), _DETAIL_INDENT)
+    if len(edit.rules) > _MAX_RULES_SHOWN:
+        console.say(f"and {len(edit.rules) - _MAX_RULES_SHOWN:,} more", _DETAIL_INDENT)
+    for line in edit.evidence:
+        console.say(line, _DETAIL_INDENT)
 
 
-def _show(done: Done) -> None:
-    console.say(f"{done.word:<7} {done.place}".rstrip())
-    for rule in done.rules[:_MOST_TESTS]:
-        console.say(console.summary_of(dataclasses.replace(rule, issue=None)), 8)
-    if len(done.rules) > _MOST_TESTS:
-        console.say(f"and {len(done.rules) - _MOST_TESTS:,} more", 8)
-    for line in done.evidence:
-        console.say(line, 8)
+def _show_json(result: SyncResult, was_applied: bool) -> None:
+    console.say_json(
+        {
+            "applied": was_applied,
+            "steps": [_edit_as_json(edit) for edit in result.edits],
+            "broken": [breakage_as_json(summary) for summary in result.breakages],
+            "warnings": result.warnings,
+            "errors": result.errors,
+        }
+    )
 
 
-def _as_json(done: Done) -> dict[str, Any]:
-    listed = list(map(rules.to_fields, done.rules))
-    return {"step": done.word, "place": done.place, "rules": listed, "evidence": done.evidence}
-
-
-def _last_line(count: int, applied: bool, name: str) -> str:
-    if not count:
-        return f"Nothing to do in {name}."
-    ending = "carried out" if applied else "planned; --apply carries that out"
-    return f"{plural(count, 'step')} {ending}."
+def _edit_as_json(edit: SyncEdit) -> dict[str, Any]:
+    fields = [rules.to_fields(rule) for rule in edit.rules]
+    return {"step": edit.kind, "place": edit.place, "rules": fields, "evidence": edit.evidence}

@@ -1,0 +1,117 @@
+"""Load run records and JUnit files into a history database.
+
+The `ingest` command loads them into the real history. The `report` command loads them into a
+database in memory. `records.inputs` finds and parses the files, and `history.storing` writes each
+run. This module connects the two, and collects the totals and messages.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.history import database, storing
+from pytest_quarantine.history.storing import Store, size_of
+from pytest_quarantine.records import inputs, junit
+from pytest_quarantine.records.junit_ids import Ids
+from pytest_quarantine.records.reading import Record
+
+# A function of this type takes the list of files and yields each file again. The command passes a
+# function that shows a progress bar while it does so.
+ProgressTracker = Callable[[Sequence[Any]], Iterable[Any]]
+
+
+@dataclass
+class IngestSummary:
+    """What one call loaded, and what went wrong."""
+
+    added_runs: int = 0
+    added_results: int = 0
+    # These runs were passed over, because the history already had them.
+    known_runs: int = 0
+    warnings: list[str] = field(default_factory=list)
+    # These warnings are about records whose run did not finish. They are also in `warnings`.
+    cut_off_warnings: list[str] = field(default_factory=list)
+    # There is one error for each file that could not be read.
+    errors: list[str] = field(default_factory=list)
+
+
+def ingest_files(
+    location: str,
+    paths: Sequence[str],
+    junit_origin: junit.JUnitOrigin,
+    now: float,
+    track_progress: ProgressTracker = iter,
+) -> IngestSummary:
+    """Load files into the history at a path or URL, which is created if it does not exist."""
+    with database.connect(location, creates=True) as connection:
+        return load_files(connection, paths, junit_origin, now, track_progress)
+
+
+def load_files(
+    connection: database.Database,
+    paths: Sequence[str],
+    junit_origin: junit.JUnitOrigin,
+    now: float,
+    track_progress: ProgressTracker = iter,
+) -> IngestSummary:
+    """Load the runs in these files, folders and zip files into an open database.
+
+    `junit_origin` gives the commit, branch and tags of JUnit files, which do not record them.
+    `now` decides which runs are so old that their tracebacks are dropped. A file that cannot be
+    read is listed in the summary, and does not stop the other files from being loaded.
+    """
+    summary = IngestSummary()
+    store = Store(connection, now)
+    junit_ids = Ids(Path.cwd(), store.tests)
+    files = track_progress(inputs.files(paths))
+    earliest_start = math.inf
+    added_junit = False
+    for name, record in _read_records(files, junit_origin, junit_ids, summary):
+        if not store.add(record):
+            summary.known_runs += 1
+            continue
+        summary.added_runs += 1
+        summary.added_results += size_of(record)
+        earliest_start = min(earliest_start, record.started)
+        if record.is_junit:
+            added_junit = True
+        if not record.is_whole:
+            warning = f"{name}: its run was cut off; what it holds is loaded"
+            summary.warnings.append(warning)
+            summary.cut_off_warnings.append(warning)
+    store.drop_old_details()
+    if summary.added_runs:
+        summary.warnings += storing.disagreements(connection, earliest_start)
+    if added_junit and not (junit_origin.branch and junit_origin.commit):
+        summary.warnings.append(
+            "JUnit files do not say what was tested; for them to count in full, "
+            "load them again with both --branch and --commit"
+        )
+    if not (summary.added_runs or summary.known_runs or summary.errors):
+        summary.warnings.append("no run record or JUnit file was found")
+    return summary
+
+
+def _read_records(
+    files: Iterable[tuple[Path, bool]],
+    junit_origin: junit.JUnitOrigin,
+    junit_ids: Ids,
+    summary: IngestSummary,
+) -> Iterator[tuple[str, Record]]:
+    """Yield the name and record of each readable input, and note the others in `summary`."""
+    for path, was_named in files:
+        for input_file in inputs.within(path, was_named):
+            try:
+                yield input_file.name, input_file.record(junit_origin, junit_ids)
+            except InputError as error:
+                # A folder of CI artifacts often holds other XML, such as coverage.xml. Such a file
+                # is an error only if the user named the file itself.
+                if isinstance(error, junit.ForeignError) and not input_file.was_named:
+                    summary.warnings.append(str(error))
+                else:
+                    summary.errors.append(str(error))

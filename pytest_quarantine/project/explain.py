@@ -1,0 +1,158 @@
+"""Work out what the rules will do to the tests that a selector names, for the `explain` command.
+
+This module uses the same `RuleIndex`, `RunConditions` and `Plan` as a real run. It adds the reason
+that a rule does not apply, and suggestions for names that look misspelt.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_quarantine.core import rules
+from pytest_quarantine.core.matching import RuleIndex, Target, params_fit
+from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.core.verdicts import Plan
+from pytest_quarantine.project.loading import CollectedTest, Project, load_project, selector_of
+
+_ACTIONS_STRONGEST_FIRST = (Action.SKIP, Action.MUTE, Action.XFAIL, Action.RERUN)
+_EFFECT_ON_A_FAILURE = {Action.MUTE: "muted", Action.XFAIL: "expected", Action.RERUN: "retried"}
+_MAX_SUGGESTIONS = 3
+# One test may have thousands of parameters, and comparing whole ids is slow.
+_MAX_IDS_COMPARED_PER_NAME = 200
+
+
+class ExplainedTest(NamedTuple):
+    """What will happen to one test on this machine, and which rules are involved."""
+
+    test_id: str
+    # This is false if the test's file was skipped or failed to import, so the test may not exist.
+    was_collected: bool
+    # This is the strongest action that applies. It is None if the test runs as if it had no rule.
+    action: Action | None
+    # This is a phrase for people, such as `skipped` or `runs; any failure is muted`.
+    effect: str
+    # Each rule that names the test comes with the reason that it does not apply, or with None.
+    naming_rules: list[tuple[Rule, str | None]]
+    # If no rule applies, these rules have a similar selector and may be meant for this test.
+    near_misses: list[Rule]
+
+
+class SelectorExplanation(NamedTuple):
+    """The explanation of every test that one selector names."""
+
+    # Any path in this selector is relative to the rootdir.
+    selector: str
+    tests: list[ExplainedTest]
+    # If the selector names no test, the user may have meant one of these test ids.
+    similar_tests: list[str]
+
+
+def collect_for_selector(typed_selector: str, pytest_args: Sequence[str]) -> Project:
+    """Load the project and collect its tests.
+
+    If the selector starts with an existing Python file, that file is passed to pytest, so that the
+    whole suite does not have to be collected.
+    """
+    file = file_of(typed_selector)
+    # pytest rejects a path argument that contains a bracket.
+    if file.endswith(".py") and "[" not in file and Path(file).is_file():
+        pytest_args = [*pytest_args, file]
+    return load_project(pytest_args, collect=True)
+
+
+def explain_selector(project: Project, typed_selector: str) -> SelectorExplanation:
+    """Explain each test that a selector names. The project's tests must have been collected."""
+    selector_text = project.from_rootdir(typed_selector)
+    selector = selector_of(selector_text)
+    matcher = RuleIndex([Rule(selector_text)])
+    tests = [test for test in project.tests if matcher.select(test.target, test.aliases)]
+    was_collected = True
+    typed_target = Target.from_id(selector.path)._replace(params=selector.params)
+    if not tests and _is_in_uncollected_path(project, typed_target):
+        # A rule may be the very reason that the file was not collected. We therefore explain the
+        # test as it was typed, although we cannot know that it exists.
+        tests = [CollectedTest(typed_target, [], [])]
+        was_collected = False
+    index = RuleIndex(project.rules)
+    explained = [_explain_test(project, index, test, was_collected) for test in tests]
+    similar_tests = []
+    if not tests:
+        similar_tests = _most_similar(selector_text, [test.target.id for test in project.tests])
+    return SelectorExplanation(selector_text, explained, similar_tests)
+
+
+def _is_in_uncollected_path(project: Project, target: Target) -> bool:
+    return any(f"{target.path}/".startswith(f"{path}/") for path in project.uncollected_paths)
+
+
+def _explain_test(
+    project: Project, index: RuleIndex, test: CollectedTest, was_collected: bool
+) -> ExplainedTest:
+    target = test.target
+    naming_rules = [*test.marker_rules, *index.named(target, test.aliases)]
+    reasons = [(rule, _why_not(project, rule, target)) for rule in naming_rules]
+    plan = Plan(tuple(rule for rule, why_not in reasons if why_not is None))
+    is_reenabled = any(
+        params_fit(rule, target.params) and project.conditions.is_reenabled(rule)
+        for rule in naming_rules
+    )
+    if is_reenabled:
+        action = None
+        effect = f"re-enabled: it must pass {plural(project.settings.fix_runs, 'time')} running"
+    else:
+        action = next(filter(plan.with_action, _ACTIONS_STRONGEST_FIRST), None)
+        effect = _describe_effect(plan)
+    near_misses = []
+    if not plan.rules:
+        other_rules = {rule.test: rule for rule in project.rules if rule not in naming_rules}
+        near_misses = [other_rules[text] for text in _most_similar(target.id, list(other_rules))]
+    return ExplainedTest(target.id, was_collected, action, effect, reasons, near_misses)
+
+
+def _why_not(project: Project, rule: Rule, target: Target) -> str | None:
+    """Return the reason that a rule which names a test does not apply to it, or None if it does."""
+    if not params_fit(rule, target.params):
+        return "its params do not fit"
+    return project.conditions.why_not(rule)
+
+
+def _describe_effect(plan: Plan) -> str:
+    if plan.skipped_by:
+        return "skipped"
+    effects = []
+    for action, effect in _EFFECT_ON_A_FAILURE.items():
+        for rule in plan.with_action(action):
+            failure = f'a failure with "{rule.error}"' if rule.error else "any failure"
+            effects.append(f"{failure} is {effect}")
+    if not effects:
+        return "runs, and its failure counts"
+    return "; ".join(["runs", *dict.fromkeys(effects)])
+
+
+def _most_similar(selector: str, choices: list[str]) -> list[str]:
+    """Return the few choices that are spelt most like `selector`, with the closest first.
+
+    We first compare only the last names, such as `test_upload`. Whole ids that share a long path
+    would all look alike. The choices with a similar last name are then ranked by their whole text.
+    """
+    choices_by_name: dict[str, list[str]] = {}
+    for choice in choices:
+        choices_by_name.setdefault(_last_name(choice), []).append(choice)
+    names = difflib.get_close_matches(_last_name(selector), choices_by_name, n=5, cutoff=0.8)
+    candidates = [
+        choice for name in names for choice in choices_by_name[name][:_MAX_IDS_COMPARED_PER_NAME]
+    ]
+    candidates.sort(key=lambda choice: -difflib.SequenceMatcher(None, selector, choice).ratio())
+    return candidates[:_MAX_SUGGESTIONS]
+
+
+def _last_name(selector_text: str) -> str:
+    """Return the last name in lower case, such as `test_a` for `t.py::TestIO::test_A[1]`."""
+    selector = rules.selector(Rule(selector_text))
+    return (selector.name.rpartition(".")[2] or selector.path.rpartition("::")[2]).lower()
