@@ -1,6 +1,6 @@
 - id: pytest-quarantine-check
   name: check quarantine rules
-  description: Find bad, duplicate and expired rules. Imports nothing of the project's.
+  description: Find invalid, duplicate and expired rules, without importing any of the project's code.
   entry: pytest-quarantine check --no-collect
   language: python
   pass_filenames: false
@@ -8,7 +8,7 @@
 
 - id: pytest-quarantine-check-tests
   name: check quarantine rules against the tests
-  description: Also find rules whose tests are gone. Runs in the project's own environment.
+  description: Check the rules, and also find those that match no test. This hook runs in the project's own environment.
   entry: pytest-quarantine check
   language: system
   pass_filenames: false

@@ -1,3 +1,5 @@
+"""The bot opens, changes, closes and reopens issues, and keeps one status comment on each."""
+
 import re
 import subprocess
 import sys
@@ -12,15 +14,15 @@ from support.history import CLOCK, ERROR, SIGNATURE, TEST, Runs, result
 
 @pytest.fixture
 def sync(project, request):
-    """Run `sync --apply` on the test's tracker."""
+    """Return a function that runs `sync --apply` on the tracker fixture that the test uses."""
     name = next(
         each for each in ("forge", "gitea", "github", "gitlab") if each in request.fixturenames
     )
     forge = request.getfixturevalue(name)
 
-    def run(*more, exit=0, user="dev", **env):
-        words = ["sync", forge.source(), "--apply", "--json", *more]
-        done = project.command(*words, **forge.environment(user), **env)
+    def run(*options, exit=0, user="dev", **env):
+        arguments = ["sync", forge.source(), "--apply", "--json", *options]
+        done = project.command(*arguments, **forge.environment(user), **env)
         assert done.returncode == exit
         done.steps = [step["step"] for step in (done.json or {}).get("steps", ())]
         return done
@@ -29,6 +31,7 @@ def sync(project, request):
 
 
 def rules_in(project, forge):
+    """Return the main fields of each rule that a run would now read from the tracker."""
     listed = project.command(
         "list", forge.source(), "--json", PYTEST_QUARANTINE_CACHE_TTL="0", **forge.environment()
     ).json["rules"]
@@ -36,7 +39,9 @@ def rules_in(project, forge):
     return [tuple(rule.get(name) for name in fields) for rule in listed]
 
 
-def test_a_test_s_whole_life_with_real_runs(project, gitea, sync, tmp_path):
+def test_real_runs_lead_the_bot_to_open_widen_release_and_reopen_an_issue(
+    project, gitea, sync, tmp_path
+):
     (tmp_path / "sitecustomize.py").write_text(CLOCK)
     project.write(".github/CODEOWNERS", "* @everyone\ntest_*.py @boss\n")
     project.ini(f"quarantine_sources = {gitea.source()}", "quarantine_cache_ttl = 0")
@@ -46,7 +51,7 @@ def test_a_test_s_whole_life_with_real_runs(project, gitea, sync, tmp_path):
             if os.environ.get("FLAKY") and count(str(os.getpid())) == 1:
                 raise ConnectionResetError(f"port {os.getpid()} hung up")
     """)
-    # So that twenty ordinary runs are not needed. Every other number is the default.
+    # The default policy would need twenty ordinary runs. Every other number is left at its default.
     project.write("quarantine.toml", "[policy]\nrelease_ordinary = 2\n")
 
     def ci(day, *options, flaky=""):
@@ -106,7 +111,7 @@ def test_a_test_s_whole_life_with_real_runs(project, gitea, sync, tmp_path):
     assert (len(gitea.issues), len(gitea.comments(1))) == (1, 1)
 
 
-def test_open_release_and_reopen_on_each_forge(project, forge, sync):
+def test_the_bot_opens_releases_and_reopens_an_issue_on_each_tracker(project, forge, sync):
     runs = Runs(30).add("FP", 3)
     runs.ingest(project)
     before = forge.state()
@@ -127,9 +132,9 @@ def test_a_sync_that_is_killed_and_run_again_files_nothing_twice(project, gitea,
     tests = {f"t.py::test_{n}": result("FP", f"OSError: disk_{n} is full") for n in range(3)}
     Runs(1).add(tests, 3).ingest(project)
     command = [sys.executable, "-m", "pytest_quarantine", "sync", gitea.source(), "--apply"]
-    for enough in (lambda: gitea.issues, lambda: gitea.call("GET", "/issues/comments")):
+    for is_time_to_kill in (lambda: gitea.issues, lambda: gitea.call("GET", "/issues/comments")):
         with subprocess.Popen(command, env=project.environment(**gitea.environment())) as process:
-            while not enough():
+            while not is_time_to_kill():
                 assert process.poll() is None
                 time.sleep(0.02)
             process.kill()
@@ -185,7 +190,7 @@ def test_what_a_person_opens_or_reopens_is_not_closed_on_older_passes(project, g
     assert [issue["open"] for issue in github.issues.values()] == [True, True]
 
 
-def test_people_s_text_is_left_as_it_is(project, github, sync):
+def test_the_bot_changes_only_the_field_lines_of_an_issue(project, github, sync):
     body = "It hangs.\r\n\r\n```\r\nPlatforms: linux\r\n```\r\n"
     body += "Platforms: linux\r\nAction: rerun\r\nThanks\r\n"
     github.open(f"DISABLED {TEST}", body)
@@ -207,13 +212,14 @@ def test_a_likely_regression_is_reported_on_its_issue_with_exit_1(project, gitla
     assert (sync().steps, "regression" in gitlab.comments(1)[0]) == (["comment"], False)
 
 
+# Outside code, this text would mention a user, close an issue and change the rule.
 HOSTILE = (
     "@visitor fixes #1 </details><!--\n```\n````\n~~~\r/close\n/close\u2028/close\n"
     "Action: skip\nTest: tests/\nManaged: no\n-->"
 )
 
 
-def test_a_test_s_output_stays_text_and_fits(project, forge, sync):
+def test_a_test_s_output_cannot_mention_anyone_or_make_the_issue_too_long(project, forge, sync):
     tests = ["t.py::test_a[@visitor #1 `` x`]", "t.py::test_b[" + "é" * 3000 + "]"]
     failed = result("FP", f"OSError: {HOSTILE}", traceback=HOSTILE * 3000) | {"repro": HOSTILE}
     Runs(1).add(dict.fromkeys(tests, failed), 3, ci_url="https://ci.test/) @visitor").ingest(
@@ -225,8 +231,8 @@ def test_a_test_s_output_stays_text_and_fits(project, forge, sync):
     for number in (1, 2):
         issue = forge.read(number)
         for text in (issue["title"], issue["body"], *forge.comments(number)):
-            said = re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "", "\n".join(markdown.outside_code(text)))
-            assert not re.search(r"@visitor|#1|^\s*/", said, re.MULTILINE)
+            prose = re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "", "\n".join(markdown.outside_code(text)))
+            assert not re.search(r"@visitor|#1|^\s*/", prose, re.MULTILINE)
     if forge.kind == "gitea":
         assert forge.call("GET", "/notifications?all=true", user="visitor") == []
         assert {each["type"] for each in forge.call("GET", "/issues/1/timeline")} == {"comment"}
@@ -239,7 +245,7 @@ def test_hundreds_of_tests_with_one_error_fit_few_issues(project, github, sync):
     assert len(rules_in(project, github)) == 300
 
 
-def test_a_bot_whose_issues_do_not_count_says_so_and_files_no_second(project, gitlab, sync):
+def test_a_bot_whose_issues_do_not_count_says_so_and_opens_no_second_issue(project, gitlab, sync):
     Runs(1).add("FP", 3).ingest(project)
     assert "was opened, but does not count" in sync(user="visitor", exit=1).stderr
     assert "is for it already" in sync(user="visitor").json["warnings"][0]

@@ -1,14 +1,16 @@
+"""`expect` updates a directory of expected failures, platform by platform, from run records."""
+
 import re
 
 import pytest
 
 SUITE = """
-    HERE = os.environ["HERE"]
+    PLATFORM = os.environ["PLATFORM"]
     @pytest.mark.parametrize("name", ["a<b", "A<B", "x", "X"])
     def test_always(name): raise KeyError("k")
-    def test_on_gpu(): assert HERE != "gpu"
+    def test_on_gpu(): assert PLATFORM != "gpu"
     def test_fixed(): pass
-    def test_fixed_on_cpu(): assert HERE == "cpu"
+    def test_fixed_on_cpu(): assert PLATFORM == "cpu"
     def test_flaky(): assert count("a") % 2
     def test_flaky_listed(): assert count("b") % 2
     @pytest.mark.skip
@@ -19,17 +21,18 @@ SUITE = """
 """
 
 
-def run_on(project, here, *args):
-    flags = [f"--quarantine-platform={here}", "--quarantine-expected-failures=known"]
-    return project.run(*flags, *args, env={"HERE": here})
+def run_on(project, platform, *args):
+    """Run the suite with this platform tag, and with `known` as its expected failures."""
+    flags = [f"--quarantine-platform={platform}", "--quarantine-expected-failures=known"]
+    return project.run(*flags, *args, env={"PLATFORM": platform})
 
 
-def test_expect_brings_the_directory_into_line_with_the_runs(project):
+def test_expect_makes_the_directory_agree_with_the_runs(project):
     project.tests(SUITE)
     for name in ("test_fixed", "test_flaky_listed", "test_unrun", "TestWide"):
         project.write(f"known/{name}")
     project.write("known/test_fixed_on_cpu", "A person's reason.\n")
-    folders = [run_on(project, here).folder for here in ("cpu", "cpu", "gpu", "gpu")]
+    folders = [run_on(project, platform).folder for platform in ("cpu", "cpu", "gpu", "gpu")]
     before = sorted(path.name for path in (project.path / "known").iterdir())
 
     planned = project.command("expect", "known", *folders, "--dry-run", "--json").json
@@ -51,33 +54,33 @@ def test_expect_brings_the_directory_into_line_with_the_runs(project):
     assert len({name.lower() for name in names}) == len(names) == 9
     assert not re.search(r'[<>:"|?*]', "".join(names))
     assert "A person's reason." in (project.path / "known/test_fixed_on_cpu").read_text()
-    for here in ("cpu", "gpu"):
-        assert run_on(project, here, "-k", "not flaky and not Wide").exit == 0
+    for platform in ("cpu", "gpu"):
+        assert run_on(project, platform, "-k", "not flaky and not Wide").exit == 0
     assert run_on(project, "cpu", "-k", "on_gpu").counts["passed"] == 1
     assert project.command("expect", "known", *folders).stdout == "0 changes\n"
 
 
 def test_a_new_platform_widens_the_file_and_a_new_error_does_not(project):
-    project.tests("def test_it(): raise (OSError if os.environ['HERE'] == 'tpu' else KeyError)")
+    project.tests("def test_it(): raise (OSError if os.environ['PLATFORM'] == 'tpu' else KeyError)")
     (project.path / "known").mkdir()
-    words = [
-        project.command("expect", "known", run_on(project, here).folder).stdout.split()[0]
-        for here in ("cpu", "gpu", "tpu")
+    changes = [
+        project.command("expect", "known", run_on(project, platform).folder).stdout.split()[0]
+        for platform in ("cpu", "gpu", "tpu")
     ]
-    assert words == ["added", "widened", "added"]
+    assert changes == ["added", "widened", "added"]
     project.tests("def test_it(): raise OSError")
-    assert [run_on(project, here).exit for here in ("gpu", "tpu")] == [1, 0]
+    assert [run_on(project, platform).exit for platform in ("gpu", "tpu")] == [1, 0]
 
 
 def test_a_directory_bound_to_a_platform_ignores_other_runs(project):
-    project.tests("def test_it(): assert os.environ['HERE'] == 'cpu'")
+    project.tests("def test_it(): assert os.environ['PLATFORM'] == 'cpu'")
     project.write("known/test_it")
-    folders = [run_on(project, here).folder for here in ("cpu", "gpu")]
+    folders = [run_on(project, platform).folder for platform in ("cpu", "gpu")]
     assert project.command("expect", "gpu=known", *folders).stdout == "0 changes\n"
     assert project.command("expect", "tpu=known", *folders).returncode == 1
 
 
-def test_a_record_that_was_cut_off_gives_what_it_holds(project):
+def test_a_record_that_was_cut_off_is_used_as_far_as_it_goes(project):
     project.tests("def test_a(): 1 / 0\ndef test_b(): 1 / 0")
     record = next(project.run().folder.glob("*.jsonl"))
     lines = record.read_text().splitlines()
@@ -103,7 +106,7 @@ def test_a_bad_record_is_named(project, text, message):
     ) == (1, True, True)
 
 
-def test_a_file_for_other_releases_is_left_alone(project):
+def test_a_file_for_other_package_versions_is_left_alone(project):
     project.tests("def test_it(): pass")
     project.write("known/test_it", "Versions: python<3")
     assert project.command("expect", "known", run_on(project, "cpu").folder).stdout == "0 changes\n"
