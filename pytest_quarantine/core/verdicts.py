@@ -127,6 +127,13 @@ class Plan:
             return self.skipped_by is None
         return bool(self.reruns or self.fresh_reruns or self.repeats or self.min_passes > 1)
 
+    @property
+    def needs_more_than_a_pass(self) -> bool:
+        """Return whether the test can fail the run although its first attempt passes."""
+        if self.skipped_by:
+            return False
+        return bool(self.repeats or self.min_passes > 1 or self.with_action(Action.XFAIL))
+
     def judge(self, attempt: Attempt) -> Judgement:
         """Return the verdict that the test would get if this were its only attempt."""
         if attempt.failures:

@@ -1,4 +1,18 @@
-"""The pytest11 entry point: it declares the settings, and starts the session."""
+"""The pytest plugin, which applies rules to a run and reports what they did.
+
+This module is the `pytest11` entry point. It declares the options, markers, hooks and fixture, and
+asks `wiring` to build the features when the session starts. The subpackages follow a run:
+
+- `planning` matches the rules to the collected files and tests.
+- `running` runs the tests that have rules or retries, and watches all the others.
+- `reporting` makes one result for each test, and writes the summary, the record and JUnit.
+- `crashes` keeps a run going when a process dies, and `children` is the code in those processes.
+- `compat` holds all access to the private parts of pytest and of other plugins.
+
+Tests may mock anything in their process, so the plugin keeps to three habits. It imports what it
+needs before the first test. It binds standard functions at import (`from time import sleep`) if it
+calls them while tests run. And it catches its own faults, as `faults` describes.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +22,14 @@ from collections.abc import Generator
 
 import pytest
 
-# pytest rewrites a plugin's every module, at each start if it may not write bytecode. This private
-# access cannot be in compat.py, since importing that would already be too late.
+# pytest rewrites the assertions of every module of a plugin. Where it may not write bytecode, it
+# does so again at each start, which is slow. This private access cannot be in `compat`, because
+# that package would be rewritten as it is imported. If the name is gone, only speed is lost.
 for _finder in sys.meta_path:
     getattr(_finder, "_must_rewrite", set()).discard("pytest_quarantine")
 
 from pytest_quarantine import hookspecs
-from pytest_quarantine.plugin import (
-    options,
-    repro,
-    retry_plugins,
-    run_config,
-    wiring,
-)
+from pytest_quarantine.plugin import options, repro, retry_plugins, run_config, wiring
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -35,24 +44,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, object, object]:
-    _remember_startup(early_config)
+    run_config.remember_startup(early_config)
     if "PYTEST_XDIST_WORKER" in os.environ:
         from pytest_quarantine.plugin.compat import xdist_and_coverage
 
         xdist_and_coverage.keep_earlier_coverage(early_config)
-    retry_plugins.keep_values_from_paths(early_config, args)
+    retry_plugins.keep_values_from_paths(early_config, parser, args)
     result = yield
     retry_plugins.declare_free_flags(early_config, parser, args)
     return result
 
 
-def _remember_startup(config: pytest.Config) -> None:
-    if run_config.STARTUP not in config.stash:
-        config.stash[run_config.STARTUP] = (dict(os.environ), [str(entry) for entry in sys.path])
-
-
 def pytest_configure(config: pytest.Config) -> None:
-    _remember_startup(config)
+    # If a conftest loaded this plugin, the hook above was never called.
+    run_config.remember_startup(config)
     if not retry_plugins.active_retry_plugins(config):
         config.addinivalue_line("markers", "flaky(reruns=1): retry this test if it fails.")
     config.addinivalue_line(
@@ -60,18 +65,19 @@ def pytest_configure(config: pytest.Config) -> None:
         "quarantine(action, **fields): a rule for this test; action is skip, mute, rerun or xfail.",
     )
     config.addinivalue_line("markers", "quarantined: set on each test that a rule applies to.")
-    config.pluginmanager.register(wiring.Lifecycle(), "quarantine-lifecycle")
+    config.pluginmanager.register(wiring.SessionHooks(), "quarantine-session")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    # From this module, it runs after conftests have added their markers and before `-m` acts.
-    if current := config.stash.get(wiring.SESSION, None):
-        current.keeper.assign(items)
+    # This hook is in the entry module for the sake of its order. Here it runs after conftests have
+    # added their markers, and before pytest applies `-m`, so that `-m quarantined` works.
+    if session := config.stash.get(wiring.SESSION, None):
+        session.plans.assign(items)
 
 
 @pytest.fixture
 def quarantine_repro_env(request: pytest.FixtureRequest) -> dict[str, object]:
-    """Variables for the repro command, should this test fail."""
+    """Return a dict of environment variables to put in the repro command if this test fails."""
     variables: dict[str, object] = {}
     request.node.stash[repro.REPRO_VARIABLES] = variables
     return variables

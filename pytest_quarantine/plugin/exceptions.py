@@ -1,14 +1,19 @@
-"""Describe an exception as a `Failure`: what rules match against, and what people are shown."""
+"""Describe an exception as a `Failure`, which is what rules match and what people are shown.
+
+A rule's `error` must cover everything that went wrong. So an exception group is split into its
+leaves, and each leaf gets every text that a rule may name it by: its own type and message, those of
+its causes, and for a failed assertion the source of the statement.
+"""
 
 from __future__ import annotations
 
 import builtins
-import functools
-import linecache
 import re
-import sys
-import traceback
 from collections.abc import Iterator
+from functools import lru_cache
+from linecache import getline, getlines
+from sys import modules
+from traceback import format_exception, format_exception_only
 from types import TracebackType
 from typing import Any
 
@@ -16,82 +21,103 @@ import pytest
 
 from pytest_quarantine.core.attempts import ErrorText, Failure, FailureKind, mark_statement_end
 from pytest_quarantine.core.text import clip, encodable
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat.failures import broken_conftest, is_in_wider_teardown
 
-_LONGEST_MESSAGE = 100_000
-_LONGEST_ERROR = 2_000
+_MAX_MESSAGE_LENGTH = 100_000
+_MAX_ERROR_LENGTH = 2_000
+_MAX_STATEMENT_LINES = 20
+# Above this depth we let Python format a traceback, because it shortens a recursion.
+_MAX_PLAIN_FRAMES = 50
 _NOT_RAISED = re.compile(r"Failed: DID NOT RAISE|AssertionError: \S+ not raised")
 _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
-_RUNNER = ("_pytest.", "pluggy.", "pytest_quarantine.", "unittest.")
-# Python shortens a recursion.
-_DEEP = 50
-_NEVER_SHIELDED = (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError)
+# The frames of these modules lead to the test, and are left out of a plain traceback.
+_RUNNER_MODULES = ("_pytest.", "pluggy.", "pytest_quarantine.", "unittest.")
+# No rule or retry may hide a request to end the run.
+_NEVER_HIDDEN = (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError)
 
 
 def describe(error: BaseException, phase: str) -> Failure:
+    """Return the failure that `error` stands for, without its traceback or repro command."""
     leaves = list(_leaves(_unwrapped(error)))
-    leaves += [hidden for leaf in leaves for hidden in _displaced(leaf)]
-    first = leaves[0]
-    text = _text(first).text
+    leaves += [assertion for leaf in leaves for assertion in _interrupted_assertions(leaf)]
+    text = text_of(leaves[0])
     if len(leaves) > 1:
         text += f"\n(and {len(leaves) - 1} more)"
     return Failure(
         phase,
-        clip(text, _LONGEST_ERROR),
+        clip(text, _MAX_ERROR_LENGTH),
         kind=_kind(error, leaves),
-        statement=_statement(first),
-        leaves=tuple(tuple(_texts(leaf)) for leaf in leaves),
+        statement=_statement(leaves[0]),
+        leaves=tuple(tuple(_texts_to_match(leaf)) for leaf in leaves),
     )
 
 
-def _entries(error: BaseException) -> list[TracebackType]:
-    """Unlike `traceback.walk_tb`, this works out no line numbers, which is slow."""
-    entries, entry = [], error.__traceback__
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    return entries
+def text_of(error: BaseException) -> str:
+    """Return `Type: message`."""
+    name, message = type(error).__name__, encodable(clip(_message(error), _MAX_MESSAGE_LENGTH))
+    return f"{name}: {message}" if message else name
+
+
+def chain(error: BaseException | None, with_context: bool = False) -> Iterator[BaseException]:
+    """Yield an exception and then its causes, as given by `raise ... from`.
+
+    With `with_context`, an exception that was being handled at the time counts as a cause too.
+    """
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        follows_context = with_context and not error.__suppress_context__
+        error = error.__context__ if follows_context else error.__cause__
 
 
 def own_traceback(error: BaseException) -> TracebackType | None:
-    """Return its traceback, less the frames that lead to the test."""
+    """Return the traceback of `error`, without the frames of pytest that lead to the test."""
     start = error.__traceback__
     while (
         start
         and start.tb_next
-        and str(start.tb_frame.f_globals.get("__name__")).startswith(_RUNNER)
+        and str(start.tb_frame.f_globals.get("__name__")).startswith(_RUNNER_MODULES)
     ):
         start = start.tb_next
     return start
 
 
 def plain_traceback(error: BaseException, start: TracebackType | None) -> str:
-    """Return it as Python would print it."""
-    frames = list(traceback.walk_tb(start))
-    if error.__cause__ or error.__context__ or hasattr(error, "exceptions") or len(frames) > _DEEP:
-        return "".join(traceback.format_exception(type(error), error, start))
-    # Since 3.11, Python parses each line to underline part of it.
+    """Format the traceback from `start` on in Python's style, which costs less than pytest's."""
+    entries = _entries(start)
+    is_nested = error.__cause__ or error.__context__ or hasattr(error, "exceptions")
+    if is_nested or len(entries) > _MAX_PLAIN_FRAMES:
+        return "".join(format_exception(type(error), error, start))
+    # The common case is formatted here, because since 3.11 Python parses each line of a traceback
+    # in order to underline part of it.
     lines = ["Traceback (most recent call last):\n"]
-    for frame, number in frames:
+    for entry in entries:
+        frame, number = entry.tb_frame, entry.tb_lineno
         code = frame.f_code
-        source = linecache.getline(code.co_filename, number or 0, frame.f_globals).strip()
+        source = getline(code.co_filename, number or 0, frame.f_globals).strip()
         lines.append(
             f'  File "{code.co_filename}", line {number}, in {code.co_name}\n    {source}\n'
         )
-    return "".join([*lines, *traceback.format_exception_only(error)])
+    return "".join([*lines, *format_exception_only(error)])
 
 
-def text_of(error: BaseException) -> str:
-    """Return `Type: message`."""
-    return _text(error).text
+def _entries(entry: TracebackType | None) -> list[TracebackType]:
+    """List a traceback's entries. `traceback.walk_tb` would also work out line numbers, slowly."""
+    entries = []
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
 
 
 def _kind(error: BaseException, leaves: list[BaseException]) -> FailureKind:
-    if any(isinstance(leaf, _NEVER_SHIELDED) for leaf in leaves):
+    if any(isinstance(leaf, _NEVER_HIDDEN) for leaf in leaves):
         return FailureKind.FINAL
-    # When a wider fixture's parameter changes, its teardown runs in the next test's setup.
-    for each in leaves if error is leaves[0] else (error, *leaves):
-        if pytest_internals.finishes_wider_fixture(_entries(each)):
+    # When the parameter of a shared fixture changes, its teardown runs in the next test's setup.
+    # An error there is not that test's own, so the test's rules must not hide it.
+    for raised in leaves if error is leaves[0] else (error, *leaves):
+        if is_in_wider_teardown(_entries(raised.__traceback__)):
             return FailureKind.FINAL
     if isinstance(error, pytest.fail.Exception) and str(error).startswith("Unexpected success"):
         return FailureKind.PASSED_UNEXPECTEDLY
@@ -99,23 +125,25 @@ def _kind(error: BaseException, leaves: list[BaseException]) -> FailureKind:
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    """Look through pytest's wrappers for import errors, whose text quotes paths and source."""
-    is_wrapper = isinstance(
-        error, pytest.Collector.CollectError
-    ) or pytest_internals.broken_conftest(error)
+    """Return the import error inside one of pytest's wrappers, or else `error` itself.
+
+    The wrapper's own message quotes paths and source code, which a rule could match by accident.
+    """
+    is_wrapper = isinstance(error, pytest.Collector.CollectError) or broken_conftest(error)
     return error.__cause__ if is_wrapper and error.__cause__ else error
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
-    group = getattr(sys.modules.get("exceptiongroup", builtins), "BaseExceptionGroup", ())
-    doctest: Any = sys.modules.get("doctest")
-    inner: Any = error
+    """Yield the exceptions inside an exception group or a failed doctest, or `error` itself."""
+    group = getattr(modules.get("exceptiongroup", builtins), "BaseExceptionGroup", ())
+    doctest: Any = modules.get("doctest")
+    wrapper: Any = error
     if isinstance(error, group):
-        children = inner.exceptions
+        children = wrapper.exceptions
     elif doctest and isinstance(error, doctest.UnexpectedException):
-        children = [inner.exc_info[1]]
+        children = [wrapper.exc_info[1]]
     elif type(error).__name__ == "MultipleDoctestFailures":
-        children = inner.failures
+        children = wrapper.failures
     else:
         yield error
         return
@@ -123,48 +151,33 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield from _leaves(child)
 
 
-def chain(error: BaseException | None, with_context: bool = False) -> Iterator[BaseException]:
-    """Yield an exception and its explicit causes; `with_context`, also what it interrupted."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        is_implicit = with_context and not error.__suppress_context__
-        error = error.__context__ if is_implicit else error.__cause__
+def _interrupted_assertions(leaf: BaseException) -> Iterator[BaseException]:
+    """Yield the failed assertions that `leaf` has replaced, as an error in a `finally` block does.
+
+    A rule for that later error must not hide the assertion.
+    """
+    causes = {id(cause) for cause in chain(leaf)}
+    for error in chain(leaf, with_context=True):
+        if id(error) not in causes and isinstance(error, AssertionError | pytest.fail.Exception):
+            yield error
 
 
-def _displaced(leaf: BaseException) -> Iterator[BaseException]:
-    """Yield the failed assertions that `leaf` has hidden, as an error in a `finally` does."""
-    explicit = {id(each) for each in chain(leaf)}
-    for each in chain(leaf, with_context=True):
-        if id(each) not in explicit and isinstance(each, AssertionError | pytest.fail.Exception):
-            yield each
-
-
-def _texts(leaf: BaseException) -> Iterator[ErrorText]:
+def _texts_to_match(leaf: BaseException) -> Iterator[ErrorText]:
+    """Yield each text by which a rule's `error` may name this exception."""
     for error in chain(leaf):
-        text = _text(error)
-        not_raised = _NOT_RAISED.match(text.text) is not None
-        yield text._replace(not_raised=not_raised)
+        text = text_of(error)
+        not_raised = _NOT_RAISED.match(text) is not None
+        yield ErrorText(text, str(type(error).__module__), not_raised)
         if not_raised:
             yield ErrorText(type(error).__name__)
         if statement := _statement(error):
             yield ErrorText(mark_statement_end(statement), not_raised=not_raised)
 
 
-def _text(error: BaseException) -> ErrorText:
-    kind = type(error)
-    message = encodable(clip(_message(error), _LONGEST_MESSAGE))
-    return ErrorText(
-        f"{kind.__name__}: {message}" if message else kind.__name__, str(kind.__module__)
-    )
-
-
 def _message(error: Any) -> str:
-    doctest: Any = sys.modules.get("doctest")
+    doctest: Any = modules.get("doctest")
     if doctest and isinstance(error, doctest.DocTestFailure):
-        example = error.example
-        return f"{example.source.strip()} gave {error.got.strip()}"
+        return f"{error.example.source.strip()} gave {error.got.strip()}"
     if isinstance(error, pytest.FixtureLookupError):
         return error.msg or f"fixture '{error.argname}' not found"
     try:
@@ -174,21 +187,25 @@ def _message(error: Any) -> str:
 
 
 def _statement(error: BaseException) -> str:
-    """Return the source of a failed assertion, as written outside any assertion helper."""
+    """Return the source of a failed assertion, or "" for any other error.
+
+    If the assertion is inside a helper such as `assertEqual`, this is the call to the helper.
+    """
     if not isinstance(error, AssertionError):
         return ""
-    for entry in reversed(_entries(error)):
+    for entry in _entries(error.__traceback__)[::-1]:
         frame = entry.tb_frame
         if "__unittest" in frame.f_globals or frame.f_locals.get("__tracebackhide__"):
             continue
         start = (entry.tb_lineno or 1) - 1
-        return _first_statement(*linecache.getlines(frame.f_code.co_filename)[start : start + 20])
+        lines = getlines(frame.f_code.co_filename)
+        return _first_statement(*lines[start : start + _MAX_STATEMENT_LINES])
     return ""
 
 
-@functools.lru_cache(16)
+@lru_cache(16)
 def _first_statement(*lines: str) -> str:
-    # Counting brackets is enough here, and parsing the file would cost milliseconds.
+    """Join lines until their brackets are balanced. Parsing the file would cost milliseconds."""
     source = ""
     for line in lines:
         code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", line)

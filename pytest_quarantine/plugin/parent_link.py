@@ -1,29 +1,39 @@
-"""The line from a process that runs tests to the one that answers for the run."""
+"""The link from a process that runs tests to the parent process that reports them.
+
+An xdist worker or a supervised child may die at any moment. So it tells its parent what it is
+running and what has failed so far, and the parent can then blame the death on the right test. It
+also asks the parent before each retry, because all processes share one budget of retries.
+"""
 
 from __future__ import annotations
 
 import faulthandler
-import os
-import sys
 from collections.abc import Generator
+from os import getpid
 from pathlib import Path
+from sys import modules
 from typing import Any
 
 import pytest
 
-from pytest_quarantine.core.attempts import Attempt
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind
 from pytest_quarantine.core.text import clip, encodable, plural
 from pytest_quarantine.plugin import reports
-from pytest_quarantine.plugin.compat import pytest_internals, xdist_and_coverage
+from pytest_quarantine.plugin.compat import child_processes, private_names, xdist_and_coverage
+from pytest_quarantine.plugin.faults import Faults, Job
+from pytest_quarantine.plugin.run_config import ProcessInfo
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash
 
-# The event by which a process asks for, or says that it wanted, one retry.
+# A process sends this event when it wants to retry a test.
 RETRY = "retry"
+
+_MAX_OUTPUT_LENGTH = 10_000
+_UNDESCRIBED_FAILURE = Failure("call", "failed", kind=FailureKind.FINAL)
 
 
 class RetryBudget:
-    """The retries that a run has left, so that an outage does not triple its length."""
+    """The retries that a run has left. The limit keeps an outage from tripling the run's length."""
 
     def __init__(self, total: int, warnings: list[str]) -> None:
         self.left = total
@@ -34,6 +44,7 @@ class RetryBudget:
         self._warnings = warnings
 
     def take(self) -> bool:
+        """Use up one retry. If none is left, warn and return False."""
         if self.left > 0:
             self.left -= 1
             return True
@@ -43,15 +54,19 @@ class RetryBudget:
 
 
 class ParentLink:
-    """For a process that answers for itself, so that there is nobody to tell."""
+    """What a process that runs tests can ask of its parent, and tell it.
 
-    # The snapshot that came from the other end.
+    This base class serves a process that has no parent, and so it sends nothing. The subclasses are
+    `ChildLink` for a child that we started, and `WorkerLink` for an xdist worker.
+    """
+
+    # This is the `RunConfig` that the parent sent, as text.
     packed = ""
-    # Where to leave output that must outlive this process.
+    # Output that is written to this folder can still be read after the process has died.
     folder: Path | None = None
-    # Every test is to be driven, so that nothing of it is logged before its verdict.
+    # If this is true, we run every test ourselves, so that none is logged before it has a verdict.
     drives_all = False
-    # This process makes one attempt at one test, for a trial in another.
+    # If this is true, the process makes one attempt at one test, and the parent judges it.
     alone = False
 
     def __init__(
@@ -59,48 +74,71 @@ class ParentLink:
     ) -> None:
         self.budget = budget
         self.earlier = earlier or AttemptsBeforeCrash()
-        self._pid = os.getpid()
+        self._pid = getpid()
 
     def tell(self, *event: Any) -> None:
-        # A test's forked child may run on into our hooks.
-        if os.getpid() == self._pid:
+        """Send an event, which is its name followed by its values."""
+        # If a test forks and its child does not exit, that child runs on into our hooks. It must
+        # not speak for this process.
+        if getpid() == self._pid:
             self._send(list(event))
 
     def _send(self, event: list[Any]) -> None:
         return None
 
     def take_retry(self) -> bool:
+        """Ask for one retry from the run's budget, and say whether it was granted."""
         self.tell(RETRY)
         return self.budget is not None and self.budget.take()
 
     def earlier_attempts(self, test: str) -> list[Attempt]:
+        """Return, and forget, the attempts at this test that dead processes have made."""
         return [Attempt.from_data(data) for data in self.earlier.tests.pop(test, ())]
 
 
-# FORMER MODULE: In a process whose death another will report: say what is running, and keep output on disk.
+# A child that we start stores its link here, before the session begins.
+CHILD_LINK = pytest.StashKey[ParentLink]()
+
+
+class ReportAnnotator:
+    """In a worker or child, puts what the parent must know about this process on its reports."""
+
+    def __init__(self, process_info: ProcessInfo, faults: Faults, with_packages: bool) -> None:
+        self._process_info = process_info
+        self._faults = faults
+        self._with_packages = with_packages
+        self._description: dict[str, Any] | None = None
+
+    def describe_process(self) -> None:
+        """Note the tags, files and packages of this process, before a test can mock anything."""
+        with self._faults.guard(Job.RECORD):
+            self._description = self._process_info.for_record(self._with_packages)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._description is not None:
+            reports.note(report, reports.WORKER, self._description)
+            self._description = None
+        if self._faults.unsent:
+            earlier = reports.noted(report, reports.FAULTS) or []
+            reports.note(report, reports.FAULTS, earlier + self._faults.unsent)
+            self._faults.unsent = []
 
 
 class ProgressSender:
-    def __init__(self, config: pytest.Config, link: ParentLink, saves_coverage: bool) -> None:
-        self._link = link
-        self._saves_coverage = saves_coverage
-        self._finishing: set[Any] = set()
-        if link.folder is not None:
-            pytest_internals.capture_into(
-                config, link.folder / crashes.STDOUT, link.folder / crashes.STDERR
-            )
-            if hasattr(config, "workerinput"):
-                self._keep_worker_output(config, link)
+    """Tells the parent what this process is doing, and keeps its output safe from a crash."""
 
-    @staticmethod
-    def _keep_worker_output(config: pytest.Config, link: ParentLink) -> None:
-        assert link.folder is not None
-        pytest_internals.print_into(config, link.folder / crashes.TERMINAL)
-        if faulthandler.is_enabled():
-            dump = (link.folder / crashes.DUMP).open("ab", buffering=0)
-            config.add_cleanup(dump.close)
-            faulthandler.enable(dump)
-            pytest_internals.dump_fatal_timeouts_into(config, dump.fileno())
+    def __init__(
+        self, config: pytest.Config, link: ParentLink, saves_coverage: bool, faults: Faults
+    ) -> None:
+        self._link = link
+        self._guard = faults.guard(Job.CRASH_DETAILS)
+        self._saves_coverage = saves_coverage
+        # These are the shared fixtures whose teardown is running.
+        self._tearing_down: set[Any] = set()
+        if folder := link.folder:
+            with self._guard:
+                _keep_output(config, folder)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -112,46 +150,67 @@ class ProgressSender:
         finally:
             self._link.tell(crashes.COLLECTING, None)
 
-    def progress(self, report: pytest.TestReport) -> None:
-        """Pass on what would be lost if the process died later in this attempt."""
+    def send_report(self, report: pytest.TestReport) -> None:
+        """Send the failures and output that would be lost if the process died in a later phase."""
         if report.failed or (report.sections and report.when != "teardown"):
-            failures = reports.failures_of(report) if reports.is_failure(report) else []
-            output = [
-                [title, encodable(clip(text, 10_000))]
-                for title, text in report.sections
-                if title != reports.REPRO_TITLE
-            ]
+            # If we cannot describe a failure, the parent must still learn that there was one. It
+            # could otherwise mute a later crash, and the failure with it.
+            failures = [_UNDESCRIBED_FAILURE] if reports.is_failure(report) else []
+            output = []
+            with self._guard:
+                if failures:
+                    failures = reports.failures_of(report)
+                output = [
+                    [title, encodable(clip(text, _MAX_OUTPUT_LENGTH))]
+                    for title, text in report.sections
+                    if title != reports.REPRO_TITLE
+                ]
             self._link.tell(crashes.PROGRESS, [failure.to_data() for failure in failures], output)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+        # A crash in the teardown of a shared fixture is not the running test's own, so the parent
+        # must know when such a teardown starts. The finalizer that is added last runs first.
         try:
             return (yield)
         finally:
             if fixturedef.scope != "function":
-                # Added last, it runs first.
-                request.addfinalizer(lambda: self._mark(fixturedef, True))
+                request.addfinalizer(lambda: self._start_teardown(fixturedef))
+
+    def _start_teardown(self, fixturedef: Any) -> None:
+        self._tearing_down.add(fixturedef)
+        self._link.tell(crashes.WIDER, True)
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        if fixturedef in self._finishing:
-            self._mark(fixturedef, False)
-
-    def _mark(self, fixturedef: Any, finishing: bool) -> None:
-        (self._finishing.add if finishing else self._finishing.discard)(fixturedef)
-        self._link.tell(crashes.WIDER, bool(self._finishing))
+        if fixturedef in self._tearing_down:
+            self._tearing_down.discard(fixturedef)
+            self._link.tell(crashes.WIDER, bool(self._tearing_down))
 
     def pytest_collection_finish(self) -> None:
-        self.save_coverage()
+        self._save_coverage()
 
     def pytest_runtest_logfinish(self) -> None:
-        self.save_coverage()
+        self._save_coverage()
 
-    def save_coverage(self) -> None:
-        module: Any = sys.modules.get("coverage") if self._saves_coverage else None
-        running = module.Coverage.current() if hasattr(module, "Coverage") else None
-        if running is not None:
-            xdist_and_coverage.flush_coverage(running)
+    def _save_coverage(self) -> None:
+        """Write out the coverage that has been measured, so that a crash does not lose it."""
+        module: Any = modules.get("coverage") if self._saves_coverage else None
+        if hasattr(module, "Coverage"):
+            with self._guard:
+                if running := module.Coverage.current():
+                    xdist_and_coverage.flush_coverage(running)
 
 
-# Set in a child process, before pytest starts.
-CHILD_LINK: pytest.StashKey[ParentLink] = pytest.StashKey()
+def _keep_output(config: pytest.Config, folder: Path) -> None:
+    """Send this process's output to files in `folder`, which the parent reads after a crash."""
+    private_names.require(private_names.CHILD_PROCESSES)
+    child_processes.capture_into(config, folder / crashes.STDOUT, folder / crashes.STDERR)
+    if not hasattr(config, "workerinput"):
+        return
+    # xdist would discard a worker's terminal output and its stack dumps.
+    child_processes.print_into(config, folder / crashes.TERMINAL)
+    if faulthandler.is_enabled():
+        dump = (folder / crashes.DUMP).open("ab", buffering=0)
+        config.add_cleanup(dump.close)
+        faulthandler.enable(dump)
+        child_processes.dump_fatal_timeouts_into(config, dump.fileno())

@@ -1,10 +1,16 @@
-"""The ids and paths of pytest's nodes, as rules and records spell them."""
+"""Store our data on pytest's reports, and read an attempt back from them.
+
+The process that runs a test knows things that the process that reports it does not, such as the
+exception behind a failure. It stores these as notes: attributes on the report that hold plain data,
+which xdist and our own child processes send along unchanged. This module also spells test ids and
+paths in the way that rules and records do.
+"""
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -13,9 +19,33 @@ from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outco
 from pytest_quarantine.core.text import clip, encodable
 from pytest_quarantine.system.files import relative
 
+Report = pytest.TestReport | pytest.CollectReport
+
+# These are the names of the notes.
+# A failed report carries the failures behind it.
+FAILURES = "quarantine_failures"
+# This is true if the test called `pytest.xfail()`. Unlike the xfail marker, that call stops the
+# test before it has shown anything, so it cannot clear an earlier failure.
+GAVE_UP = "quarantine_gave_up"
+# The report that the terminal counts for a muted or flaky test carries "muted" or "flaky".
+STATUS = "quarantine_status"
+# If pytest itself ran a test that has rules, its setup report carries those rules.
+RULES = "quarantine_rules"
+# If we ran the test, its last report carries its `Result`.
+RESULT = "quarantine_result"
+# The first report of a worker or child carries the tags and packages of that process.
+WORKER = "quarantine_worker"
+# A worker or child puts the faults that it has caught on the next report that it logs.
+FAULTS = "quarantine_faults"
+
+REPRO_TITLE = "repro"
+_MAX_TRACEBACK_LENGTH = 30_000
+
 
 def plain_id(nodeid: str, config: pytest.Config) -> str:
-    """Return a node id without the `@group` that xdist's loadgroup may have added."""
+    """Return a node id without the `@group` that xdist's `--dist=loadgroup` may have added."""
+    if "@" not in nodeid:
+        return nodeid
     option = config.option
     if getattr(option, "loadgroup", False) or getattr(option, "dist", "") == "loadgroup":
         at = nodeid.find("@", max(nodeid.rfind("]"), nodeid.rfind("::"), 0))
@@ -25,68 +55,50 @@ def plain_id(nodeid: str, config: pytest.Config) -> str:
 
 
 def path_of(node: pytest.Item | pytest.Collector) -> str:
-    """Return a node's path from the rootdir. Outside it, pytest's node ids leave the path out."""
+    """Return a node's path from the rootdir.
+
+    The node's id will not do, because pytest leaves the path out for a file outside the rootdir.
+    """
     return relative(node.path, node.config.rootpath)
 
 
-# FORMER MODULE: What we note on pytest's reports, and how an attempt is read back from them.
-#
-# Notes are plain data in report attributes, so that they cross to an xdist controller.
-
-
-Report = pytest.TestReport | pytest.CollectReport
-
-# The failures behind a failed report.
-FAILURES = "quarantine_failures"
-# The test called pytest.xfail(), which says less than the marker does.
-GAVE_UP = "quarantine_gave_up"
-# "muted" or "flaky", on the report that the terminal counts.
-STATUS = "quarantine_status"
-# The rules of a test that ran under pytest's own protocol, on its setup report.
-RULES = "quarantine_rules"
-# The `Result` of a test that we ran, on its last report.
-RESULT = "quarantine_result"
-# A worker's tags and packages, on its first report.
-WORKER = "quarantine_worker"
-
-REPRO_TITLE = "repro"
-_LONGEST_TRACEBACK = 30_000
-
-
 def note(report: Report, name: str, value: object) -> None:
-    setattr(report, name, value)
+    report.__dict__[name] = value
 
 
 def noted(report: Report, name: str) -> Any:
-    return vars(report).get(name)
+    """Return the value of a note, or None if the report does not have it."""
+    return report.__dict__.get(name)
 
 
 def add_failure(report: Report, failure: Failure) -> None:
+    """Note one more failure on a report, and show its repro command there."""
     note(report, FAILURES, [*(noted(report, FAILURES) or ()), failure.to_data()])
     add_repro(report, failure.repro)
 
 
 def add_repro(report: Report, command: str) -> None:
+    """Show a repro command below the report's traceback, unless it already has one."""
     if command and all(title != REPRO_TITLE for title, _ in report.sections):
         report.sections.append((REPRO_TITLE, command))
 
 
-def _is_subtest(report: Report) -> bool:
-    return "context" in vars(report) and hasattr(vars(report)["context"], "kwargs")
+def is_subtest(report: Report) -> bool:
+    return hasattr(report.__dict__.get("context"), "kwargs")
 
 
 def subtest_of(report: Report) -> str:
     """Return the label of a subtest's report, or "" for any other report."""
-    if not _is_subtest(report):
+    if not is_subtest(report):
         return ""
-    context = vars(report)["context"]
+    context = report.__dict__["context"]
     parts = [f"{key}={value}" for key, value in context.kwargs.items()]
     return encodable(", ".join([str(context.msg), *parts] if context.msg else parts)) or "subtest"
 
 
 def is_failure(report: Report) -> bool:
     """Say whether pytest counts this report against the run."""
-    return report.failed and not hasattr(report, "wasxfail")
+    return report.outcome == "failed" and not hasattr(report, "wasxfail")
 
 
 def is_retried(report: pytest.TestReport) -> bool:
@@ -95,45 +107,31 @@ def is_retried(report: pytest.TestReport) -> bool:
 
 
 def as_logged(report: pytest.TestReport) -> pytest.TestReport:
-    """Return a report to keep: pytest-retry goes on to change those that it has logged."""
-    return copy.copy(report) if is_retried(report) else report
-
-
-def traceback_of(report: Report) -> str:
-    return encodable(clip(report.longreprtext, _LONGEST_TRACEBACK))
+    """Return a report that is safe to keep. pytest-retry changes its reports after logging them."""
+    return copy(report) if is_retried(report) else report
 
 
 def failures_of(report: Report, with_tracebacks: bool = True) -> list[Failure]:
-    found = [Failure.from_data(data) for data in noted(report, FAILURES) or ()]
-    if found and not (with_tracebacks or _is_subtest(report)):
-        return found
-    text = traceback_of(report)
-    if not found:
-        # Another plugin failed the report, or made it.
-        crash = getattr(report.longrepr, "reprcrash", None)
-        error = encodable(crash.message) if crash else text.strip().rpartition("\n")[2]
-        if report.when == "???":
-            first = text.partition("\n")[0]
-            error = first if first.startswith("Crash: ") else f"Crash: {error}"
-            found = [Failure("call", error, kind=FailureKind.CRASH)]
-        else:
-            kind = (
-                FailureKind.PASSED_UNEXPECTEDLY
-                if text.startswith("[XPASS(")
-                else FailureKind.ORDINARY
-            )
-            found = [Failure(str(report.when), error or "failed", kind=kind)]
-    found[0] = dataclasses.replace(
-        found[0],
-        traceback=found[0].traceback or text,
-        subtest=found[0].subtest or subtest_of(report),
-    )
-    return found
+    """Return the failures behind a failed report.
+
+    Rendering a traceback is slow, so a caller that only needs the errors can go without them.
+    """
+    failures = [Failure.from_data(data) for data in noted(report, FAILURES) or ()]
+    if failures and not (with_tracebacks or is_subtest(report)):
+        return failures
+    text = encodable(clip(_traceback_of(report), _MAX_TRACEBACK_LENGTH))
+    first, *others = failures or [_failure_from_text(report, text)]
+    subtest = first.subtest or subtest_of(report)
+    return [replace(first, traceback=first.traceback or text, subtest=subtest), *others]
 
 
 def duration_of(reports: Sequence[pytest.TestReport]) -> float:
-    """Return the time of the phases, which includes that of their subtests."""
-    return sum(report.duration for report in reports if not _is_subtest(report))
+    """Return the time that an attempt took. A subtest's time is already part of the call's."""
+    seconds = 0.0
+    for report in reports:
+        if "context" not in report.__dict__ or not is_subtest(report):
+            seconds += report.duration
+    return seconds
 
 
 def attempt_of(reports: Sequence[pytest.TestReport], with_tracebacks: bool = True) -> Attempt:
@@ -142,17 +140,17 @@ def attempt_of(reports: Sequence[pytest.TestReport], with_tracebacks: bool = Tru
     failures: list[Failure] = []
     gave_up = []
     for report in reports:
-        if report.passed:
+        if report.outcome == "passed":
             continue
-        subtest = subtest_of(report)
         if is_failure(report):
             if not (failures and _only_counts_subtests(report)):
                 failures += failures_of(report, with_tracebacks)
             continue
-        expected = hasattr(report, "wasxfail")
-        if not expected or noted(report, GAVE_UP):
+        subtest = subtest_of(report)
+        is_expected = hasattr(report, "wasxfail")
+        if not is_expected or noted(report, GAVE_UP):
             gave_up.append(subtest)
-        if expected:
+        if is_expected:
             outcome = Outcome.XFAILED
         elif not subtest and outcome is Outcome.PASSED:
             outcome = Outcome.SKIPPED
@@ -162,7 +160,7 @@ def attempt_of(reports: Sequence[pytest.TestReport], with_tracebacks: bool = Tru
 
 
 def standing_for(item: pytest.Item, attempt: Attempt) -> list[pytest.TestReport]:
-    """Make the reports of an attempt whose own died with its process."""
+    """Make reports for an attempt whose own reports were lost when its process died."""
 
     def report(when: Any, outcome: Any = "passed", longrepr: Any = None) -> pytest.TestReport:
         keywords: Any = dict.fromkeys(item.keywords, 1)
@@ -181,6 +179,29 @@ def standing_for(item: pytest.Item, attempt: Attempt) -> list[pytest.TestReport]
     return [report("setup"), call, report("teardown")]
 
 
+def _failure_from_text(report: Report, text: str) -> Failure:
+    """Describe a failure that has no note, because another plugin made or failed the report."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    error = encodable(crash.message) if crash else text.strip().rpartition("\n")[2]
+    # xdist and pytest-forked give the report of a dead process the phase "???".
+    if report.when == "???":
+        first_line = text.partition("\n")[0]
+        error = first_line if first_line.startswith("Crash: ") else f"Crash: {error}"
+        return Failure("call", error, kind=FailureKind.CRASH)
+    kind = FailureKind.PASSED_UNEXPECTEDLY if text.startswith("[XPASS(") else FailureKind.ORDINARY
+    return Failure(str(report.when), error or "failed", kind=kind)
+
+
+def _traceback_of(report: Report) -> str:
+    """Return a report's traceback as text, or "" if a test's mocks keep us from rendering it."""
+    if isinstance(report.longrepr, str):
+        return report.longrepr.strip()
+    try:
+        return report.longreprtext
+    except (Exception, pytest.fail.Exception):
+        return ""
+
+
 def _only_counts_subtests(report: pytest.TestReport) -> bool:
-    """Say whether this is a parent that pytest 9 failed on account of its subtests."""
+    """Say whether pytest 9 failed this report only because some of the test's subtests failed."""
     return isinstance(report.longrepr, str) and report.longrepr.startswith("contains ")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat import child_processes
 
 # A collector has finished. The value is its packed report.
 COLLECT_REPORT = "collect-report"
@@ -57,7 +57,7 @@ def pack_report(config: pytest.Config, report: Any) -> dict[str, Any]:
     """Return a test report or a collect report as plain data."""
     if type(report) is pytest.TestReport and report.passed:
         # Nearly all reports are plain passes, so we save the cost of the hook call for them.
-        return pytest_internals.report_fields(report)
+        return child_processes.report_fields(report)
     data: dict[str, Any] = config.hook.pytest_report_to_serializable(config=config, report=report)
     return data
 

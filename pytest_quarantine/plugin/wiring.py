@@ -1,111 +1,252 @@
-"""One pytest session in one process: what is read at its start, and who keeps it."""
+"""Build the features that a run needs, and register them with pytest.
+
+Each feature is a small plugin object, which is imported and registered only if it is switched on.
+That happens at two moments. The features that plan and report start with the session. Those that
+watch and run tests start when collection has ended, because only then do we know if any test has a
+rule. Both moments are before the first test, so no import of ours can meet a test's mocks.
+
+The order of registration matters, because pytest calls the hooks of later plugins first.
+"""
 
 from __future__ import annotations
 
-import functools
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.plugin import run_config
-from pytest_quarantine.plugin.parent_link import CHILD_LINK, ParentLink, RetryBudget
+from pytest_quarantine.plugin.compat import private_names
+from pytest_quarantine.plugin.faults import Faults, Job
+from pytest_quarantine.plugin.parent_link import (
+    CHILD_LINK,
+    ParentLink,
+    ProgressSender,
+    ReportAnnotator,
+    RetryBudget,
+)
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.planning.collection import CollectionRules
-from pytest_quarantine.plugin.planning.plans import Plans
+from pytest_quarantine.plugin.planning.plans import MarkerlessSkipper, Plans
+from pytest_quarantine.plugin.reporting import record_files, terminal
 from pytest_quarantine.plugin.reporting.exit_code import ExitCodeAdjuster
-from pytest_quarantine.plugin.reporting.record_files import LastBadRunWriter, ReproFileWriter
-from pytest_quarantine.plugin.reporting.results import CrashReporter, ResultCollector
-from pytest_quarantine.plugin.reporting.terminal import Summary
-from pytest_quarantine.plugin.reports import plain_id
-from pytest_quarantine.plugin.repro import ReproBuilder
+from pytest_quarantine.plugin.reporting.results import ResultCollector
+from pytest_quarantine.plugin.repro import Invocation, ReproBuilder
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS, ProcessInfo
 from pytest_quarantine.plugin.running.observer import Observer
-from pytest_quarantine.plugin.running.reset import SavedItemState
-from pytest_quarantine.plugin.running.retries import RetryDecider, RetryLoop, SharedParts
-from pytest_quarantine.process import crashes
-from pytest_quarantine.records import writing
 
 if TYPE_CHECKING:
-    from pytest_quarantine.plugin.crashes.spawn import Spawner
-    from pytest_quarantine.plugin.reporting.record_files import RecordWriter, RunLines
-    from pytest_quarantine.plugin.running.driver import Driver
+    from pytest_quarantine.plugin.running.retries import FreshRetry
+
+# With any of these options no test runs, or a person is at the keyboard. The tests then stay in
+# this process, even if the run is meant to survive crashes.
+_UNSUPERVISED_OPTIONS = ("collectonly", "setuponly", "setupshow", "usepdb", "trace", "showfixtures")
 
 
 class PluginSession:
+    """The plugin's objects for one pytest session in one process.
+
+    The first process of a run reads the rules and reports the results. An xdist worker or a child
+    has a parent. It gets the rules from that parent, and leaves the reporting to it.
+    """
+
     def __init__(self, session: pytest.Session) -> None:
-        self.pytests = session
-        config = self.config = session.config
-        # None in the process that answers for the run.
-        self.link = _link_of(config)
-        if self.link is None:
-            self.snapshot = run_config.read_run_config(config)
+        self._session = session
+        config = self._config = session.config
+        parent = _link_to_parent(config)
+        self._has_parent = parent is not None
+        if parent is None:
+            run = run_config.read_run_config(config)
         else:
-            self.snapshot = run_config.unpack(self.link.packed, config)
-        # The hooks whose rules are in the snapshot.
-        self.asked = set(map(id, config.hook.pytest_quarantine_rules.get_hookimpls()))
-        self.facts = ProcessInfo(config, self.snapshot.settings)
-        self.runs_tests = not (config.option.collectonly or config.getoption("setuponly", False))
-        self.is_testing = False
-        self.driver: Driver | None = None
-        self.record: RecordWriter | None = None
-        run = self._start_run()
-        self._start_reporting()
-        run.start_recording()
+            run = run_config.unpack(parent.packed, config)
+        self._run = run
+        self._settings = settings = run.settings
+        self._link = link = parent or ParentLink()
+        self._faults = faults = Faults(run.warnings)
+        self._runs_tests = not (config.option.collectonly or config.getoption("setuponly", False))
+        self._is_collected = False
 
-    @functools.cached_property
-    def recorder(self) -> RunLines:
-        from pytest_quarantine.plugin.reporting.record_files import RunLines
+        self.process_info = ProcessInfo(config, settings)
+        self.invocation = Invocation(config, settings, self.process_info.environ)
+        self.rules = ActiveRules(config, run, self.process_info)
+        self.plans = Plans(config, self.rules, faults, is_fresh_retry=link.alone)
+        self._repro = ReproBuilder(config, settings, self.invocation, faults)
+        self._observer = Observer(self.plans, self._repro, faults)
+        self._register(CollectionRules(self.rules, self.plans, self._repro, link, faults))
+        if parent is None:
+            self._results = ResultCollector(config, run, self._repro, faults)
+            link.budget = RetryBudget(self._retry_limit(), run.warnings)
+            self._start_reporting()
+            self._start_supervising(link.budget)
+        else:
+            # Only a worker may have other packages than its parent, since it may run elsewhere.
+            with_packages = bool(settings.record) and CHILD_LINK not in config.stash
+            self._annotator = ReportAnnotator(self.process_info, faults, with_packages)
+            self._register(self._annotator)
+            has_work = link.drives_all or run.rules or self.plans.any_intervenes
+            if has_work or CHILD_LINK in config.stash:
+                self._start_sending_progress()
 
-        return RunLines(self.config, self.snapshot, self.facts)
+    def start_testing(self) -> None:
+        """Register what watches and runs the tests. Being the last, its wrappers are outermost."""
+        plans, link = self.plans, self._link
+        # A plugin may make pytest collect again in the middle of a run.
+        if not self._is_collected:
+            self._is_collected = True
+            plans.take_in_late_markers(self._session.items)
+            self._describe_process()
+        self._register(self._observer)
+        if plans.skipped_without_marker:
+            self._register(MarkerlessSkipper(plans.skipped_without_marker))
+        if self._runs_tests and (plans.any_intervenes or link.drives_all or link.earlier.tests):
+            if self._has_parent:
+                self._start_sending_progress()
+            self._start_driving()
+
+    def _register(self, *features: object) -> None:
+        """Register each feature, unless one of its class is already registered."""
+        for feature in features:
+            name = f"quarantine-{type(feature).__name__}"
+            if not self._config.pluginmanager.has_plugin(name):
+                self._config.pluginmanager.register(feature, name)
+
+    def _retry_limit(self) -> int:
+        # The limit of pytest-rerunfailures also holds for the tests that we take over from it.
+        theirs: int | None = getattr(self._config.option, "max_suite_reruns", None)
+        ours = self._settings.max_reruns
+        return ours if theirs is None else min(ours, theirs)
 
     def _start_reporting(self) -> None:
-        if self.link is not None:
+        config, run, settings = self._config, self._run, self._settings
+        results, repro, faults, info = self._results, self._repro, self._faults, self.process_info
+        exit_code = ExitCodeAdjuster(config, settings, results, faults)
+        summary = terminal.Summary(config, self.rules, results, exit_code, repro, faults)
+        self._register(results, exit_code, summary)
+        if run.sources or settings.given:
+            self._register(terminal.Header(run, info, faults))
+        # A pytest that one of our commands has started is not a run of the user's.
+        if IMPOSED_SETTINGS in config.stash:
             return
-        settings = self.snapshot.settings
-        if self.snapshot.sources or settings.given:
-            from pytest_quarantine.plugin.reporting.terminal import Header
+        run_lines = record_files.RunLines(config, run, info, self.invocation, results.workers)
+        has_record = bool(settings.record) and self._runs_tests
+        if self._runs_tests:
+            self._register(record_files.LastBadRunWriter(run_lines, results, faults))
+        if settings.repro_file and not config.option.collectonly:
+            with faults.guard(Job.REPRO_FILE):
+                path = settings.repro_file
+                self._register(record_files.ReproFileWriter(path, results, run.warnings, faults))
+        if getattr(config.option, "xmlpath", None):
+            with faults.guard(Job.JUNIT):
+                private_names.require(private_names.JUNIT)
+                from pytest_quarantine.plugin.reporting.junit import JUnitReporter
 
-            self.register(Header(self.snapshot, self.facts))
-        if settings.record and self.runs_tests:
-            from pytest_quarantine.plugin.reporting.record_files import RecordWriter
+                record_id = run_lines.run_id if has_record else None
+                self._register(JUnitReporter(config, results, record_id, faults))
+        if info.environ.get("GITHUB_ACTIONS") == "true":
+            with faults.guard(Job.GITHUB):
+                from pytest_quarantine.plugin.reporting.github_actions import GitHubActionsReporter
 
-            self.record = RecordWriter(
-                self.config, settings.record, self.recorder, self.snapshot.warnings
+                self._register(
+                    GitHubActionsReporter(
+                        config, info.environ, results, repro, run.warnings, faults
+                    )
+                )
+        if has_record:
+            with faults.guard(Job.RECORD):
+                self._register(record_files.RecordWriter(config, run, run_lines, results, faults))
+
+    def _start_supervising(self, budget: RetryBudget) -> None:
+        """Look after the processes that run the tests, if this process is not going to."""
+        config, survives = self._config, self._settings.outlives_crashes
+        if config.pluginmanager.has_plugin("dsession"):
+            from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
+            from pytest_quarantine.plugin.crashes.xdist_workers import WorkerSupervisor
+
+            reporter, packed = CrashReporter(config, self._results), run_config.pack(self._run)
+            supervisor = WorkerSupervisor(config, packed, budget, reporter, survives, self._faults)
+            self._register(terminal.StatusWords(), supervisor)
+        elif survives and not any(config.getoption(name, False) for name in _UNSUPERVISED_OPTIONS):
+            with self._faults.guard(Job.CRASH_SURVIVAL):
+                self._start_supervising_children(budget)
+
+    def _start_supervising_children(self, budget: RetryBudget) -> None:
+        private_names.require(private_names.RUNNING, private_names.CHILD_PROCESSES)
+        from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
+        from pytest_quarantine.plugin.crashes.spawn import Spawner
+        from pytest_quarantine.plugin.crashes.supervisor import Supervisor
+
+        config = self._config
+        if not all(isinstance(plugin, str) for plugin in config.invocation_params.plugins or ()):
+            self._run.warnings.append(
+                "plugin objects given to pytest.main() see the reports, "
+                "but are not in the child process that runs the tests"
             )
-            self.register(self.record)
+        spawner = Spawner(config, run_config.pack(self._run))
+        supervisor = Supervisor(
+            self._session, spawner, budget, CrashReporter(config, self._results)
+        )
+        self._register(terminal.StatusWords(), supervisor)
 
-    def _start_run(self) -> Run:
+    def _start_sending_progress(self) -> None:
+        if self._observer.progress_sender is None:
+            saves_coverage = self._settings.outlives_crashes
+            sender = ProgressSender(self._config, self._link, saves_coverage, self._faults)
+            self._observer.progress_sender = sender
+            self._register(sender)
 
-        if self.link is None and not self.is_testing:
-            self.snapshot.find_claims(self.config)
-        run = self.keeper = Run(self)
-        return run
+    def _describe_process(self) -> None:
+        """Note this process's tags and files for the record. Collection has settled them."""
+        if self._has_parent:
+            self._annotator.describe_process()
+        else:
+            with self._faults.guard(Job.RECORD):
+                self._results.workers["main"] = self.process_info.for_record(with_packages=False)
 
-    def start_driving(self) -> None:
-        if self.driver is None and self.runs_tests:
+    def _start_driving(self) -> None:
+        """Register the `Driver`, which runs the tests that have rules or retries."""
+        if self._config.pluginmanager.has_plugin("quarantine-Driver"):
+            return
+        with self._faults.guard(Job.RUNNING) as starting:
+            private_names.require(private_names.RUNNING)
             from pytest_quarantine.plugin.running.driver import Driver
+            from pytest_quarantine.plugin.running.reset import BrokenFixtures
+            from pytest_quarantine.plugin.running.retries import RetryServices
 
-            self.driver = Driver(self)
-            self.register(self.driver.fixtures, self.driver)
+            fixtures = BrokenFixtures()
+            services = RetryServices(
+                self.plans, self._observer, fixtures, self._link, self._faults, self._fresh_retry()
+            )
+            driver = Driver(self._config, services, self._has_parent)
+            self._register(terminal.StatusWords(), fixtures, driver)
+        # Without the driver, pytest runs each test once and every failure counts. That is safe,
+        # unless a test could pass in that way and yet should have failed the run.
+        if starting.has_failed:
+            plans = map(self.plans.of, self._session.items)
+            if self._settings.strict or any(plan.needs_more_than_a_pass for plan in plans):
+                starting.end_the_run()
 
-    def register(self, *features: object) -> None:
-        for feature in features:
-            name = f"quarantine-{type(feature).__name__.lower()}"
-            if not self.config.pluginmanager.has_plugin(name):
-                self.config.pluginmanager.register(feature, name)
+    def _fresh_retry(self) -> FreshRetry | None:
+        """Return the function that retries a test in a new process, if the run may need it."""
+        if self._settings.fresh_reruns and self._settings.enabled:
+            with self._faults.guard(Job.FRESH_RETRY):
+                private_names.require(private_names.CHILD_PROCESSES)
+                from pytest_quarantine.plugin.crashes import spawn
+
+                spawner = spawn.Spawner(self._config, run_config.pack(self._run.without_rules()))
+                return partial(spawn.attempt_in_new_process, spawner=spawner)
+        return None
 
 
-def _link_of(config: pytest.Config) -> ParentLink | None:
-    if "quarantine" in getattr(config, "workerinput", ()):
-        from pytest_quarantine.plugin.crashes.xdist_workers import WorkerLink
-
-        return WorkerLink(config)
-    return config.stash.get(CHILD_LINK, None)
+# The config's stash holds the `PluginSession` under this key, from the start of the session.
+SESSION = pytest.StashKey[PluginSession]()
 
 
-class Lifecycle:
-    # Not at configure time: `--help` must not fetch, and conftests may still change settings.
+class SessionHooks:
+    """The plugin that tells the `PluginSession` when to start each group of features."""
+
+    # We do not start in `pytest_configure`, because `--help` must not download any list, and a
+    # conftest may still change the settings then.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         try:
@@ -115,157 +256,14 @@ class Lifecycle:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if current := session.config.stash.get(SESSION, None):
-            current.keeper.start_testing()
-            current.is_testing = True
+        if plugin_session := session.config.stash.get(SESSION, None):
+            plugin_session.start_testing()
 
 
-# FORMER MODULE: Every feature that a run may need once there is something to decide.
+def _link_to_parent(config: pytest.Config) -> ParentLink | None:
+    """Return the link to this process's parent, or None if it is the first process of the run."""
+    if "quarantine" in getattr(config, "workerinput", ()):
+        from pytest_quarantine.plugin.crashes.xdist_workers import WorkerLink
 
-
-# With these, tests do not run or a person is at the keyboard, so they stay in this process.
-_UNSUPERVISED = ("collectonly", "setuponly", "setupshow", "usepdb", "trace", "showfixtures")
-
-
-class Run:
-    def __init__(self, session: PluginSession) -> None:
-        self._session = session
-        config = self._config = session.config
-        snapshot = self._snapshot = session.snapshot
-        link = self._link = session.link or ParentLink()
-        self.rulebook = ActiveRules(config, snapshot, session.facts, session.asked)
-        self.plans = Plans(config, self.rulebook, link.alone)
-        self._repro = ReproBuilder(config, snapshot.settings, session.recorder.invocation)
-        self.observer = Observer(self.rulebook, self.plans, self._repro)
-        self.collection = CollectionRules(self.rulebook, self._repro, self.plans, link)
-        self._spawner: Spawner | None = None
-        session.register(self.collection)
-        if session.link is None:
-            # pytest-rerunfailures' own limit also binds the tests that we take over from it.
-            limits = (
-                snapshot.settings.max_reruns,
-                getattr(config.option, "max_suite_reruns", None),
-            )
-            link.budget = RetryBudget(min(n for n in limits if n is not None), snapshot.warnings)
-            self.results = self._start_reporting()
-            self._oversee(link.budget)
-        elif (
-            link.drives_all
-            or snapshot.rules
-            or self.plans.any_intervenes
-            or CHILD_LINK in config.stash
-        ):
-            self._start_witnessing()
-
-    def _start_reporting(self) -> ResultCollector:
-        session, config, snapshot = self._session, self._config, self._snapshot
-        settings, environ = snapshot.settings, session.facts.environ
-        results = ResultCollector(config, self.rulebook, self._repro, session.recorder.workers)
-        exits = ExitCodeAdjuster(config, settings, results)
-        session.register(results, exits, Summary(config, self.rulebook, results, exits))
-        if session.runs_tests:
-            session.register(LastBadRunWriter(session.recorder, results))
-        if settings.repro_file and not config.option.collectonly:
-            session.register(ReproFileWriter(settings.repro_file, results, snapshot.warnings))
-        if getattr(config.option, "xmlpath", None):
-            from pytest_quarantine.plugin.reporting.junit import JUnitReporter
-
-            session.register(JUnitReporter(config, results))
-        if environ.get("GITHUB_ACTIONS") == "true" and IMPOSED_SETTINGS not in config.stash:
-            from pytest_quarantine.plugin.reporting.github_actions import GitHubActionsReporter
-
-            session.register(GitHubActionsReporter(config, results, environ, snapshot.warnings))
-        return results
-
-    def start_recording(self) -> None:
-        if record := self._session.record:
-            self.results.pass_listeners.append(record.add_pass)
-            self.results.listeners.append(
-                lambda result, _: record.add(writing.test_line(result), result.worker)
-            )
-
-    def _oversee(self, budget: RetryBudget) -> None:
-        """Look after the processes that run the tests, if this is not to be the one."""
-        config, snapshot = self._config, self._snapshot
-        survives = snapshot.settings.outlives_crashes
-        if config.pluginmanager.has_plugin("dsession"):
-            from pytest_quarantine.plugin.crashes.xdist_workers import WorkerSupervisor
-
-            casualties = CrashReporter(config, self.results)
-            packed = run_config.pack(snapshot)
-            self._session.register(WorkerSupervisor(config, packed, budget, casualties, survives))
-        elif survives and not any(config.getoption(name, False) for name in _UNSUPERVISED):
-            from pytest_quarantine.plugin.crashes.spawn import Spawner
-            from pytest_quarantine.plugin.crashes.supervisor import Supervisor
-
-            if not all(isinstance(each, str) for each in config.invocation_params.plugins or ()):
-                snapshot.warnings.append(
-                    "plugin objects given to pytest.main() see the reports, "
-                    "but are not in the child process that runs the tests"
-                )
-            spawner = Spawner(config, run_config.pack(snapshot))
-            casualties = CrashReporter(config, self.results)
-            self._session.register(Supervisor(self._session.pytests, spawner, budget, casualties))
-
-    def _start_witnessing(self) -> None:
-        from pytest_quarantine.plugin.parent_link import ProgressSender
-
-        if self.observer.witness is None:
-            saves = self._snapshot.settings.outlives_crashes
-            self.observer.witness = ProgressSender(self._config, self._link, saves)
-            self._session.register(self.observer.witness)
-
-    def assign(self, items: list[pytest.Item]) -> None:
-        self.plans.assign(items)
-
-    def start_testing(self) -> None:
-        """Register what watches and runs tests. Coming last, its wrappers are the outermost."""
-        link = self._link
-        if not self._session.is_testing:
-            self.plans.review(self._session.pytests.items)
-        self._session.register(self.observer)
-        if self.plans.any_intervenes or link.drives_all or link.earlier.tests:
-            if self._session.link is not None and self._session.runs_tests:
-                self._start_witnessing()
-            self._session.start_driving()
-
-    # For the driver.
-
-    def takes(self, item: pytest.Item) -> bool:
-        return self.plans.of(item).intervenes or self._link.drives_all or self._has_past(item)
-
-    def _has_past(self, item: pytest.Item) -> bool:
-        earlier = self._link.earlier.tests
-        return bool(earlier) and plain_id(item.nodeid, self._config) in earlier
-
-    def begin(self, item: pytest.Item) -> bool:
-        """Return whether a pass at the first attempt would need no trial."""
-        if self._session.link is not None:
-            self._link.tell(crashes.STARTED, plain_id(item.nodeid, self._config), item.location)
-        return self.plans.is_routine(item) and not self._has_past(item)
-
-    def notice(self, report: pytest.TestReport) -> None:
-        """The observer has seen it already."""
-
-    def trial(
-        self, item: pytest.Item, nextitem: pytest.Item | None, bookmark: SavedItemState | None
-    ) -> RetryLoop:
-        assert self._session.driver is not None
-        referee = RetryDecider(
-            item, *self.plans.for_trial(item), self._link, self.plans.wishes.peers
-        )
-        bench = SharedParts(self.observer, self._session.driver.fixtures, self._link, self._alone)
-        return RetryLoop(item, nextitem, referee, bench, bookmark)
-
-    def _alone(self, item: pytest.Item) -> list[pytest.TestReport]:
-        from pytest_quarantine.plugin.crashes.spawn import Spawner, attempt_in_new_process
-
-        self._spawner = self._spawner or Spawner(
-            self._config, run_config.pack(self._snapshot.bare())
-        )
-        return attempt_in_new_process(item, self._spawner)
-
-
-# On the config.
-
-SESSION: pytest.StashKey[PluginSession] = pytest.StashKey()
+        return WorkerLink(config)
+    return config.stash.get(CHILD_LINK, None)

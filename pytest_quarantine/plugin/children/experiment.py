@@ -12,8 +12,8 @@ from collections.abc import Generator
 import pytest
 
 from pytest_quarantine.plugin.children import fixed_seeds
-from pytest_quarantine.plugin.children.experiment_runner import ExperimentRunner
-from pytest_quarantine.plugin.compat import xdist_and_coverage
+from pytest_quarantine.plugin.compat import private_names, xdist_and_coverage
+from pytest_quarantine.plugin.faults import MissingNameError
 from pytest_quarantine.process import events
 from pytest_quarantine.process.experiment_events import ExperimentInstructions
 
@@ -31,6 +31,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    try:
+        private_names.require(private_names.RUNNING)
+    except MissingNameError as error:
+        raise pytest.UsageError(str(error)) from None
+    from pytest_quarantine.plugin.children.experiment_runner import ExperimentRunner
+
     runner = ExperimentRunner(config, _FOLDER, _INSTRUCTIONS)
     config.pluginmanager.register(runner, "quarantine-experiment")
     return (yield)

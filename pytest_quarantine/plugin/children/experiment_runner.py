@@ -20,7 +20,8 @@ from pytest_quarantine.core.matching import Target
 from pytest_quarantine.plugin import reports, retry_plugins
 from pytest_quarantine.plugin.children import instruments, shared_state
 from pytest_quarantine.plugin.children.supervised import CHILD_OPTIONS, override_options
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat import running
+from pytest_quarantine.plugin.compat.options import set_ini
 from pytest_quarantine.plugin.reports import path_of
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
 from pytest_quarantine.plugin.running.reset import SavedItemState
@@ -89,7 +90,7 @@ class ExperimentRunner:
         override_options(config, _OPTIONS)
         if not self._instructions.is_shown:
             override_options(config, {**_UNATTENDED_OPTIONS, "basetemp": str(self._folder / "tmp")})
-        pytest_internals.set_ini(config, "cache_dir", str(self._folder / "cache"))
+        set_ini(config, "cache_dir", str(self._folder / "cache"))
 
     def _choose_files(self) -> None:
         """Replace the paths that pytest will collect by those of the experiment."""
@@ -119,7 +120,7 @@ class ExperimentRunner:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        invocation = self._config.stash[SESSION].recorder.invocation
+        invocation = self._config.stash[SESSION].invocation
         options = [[option.flag, *option.values] for option in invocation.given]
         # `experiments.run` added these two options. They are not the user's.
         options.remove(["-p", experiment_events.PLUGIN])
@@ -163,7 +164,7 @@ class ExperimentRunner:
         if self._test is None:
             path = Target.from_id(instructions.test).path
             same_file = [test for test in items if test.startswith(path)]
-        tags = sorted(self._config.stash[SESSION].facts.tags)
+        tags = sorted(self._config.stash[SESSION].process_info.tags)
         self._send(experiment_events.COLLECTED, found, same_file, tags)
         if self._test is None or (instructions.needs_all and len(found) < len(wanted)):
             session.items.clear()
@@ -181,7 +182,7 @@ class ExperimentRunner:
             for next_index, item in enumerate(items, 1):
                 next_item = items[next_index] if next_index < len(items) else None
                 if item in saved_states:
-                    saved_states[item].rewind()
+                    saved_states[item].restore()
                 else:
                     saved_states[item] = SavedItemState(item)
                 if item is not self._test:
@@ -220,13 +221,13 @@ class ExperimentRunner:
             if next_item is item:
                 # pytest keeps every fixture that the next item needs. For a repeat that would
                 # include the function-scoped ones, so we tear those down ourselves.
-                own_teardown = pytest_internals.replaced_teardown(
-                    item, lambda: pytest_internals.tear_down_to(item, item.parent)
+                own_teardown = running.replaced_teardown(
+                    item, lambda: running.tear_down_to(item, item.parent)
                 )
                 stack.enter_context(own_teardown)
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
         # pytest counts failed subtests by the test's id, and the count would fail the next repeat.
-        pytest_internals.swap_failed_subtests(item, 0)
+        running.swap_failed_subtests(item, 0)
 
     def _report_attempt(self, item: pytest.Item) -> Attempt:
         """Send the outcome of the test's latest run to the parent, and return it."""

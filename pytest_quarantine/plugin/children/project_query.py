@@ -15,7 +15,7 @@ import pytest
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.claims import ClaimedFixes
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat import options
 from pytest_quarantine.plugin.planning import plans
 from pytest_quarantine.plugin.reports import path_of
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
@@ -71,14 +71,14 @@ class ProjectQuery:
             self._send_answer(session.config)
 
     def _send_answer(self, config: pytest.Config) -> None:
-        active_rules = config.stash[SESSION].keeper.rulebook
-        run_config = active_rules.snapshot
+        active_rules = config.stash[SESSION].rules
+        run_config = active_rules.run_config
         loaded = run_config.loaded
         cache = getattr(config, "cache", None)
         pytorch: Any = config.pluginmanager.get_plugin("pytest_quarantine.pytorch")
         answer = {
             "rootdir": str(config.rootpath),
-            "cache": str(pytest_internals.cache_path(cache, "quarantine")) if cache else None,
+            "cache": str(options.cache_path(cache, "quarantine")) if cache else None,
             "settings": run_config.settings.to_data(),
             "claims": run_config.claims or ClaimedFixes(),
             "rules": [rules.to_data(rule) for rule in active_rules.index],
@@ -101,5 +101,5 @@ class ProjectQuery:
 def _describe_test(item: pytest.Item) -> list[Any]:
     """Return a test's name, its other names, and the rules that its markers give it."""
     target = plans.target_of(item)
-    marker_rules = [rules.to_data(rule) for rule in plans.marked(item)]
+    marker_rules = [rules.to_data(rule) for rule in plans.rules_from_markers(item)]
     return [target, plans.aliases_of(item, target), marker_rules]

@@ -18,7 +18,7 @@ import pytest
 
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.plugin import reports, serialization
-from pytest_quarantine.plugin.compat import pytest_internals, xdist_and_coverage
+from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.parent_link import CHILD_LINK, ParentLink, RetryBudget
 from pytest_quarantine.plugin.serialization import ChildInstructions
 from pytest_quarantine.process import crashes, events
@@ -102,7 +102,7 @@ class ReportSender:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
         assert self._link.folder is not None
-        pytest_internals.print_into(self._config, self._link.folder / crashes.TERMINAL)
+        child_processes.print_into(self._config, self._link.folder / crashes.TERMINAL)
         if self._link.alone:
             # One attempt of one test must not change what `--lf` and `--nf` remember.
             for name in ("lfplugin", "nfplugin"):

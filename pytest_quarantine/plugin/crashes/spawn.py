@@ -22,7 +22,7 @@ import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Failure, Outcome
 from pytest_quarantine.plugin import reports, serialization
-from pytest_quarantine.plugin.compat import pytest_internals, xdist_and_coverage
+from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.plugin.run_config import STARTUP
 from pytest_quarantine.process import crashes
@@ -114,7 +114,7 @@ class Spawner:
         It is a subfolder of ours, because pytest empties the base folder that it is given.
         """
         try:
-            ours = pytest_internals.base_temp(self._config)
+            ours = child_processes.base_temp(self._config)
         except Exception:  # pytest may be creating the folder now, through a fixture's mocks.
             return None
         return str(ours / child.folder.name[-8:]) if ours else None

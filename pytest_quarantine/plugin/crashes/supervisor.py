@@ -19,10 +19,10 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.plugin import serialization
-from pytest_quarantine.plugin.compat import pytest_internals, xdist_and_coverage
+from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.crashes import spawn
+from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
 from pytest_quarantine.plugin.parent_link import RETRY, RetryBudget
-from pytest_quarantine.plugin.reporting.results import CrashReporter
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.events import Event
 from pytest_quarantine.process.launcher import ChildProcess
@@ -167,7 +167,7 @@ class Supervisor:
             self._collected = tests
             self._unreported = Counter(tests)
             self._session.testscollected = len(tests)
-            pytest_internals.announce_collection(self._config, len(tests), deselected_count)
+            child_processes.announce_collection(self._config, len(tests), deselected_count)
         elif name == RETRY:
             # The child counts its own retries. We count too, so that the next child gets the rest.
             self._budget.take()

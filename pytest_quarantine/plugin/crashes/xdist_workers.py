@@ -16,17 +16,21 @@ import threading
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_quarantine.core.attempts import Failure
-from pytest_quarantine.plugin.compat import pytest_internals, xdist_and_coverage
+from pytest_quarantine.plugin.compat import private_names, xdist_and_coverage
+from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import RETRY, ParentLink, RetryBudget
-from pytest_quarantine.plugin.reporting.results import CrashReporter
 from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash, ChildProgress
 from pytest_quarantine.process.watchdog import GuardedFolder
+
+if TYPE_CHECKING:
+    from pytest_quarantine.plugin.compat.running import Gate
 
 # Our data has this key in a worker's `workerinput`.
 KEY = "quarantine"
@@ -100,12 +104,15 @@ class WorkerSupervisor:
         budget: RetryBudget,
         crash_reporter: CrashReporter,
         drives_all: bool,
+        faults: Faults,
     ) -> None:
         self._config = config
         self._packed_run_config = packed_run_config
         self._budget = budget
         self._crash_reporter = crash_reporter
-        self._drives_all = drives_all
+        self._faults = faults
+        self._gate: Gate | None = None
+        self._drives_all = drives_all and self._can_handle_crashes()
         # Each worker's events arrive in a thread of their own.
         self._lock = threading.Lock()
         self._workers: dict[Any, _Worker] = {}
@@ -121,10 +128,20 @@ class WorkerSupervisor:
         # xdist calls `pytest_handlecrashitem` right after `pytest_testnodedown`, which sets this.
         self._should_requeue = False
         self._crashes_outside_tests: list[Failure] = []
-        self._gate = pytest_internals.Gate(config)
         # Each worker keeps its output in a subfolder, where we can read it after a crash.
         self._folder = GuardedFolder()
         config.add_cleanup(self._folder.close)
+
+    def _can_handle_crashes(self) -> bool:
+        """Say whether the private names that we need exist. If not, xdist handles crashes."""
+        if self._gate is None:
+            with self._faults.guard(Job.CRASH_SURVIVAL):
+                names = private_names
+                names.require(names.RUNNING, names.CHILD_PROCESSES, names.XDIST_CRASHES)
+                from pytest_quarantine.plugin.compat.running import Gate
+
+                self._gate = Gate(self._config)
+        return self._gate is not None
 
     def pytest_configure_node(self, node: Any) -> None:
         """Give a new worker the run's settings and rules, a folder and a channel."""
@@ -186,7 +203,7 @@ class WorkerSupervisor:
         worker = self._workers[node]
         self._should_requeue = False
         has_finished_its_session = hasattr(node, "workeroutput")
-        if has_finished_its_session or not worker.has_sent_events:
+        if has_finished_its_session or not (worker.has_sent_events and self._can_handle_crashes()):
             return
         progress = worker.progress
         self._attempts_to_inherit = progress.earlier
@@ -209,7 +226,7 @@ class WorkerSupervisor:
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
         """Put the crashed test back in the queue, and drop xdist's own report of the crash."""
-        if not self._should_requeue:
+        if not (self._should_requeue and self._gate):
             # After a crash outside any test, xdist fails the test that was next in the queue. We
             # add the crash to that report, and do not report it a second time.
             if self._crashes_outside_tests and self._workers[report.node].has_sent_events:

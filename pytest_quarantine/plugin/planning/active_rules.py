@@ -1,4 +1,8 @@
-"""The rules of this run, held against this process's tags."""
+"""The rules of a run, and the conditions under which they apply in this process.
+
+Most rules are read when the session starts. But pytest loads some conftests only while it collects,
+and their hooks may add rules and tags. `ActiveRules.refresh` takes those in.
+"""
 
 from __future__ import annotations
 
@@ -15,65 +19,64 @@ from pytest_quarantine.plugin.run_config import (
     IMPOSED_SETTINGS,
     ProcessInfo,
     RunConfig,
-    flatten,
-    rules_from,
+    flatten_answers,
+    rules_from_hook,
 )
 from pytest_quarantine.system import environment
 
 
 class ActiveRules:
+    """`index` finds the rules that name a test, and `conditions` says which of those apply."""
+
     def __init__(
-        self, config: pytest.Config, snapshot: RunConfig, facts: ProcessInfo, asked: set[int]
+        self, config: pytest.Config, run_config: RunConfig, process_info: ProcessInfo
     ) -> None:
-        """`asked` are the ids of the hooks whose rules are in the snapshot."""
         self._config = config
-        self.snapshot = snapshot
-        self.settings = snapshot.settings
-        self.facts = facts
-        self.index = RuleIndex(snapshot.rules)
-        self._asked = asked
-        _, only_these = config.stash.get(IMPOSED_SETTINGS, ({}, False))
-        self._takes_late_rules = self.settings.enabled and not only_these
-        self._tag_hooks = 0
-        self.conditions = self._judge_tags()
+        self.run_config = run_config
+        self.settings = run_config.settings
+        self.process_info = process_info
+        self.index = RuleIndex(run_config.rules)
+        # The rules of the hooks that exist now are already in `run_config`.
+        self._called_rule_hooks = set(map(id, config.hook.pytest_quarantine_rules.get_hookimpls()))
+        _, only_given_sources = config.stash.get(IMPOSED_SETTINGS, ({}, False))
+        self._takes_rules_from_hooks = self.settings.enabled and not only_given_sources
+        self._tag_hook_count = 0
+        self.conditions = self._read_conditions()
 
-    def refresh(self, collected: bool = False) -> None:
-        """Take in the conftests that collection has loaded since the last call.
+    def refresh(self, is_collected: bool = False) -> None:
+        """Take in the rules and tags of the conftests that were loaded since the last call.
 
-        Once everything is `collected`, ask for tags again: they may follow what tests import.
+        Once everything is collected we ask all hooks for their tags again, because a tag may depend
+        on something that a test module has imported.
         """
-        hook = self._config.hook
+        hooks = self._config.hook
         try:
-            if collected or len(hook.pytest_quarantine_platforms.get_hookimpls()) > self._tag_hooks:
-                self.conditions = self._judge_tags()
-            for late in hook.pytest_quarantine_rules.get_hookimpls():
-                if id(late) not in self._asked and self._takes_late_rules:
-                    self._asked.add(id(late))
-                    self.index.extend(rules_from(late, self._config, self.settings))
+            tag_hook_count = len(hooks.pytest_quarantine_platforms.get_hookimpls())
+            if is_collected or tag_hook_count > self._tag_hook_count:
+                self.conditions = self._read_conditions()
+            for hook in hooks.pytest_quarantine_rules.get_hookimpls():
+                if self._takes_rules_from_hooks and id(hook) not in self._called_rule_hooks:
+                    self._called_rule_hooks.add(id(hook))
+                    self.index.extend(rules_from_hook(hook, self._config, self.settings))
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
-    def _judge_tags(self) -> RunConditions:
-        hook = self._config.hook.pytest_quarantine_platforms
-        self._tag_hooks = len(hook.get_hookimpls())
-        tags = conditions.tags_from_variables(self.settings.platform_env, os.environ)
-        try:
-            tags.update(map(conditions.parse_tag, flatten(hook(config=self._config), str)))
-        except InputError as error:
-            raise InputError(f"pytest_quarantine_platforms: {error}") from None
-        self.facts.tags = self.facts.fixed_tags | tags
-        return RunConditions(
-            self.facts.tags,
-            self.snapshot.today,
-            environment.installed_version,
-            self.snapshot.claims,
-        )
-
-    def claimed(self, among: Iterable[Rule]) -> list[Rule]:
-        """Return the rules for this platform whose issue is said to be fixed.
-
-        Their versions and dates do not matter: the fix may well be an upgrade.
-        """
-        if not self.snapshot.has_claims:
+    def reenabled(self, among: Iterable[Rule]) -> list[Rule]:
+        """Return those rules for this platform whose issue is claimed to be fixed."""
+        if not self.run_config.has_claims:
             return []
         return list(filter(self.conditions.is_reenabled, among))
+
+    def _read_conditions(self) -> RunConditions:
+        hook = self._config.hook.pytest_quarantine_platforms
+        self._tag_hook_count = len(hook.get_hookimpls())
+        tags = conditions.tags_from_variables(self.settings.platform_env, os.environ)
+        try:
+            tags.update(map(conditions.parse_tag, flatten_answers(hook(config=self._config), str)))
+        except InputError as error:
+            raise InputError(f"pytest_quarantine_platforms: {error}") from None
+        info, run_config = self.process_info, self.run_config
+        info.tags = info.fixed_tags | tags
+        return RunConditions(
+            info.tags, run_config.today, environment.installed_version, run_config.claims
+        )

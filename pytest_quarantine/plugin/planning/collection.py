@@ -1,11 +1,16 @@
-"""Rules for whole files and folders: never import a skipped one, and outlive a broken one."""
+"""Apply the rules that cover a whole file or folder, while pytest collects.
+
+A file that a `skip` rule covers is never imported, since importing it may be the very problem. If a
+file fails to import and a `mute` or `xfail` rule covers that error, the file is reported as skipped
+and the run goes on. A file whose import has killed a process is handled here too, by the process
+that replaces the dead one.
+"""
 
 from __future__ import annotations
 
-import functools
-import traceback
 from collections.abc import Generator
 from pathlib import Path
+from traceback import format_exc
 
 import pytest
 
@@ -15,7 +20,8 @@ from pytest_quarantine.core.messages import shielded_reason, skip_reason
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.verdicts import Plan, Result, Verdict, judge_collection
 from pytest_quarantine.plugin import exceptions, reports
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat import failures
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import ParentLink
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.planning.plans import Plans
@@ -23,171 +29,191 @@ from pytest_quarantine.plugin.reports import path_of
 from pytest_quarantine.plugin.repro import ReproBuilder
 from pytest_quarantine.system.files import relative
 
-_ALL_QUARANTINED = "quarantine_took_all"
+# An xdist worker tells the controller under this key whether rules removed all of its files.
+_RULES_TOOK_ALL = "quarantine_took_all"
 
 
 class CollectionRules:
+    """The plugin that skips files and folders, and judges the ones that cannot be collected."""
+
     def __init__(
-        self, rulebook: ActiveRules, repro: ReproBuilder, plans: Plans, link: ParentLink
+        self,
+        active_rules: ActiveRules,
+        plans: Plans,
+        repro: ReproBuilder,
+        link: ParentLink,
+        faults: Faults,
     ) -> None:
-        self._rulebook = rulebook
-        self._repro = repro
+        self._rules = active_rules
         self._plans = plans
+        self._repro = repro
         self._link = link
-        self._crashes = 0
-        # The files and folders that gave no tests because of a rule.
+        self._faults = faults
+        self._reenabled: list[Rule] | None = None
+        self._unexcused_crashes = 0
+        # These files and folders gave no tests because of a rule.
         self._excused: list[Path] = []
-        # Whether a rule took what the run was given, and whether anything else was collected.
-        self._took_a_target = False
-        self._saw_other_file = bool(rulebook.facts.files)
-        self._workers_agree: list[bool] = []
-
-    def _plan(self, path: str) -> Plan:
-        self._rulebook.refresh()
-        # A claimed fix cannot be proved in a file that stays out.
-        if any(lies_within(rule, path) for rule in self._claimed):
-            return Plan()
-        return self._plans.for_rules(self._rulebook.index.select(Target(path)))
-
-    @functools.cached_property
-    def _claimed(self) -> list[Rule]:
-        return self._rulebook.claimed(self._rulebook.index)
+        # These three decide whether a run that has no tests was emptied by rules.
+        self._rule_took_a_target = False
+        self._saw_other_file = False
+        self._answers_of_workers: list[bool] = []
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
     def pytest_skip_collector(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        if crashed := self._crashed(collector):
-            return crashed
-        if not isinstance(collector, pytest.File | pytest.Directory):
-            return None
-        plan = self._plan(path_of(collector))
-        if plan.skipped_by is None:
-            if isinstance(collector, pytest.File):
-                self._rulebook.facts.files[collector.path] = None
-            return None
-        report = pytest.CollectReport(collector.nodeid, "skipped", None, [])
-        attempts = (Attempt(Outcome.SKIPPED),)
-        result = Result(path_of(collector), Verdict.SKIPPED, attempts, plan.rules, plan.skipped_by)
-        reports.note(report, reports.RESULT, result.to_data())
-        self._excuse(collector, report, skip_reason(plan.skipped_by))
-        return report
-
-    def _earlier(self, collector: pytest.Collector) -> list[Attempt]:
-        """Return the attempts in which collecting this has killed a process."""
-        if isinstance(collector, pytest.Session):
-            return []
-        packed = self._link.earlier.collectors.get(collector.nodeid or ".", ())
-        return [Attempt.from_data(data) for data in packed]
-
-    def _crashed(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        """Return the report of a collector that has crashed, unless it is to be tried again."""
-        if not (attempts := self._earlier(collector)):
-            return None
-        plan = self._plan(path_of(collector))
-        is_shielded = judge_collection(plan, path_of(collector), attempts[0]).rule is not None
-        retries = min(plan.retries_for(attempts[0]), self._rulebook.settings.max_reruns)
-        if not is_shielded and len(attempts) <= retries:
-            return None
-        return _crash_report(collector, attempts[0])
+        """Return a report in place of collecting, if a rule or an earlier crash calls for that."""
+        with self._faults.guard(Job.PLANNING):
+            return self._report_of_crashed(collector) or self._report_of_skipped(collector)
+        return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """Judge a collector that has failed, before any other plugin sees its report."""
         try:
             report = yield
         except SystemExit as error:
-            # pytest lets this end the run, with the module's own exit code.
-            if isinstance(collector, pytest.Session):
-                raise
-            report = pytest.CollectReport(collector.nodeid, "failed", traceback.format_exc(), [])
-            if not self._judge(collector, report, error):
-                raise
-            return report
-        return self.review(collector, report)
-
-    def review(
-        self, collector: pytest.Collector, report: pytest.CollectReport
-    ) -> pytest.CollectReport:
-        if (
-            report.skipped
-            and self._earlier(collector)
-            and not self._is_excused(str(collector.path))
-        ):
-            # It crashed and then skipped, so it has never been imported.
-            report = _crash_report(collector, self._earlier(collector)[0])
+            # A module has called `sys.exit()`. Unless a rule names the module, we let that end the
+            # run with the module's own exit code, as it does in plain pytest.
+            if not isinstance(collector, pytest.Session):
+                with self._faults.guard(Job.JUDGING):
+                    report = pytest.CollectReport(collector.nodeid, "failed", format_exc(), [])
+                    if self._judge(collector, report, error):
+                        return report
+            raise
         if isinstance(collector, pytest.Session):
-            pytest_internals.forgive_arguments(collector, self._is_excused)
-        elif report.failed:
-            self._judge(collector, report, pytest_internals.collection_error(report))
+            if self._excused:
+                with self._faults.guard(Job.FILE_RULES):
+                    failures.forgive_arguments(collector, self._is_excused)
+            return report
+        crashes = self._earlier_crashes(collector)
+        if crashes and report.skipped and not self._is_excused(str(collector.path)):
+            # The file crashed and then skipped itself, so it has never been imported to the end.
+            report = _crash_report(collector, crashes[0])
+        if report.failed:
+            with self._faults.guard(Job.JUDGING):
+                self._judge(collector, report, failures.collection_error(report))
         if isinstance(collector, pytest.File) and not self._is_excused(str(collector.path)):
             self._saw_other_file = True
         return report
 
-    def _judge(
-        self, collector: pytest.Collector, report: pytest.CollectReport, error: BaseException | None
-    ) -> bool:
-        """Give a failed collection its verdict. Return whether any rule is about it."""
-        file = pytest_internals.broken_conftest(error) or collector.path
-        path = relative(file, collector.config.rootpath)
-        plan = self._plan(path)
-        if error is not None:
-            reports.add_failure(report, exceptions.describe(error, "collect"))
-        failure = reports.failures_of(report)[0]
-        is_file = isinstance(collector, pytest.File | pytest.Class) or file != collector.path
-        attempt = Attempt(Outcome.FAILED, failures=(failure,))
-        verdict, rule, _ = judge_collection(plan, path if is_file else "", attempt)
-        command = self._repro.for_path(collector.path, "", rules_off=bool(plan.rules))
-        attempts = self._earlier(collector)
-        if failure.kind is not FailureKind.CRASH:
-            attempts.append(attempt)
-            # After a crash, only a clean import clears it.
-            if len(attempts) > 1:
-                verdict, rule = Verdict.FAILED, None
-        elif rule is None:
-            self._crashes += 1
-        test = "::".join([path_of(collector), *collector.nodeid.split("::")[1:]])
-        shown = len(attempts) - 1
-        result = Result(
-            test, verdict, tuple(attempts), plan.rules, rule, plan.expired, shown, repro=command
-        )
-        reports.note(report, reports.RESULT, result.to_data())
-        reports.add_repro(report, command)
-        if rule is not None:
-            self._excuse(collector, report, shielded_reason(verdict, rule, failure.error))
-        return bool(plan.rules)
-
-    def _excuse(self, collector: pytest.Collector, report: pytest.CollectReport, why: str) -> None:
-        report.outcome = "skipped"
-        report.longrepr = (str(collector.path), 1, why)
-        pytest_internals.forget_collection_error(report)
-        self._excused.append(collector.path)
-        # A folder that was merely on the way may hold no tests at all.
-        is_target = collector.session.isinitpath(collector.path, with_parents=True)
-        self._took_a_target |= is_target or isinstance(collector, pytest.File)
-
-    def _is_excused(self, argument: str) -> bool:
-        path = Path(argument.partition("::")[0])
-        return any(excused == path or excused in path.parents for excused in self._excused)
-
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        # A crash costs its file, where an ordinary collection error stops the run.
-        if 0 < session.testsfailed <= self._crashes:
+        # An ordinary collection error stops the run. A crash only loses the tests of its own file.
+        if 0 < session.testsfailed <= self._unexcused_crashes:
             session.config.option.continue_on_collection_errors = True
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:
         if (output := getattr(node, "workeroutput", None)) is not None:
-            self._workers_agree.append(output.get(_ALL_QUARANTINED, False))
+            self._answers_of_workers.append(output.get(_RULES_TOOK_ALL, False))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        # A shard that is given one quarantined file has done its job. A mistyped `-k` has not.
-        took_all = self._took_a_target and not self._saw_other_file
-        getattr(session.config, "workeroutput", {})[_ALL_QUARANTINED] = took_all
-        if self._workers_agree:
-            took_all = all(self._workers_agree)
+        # pytest exits with 5 when no test was collected. If rules removed every file of this run,
+        # as can happen to a CI shard, we exit with 0. If any other file was collected we keep the
+        # 5, so that a mistyped `-k` is still noticed.
+        took_all = self._rule_took_a_target and not self._saw_other_file
+        getattr(session.config, "workeroutput", {})[_RULES_TOOK_ALL] = took_all
+        if self._answers_of_workers:
+            took_all = all(self._answers_of_workers)
         if took_all and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
+
+    def _plan_of(self, path: str) -> Plan:
+        """Return the plan that the rules for this whole file or folder make."""
+        self._rules.refresh()
+        if self._reenabled is None:
+            self._reenabled = self._rules.reenabled(self._rules.index)
+        # A test whose fix must be proved has to run, so no rule may remove the file that it is in.
+        if any(lies_within(rule, path) for rule in self._reenabled):
+            return Plan()
+        return self._plans.for_rules(self._rules.index.select(Target(path)))
+
+    def _report_of_skipped(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if not isinstance(collector, pytest.File | pytest.Directory):
+            return None
+        path = path_of(collector)
+        plan = self._plan_of(path)
+        if plan.skipped_by is None:
+            if isinstance(collector, pytest.File):
+                self._rules.process_info.files[collector.path] = None
+            return None
+        report = pytest.CollectReport(collector.nodeid, "skipped", None, [])
+        attempts = (Attempt(Outcome.SKIPPED),)
+        result = Result(path, Verdict.SKIPPED, attempts, plan.rules, plan.skipped_by)
+        reports.note(report, reports.RESULT, result.to_data())
+        self._excuse(collector, report, skip_reason(plan.skipped_by))
+        return report
+
+    def _earlier_crashes(self, collector: pytest.Collector) -> list[Attempt]:
+        """Return an attempt for each process that has died while collecting this."""
+        if isinstance(collector, pytest.Session):
+            return []
+        packed = self._link.earlier.collectors.get(collector.nodeid or ".", ())
+        return [Attempt.from_data(data) for data in packed]
+
+    def _report_of_crashed(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        """Return the report of a collector that has crashed, unless it may be tried again."""
+        if not (crashes := self._earlier_crashes(collector)):
+            return None
+        path = path_of(collector)
+        plan = self._plan_of(path)
+        is_covered = judge_collection(plan, path, crashes[0]).rule is not None
+        retries = min(plan.retries_for(crashes[0]), self._rules.settings.max_reruns)
+        if not is_covered and len(crashes) <= retries:
+            return None
+        return _crash_report(collector, crashes[0])
+
+    def _judge(
+        self, collector: pytest.Collector, report: pytest.CollectReport, error: BaseException | None
+    ) -> bool:
+        """Give a failed collector its verdict, and say whether any rule applies to it."""
+        file = failures.broken_conftest(error) or collector.path
+        path = relative(file, collector.config.rootpath)
+        plan = self._plan_of(path)
+        if error is not None:
+            reports.add_failure(report, exceptions.describe(error, "collect"))
+        failure = reports.failures_of(report)[0]
+        is_in_a_file = isinstance(collector, pytest.File | pytest.Class) or file != collector.path
+        attempt = Attempt(Outcome.FAILED, failures=(failure,))
+        verdict, rule, _ = judge_collection(plan, path if is_in_a_file else "", attempt)
+        attempts = self._earlier_crashes(collector)
+        if failure.kind is not FailureKind.CRASH:
+            attempts.append(attempt)
+            # The file crashed before. A rule for this later error must not hide that crash.
+            if len(attempts) > 1:
+                verdict, rule = Verdict.FAILED, None
+        elif rule is None:
+            self._unexcused_crashes += 1
+        test = "::".join([path_of(collector), *collector.nodeid.split("::")[1:]])
+        command = self._repro.for_collector(collector, rules_off=bool(plan.rules))
+        shown = len(attempts) - 1
+        result = Result(
+            test, verdict, tuple(attempts), plan.rules, rule, plan.expired, shown, repro=command
+        ).to_data()
+        # The report is changed last, so that a fault above leaves it as the failure that it was.
+        if rule is not None:
+            self._excuse(collector, report, shielded_reason(verdict, rule, failure.error))
+        reports.note(report, reports.RESULT, result)
+        reports.add_repro(report, command)
+        return bool(plan.rules)
+
+    def _excuse(self, collector: pytest.Collector, report: pytest.CollectReport, why: str) -> None:
+        """Turn a collector's report into a skip."""
+        # pytest also visits folders that only lie on the way, and such a folder may hold no tests.
+        is_target = collector.session.isinitpath(collector.path, with_parents=True)
+        self._rule_took_a_target |= is_target or isinstance(collector, pytest.File)
+        self._excused.append(collector.path)
+        report.outcome = "skipped"
+        report.longrepr = (str(collector.path), 1, why)
+        failures.forget_collection_error(report)
+
+    def _is_excused(self, argument: str) -> bool:
+        """Say whether a path or test id lies in a file or folder that a rule has removed."""
+        if not self._excused:
+            return False
+        path = Path(argument.partition("::")[0])
+        return any(excused == path or excused in path.parents for excused in self._excused)
 
 
 def _crash_report(collector: pytest.Collector, attempt: Attempt) -> pytest.CollectReport:

@@ -1,10 +1,15 @@
-"""Give each collected test its plan, and mark those that rules apply to."""
+"""Give each collected test its `Plan`: the rules that apply to it, and its retries or repeats.
+
+A test's rules come from the run's lists and from its own `quarantine` markers. Most tests have
+none, and share one default plan. A `skip` rule is carried out here, by adding pytest's own `skip`
+marker. The other rules are carried out by `plugin.running`.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from sys import modules
 from typing import Any
 
 import pytest
@@ -14,163 +19,205 @@ from pytest_quarantine.core.errors import InputError, closest_match
 from pytest_quarantine.core.matching import Target, params_fit
 from pytest_quarantine.core.messages import skip_reason
 from pytest_quarantine.core.rules import Origin, Rule, with_default
+from pytest_quarantine.core.selectors import split_id
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Mode, Plan
-from pytest_quarantine.plugin import changed_tests
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.reports import path_of, plain_id
 from pytest_quarantine.plugin.retry_plugins import RetryRequest, RetryRequestReader
-from pytest_quarantine.plugin.run_config import flatten
+from pytest_quarantine.plugin.run_config import flatten_answers
 
+# An item has this in its stash only if its plan is not the default one.
 _PLAN = pytest.StashKey[Plan]()
-# A rule or the flaky marker names the test, here or on some other platform.
-_RULED = pytest.StashKey[bool]()
+# An item has this if a rule or the `flaky` marker names it, even for some other platform.
+_IS_NAMED = pytest.StashKey[bool]()
+# A module or class has this to hold what its tests share: the path, the names of the modules, and
+# whether the class is a unittest `TestCase`.
+_SHARED_BY_TESTS = pytest.StashKey[tuple[str, tuple[str, ...], bool]]()
 _ACTIONS = [action.value for action in Action]
 
 
 class Plans:
-    def __init__(self, config: pytest.Config, rulebook: ActiveRules, alone: bool) -> None:
+    """Makes the plans when collection ends, and answers questions about them during the run."""
+
+    def __init__(
+        self, config: pytest.Config, active_rules: ActiveRules, faults: Faults, is_fresh_retry: bool
+    ) -> None:
         self._config = config
-        self._rulebook = rulebook
-        self._alone = alone
-        settings = self._settings = rulebook.settings
-        self.wishes = RetryRequestReader(config, settings)
-        # A debugger session must end with the failure that was debugged.
-        self._retries = settings.enabled and not config.getoption("usepdb", False)
+        self._rules = active_rules
+        self._faults = faults
+        self._is_fresh_retry = is_fresh_retry
+        settings = self._settings = active_rules.settings
+        self.retry_requests = RetryRequestReader(config, settings)
+        # With `--pdb` nothing is retried, so that the run ends with the failure that was debugged.
+        self._may_retry = settings.enabled and not config.getoption("usepdb", False)
         self._default = Plan()
         if settings.probing:
             self._default = Plan(mode=Mode.PROBE, repeats=settings.probe)
-        elif self._retries:
-            self._default = Plan(reruns=self.wishes.own_reruns, fresh_reruns=settings.fresh_reruns)
+        elif self._may_retry:
+            reruns = self.retry_requests.own_reruns
+            self._default = Plan(reruns=reruns, fresh_reruns=settings.fresh_reruns)
+        # This says whether there is any test that we must run in place of pytest.
         self.any_intervenes = self._default.intervenes
-
-    def of(self, item: pytest.Item) -> Plan:
-        return item.stash.get(_PLAN, self._default)
-
-    def is_routine(self, item: pytest.Item) -> bool:
-        """Say whether a pass at the first attempt is all there would be to say of this test."""
-        return not (_PLAN in item.stash or self._default.repeats or self.wishes.peers)
-
-    def for_trial(self, item: pytest.Item) -> tuple[Plan, RetryRequest]:
-        """Return the plan of a test that we run, with the retries asked of other plugins."""
-        return self._with_wish(item, self.of(item))
-
-    def _with_wish(self, item: pytest.Item, plan: Plan) -> tuple[Plan, RetryRequest]:
-        if plan.repeats or not self._retries:
-            return plan, RetryRequest()
-        wish = self.wishes.of(item)
-        if (wish.reruns, wish.min_passes) != (plan.reruns, plan.min_passes):
-            plan = dataclasses.replace(plan, reruns=wish.reruns, min_passes=wish.min_passes)
-        if wish is not self.wishes.default and not wish.reruns:
-            # `flaky(reruns=0)` is how a test opts out.
-            plan = dataclasses.replace(plan, fresh_reruns=0)
-        return plan, wish
-
-    def for_rules(self, selected: list[Rule]) -> Plan:
-        # Only for the command's survey is a rule's action left open.
-        selected = [with_default(rule, self._settings.action) for rule in selected]
-        active, expired = self._rulebook.conditions.split(selected)
-        if self._rulebook.claimed(selected):
-            repeats = max(self._settings.fix_runs, self._settings.stress_runs)
-            return Plan(mode=Mode.PROVE, repeats=repeats)
-        if not self._retries and not self._settings.probing:
-            active = tuple(rule for rule in active if rule.action != Action.RERUN)
-        if self._config.getoption("runxfail", False):
-            active = tuple(rule for rule in active if rule.action != Action.XFAIL)
-        return dataclasses.replace(self._default, rules=active, expired=expired)
-
-    def may_hide(self, item: pytest.Item) -> bool:
-        """Say whether a rule or a retry could keep this test's failure from showing."""
-        return self._alone or self._default.intervenes or item.stash.get(_RULED, False)
+        # pytest's `skip` marker crashes on an item that has no line number, so these items must be
+        # skipped in another way.
+        self.skipped_without_marker: dict[pytest.Item, str] = {}
 
     def assign(self, items: list[pytest.Item]) -> None:
-        self._rulebook.refresh(collected=True)
-        self._plan_each(items)
+        """Give each item its plan. In a probe, also deselect the items that have no rule."""
+        self._plan_each(items, refresh=True)
         if self._settings.probing:
             others = [item for item in items if not self.of(item).rules]
             items[:] = [item for item in items if self.of(item).rules]
             self._config.hook.pytest_deselected(items=others)
 
-    def review(self, items: list[pytest.Item]) -> None:
-        """Take in the markers that other hooks have added since `assign`."""
-        self._plan_each([i for i in items if "quarantine" in i.keywords or "flaky" in i.keywords])
+    def take_in_late_markers(self, items: list[pytest.Item]) -> None:
+        """Plan the marked items again, because hooks may have added markers since `assign`."""
+        self._plan_each(_with_markers(items, {"quarantine", "flaky"}), refresh=False)
 
-    def _plan_each(self, items: list[pytest.Item]) -> None:
+    def of(self, item: pytest.Item) -> Plan:
+        return item.stash.get(_PLAN, self._default)
+
+    def needs_only_a_pass(self, item: pytest.Item) -> bool:
+        """Say whether there is nothing to decide or report if this test passes at once."""
+        has_own_plan = _PLAN in item.stash
+        return not (has_own_plan or self._default.repeats or self.retry_requests.other_plugins)
+
+    def with_retry_request(self, item: pytest.Item) -> tuple[Plan, RetryRequest]:
+        """Return the plan of a test that we run, with the retries that it asks of other plugins."""
+        return self._add_retry_request(item, self.of(item))
+
+    def for_rules(self, selected: list[Rule]) -> Plan:
+        """Return the plan for a test or a file that these rules name."""
+        settings = self._settings
+        # A rule lacks an action only if it was read for one of our commands.
+        selected = [with_default(rule, settings.action) for rule in selected]
+        active, expired = self._rules.conditions.split(selected)
+        if self._rules.reenabled(selected):
+            return Plan(mode=Mode.PROVE, repeats=max(settings.fix_runs, settings.stress_runs))
+        if not self._may_retry and not settings.probing:
+            active = tuple(rule for rule in active if rule.action != Action.RERUN)
+        if self._config.getoption("runxfail", False):
+            active = tuple(rule for rule in active if rule.action != Action.XFAIL)
+        return replace(self._default, rules=active, expired=expired)
+
+    def may_hide_failure(self, item: pytest.Item) -> bool:
+        """Say whether a rule or a retry could hide this test's failure in a repro command."""
+        return self._is_fresh_retry or self._default.intervenes or _IS_NAMED in item.stash
+
+    def _plan_each(self, items: list[pytest.Item], refresh: bool) -> None:
+        guard = self._faults.guard(Job.PLANNING)
+        if refresh:
+            with guard:
+                self._rules.refresh(is_collected=True)
+        with_rule_marker = set(map(id, _with_markers(items, {"quarantine"})))
+        with_flaky_marker = set(map(id, _with_markers(items, {"flaky"})))
         has_aliases = bool(self._config.hook.pytest_quarantine_aliases.get_hookimpls())
+        has_rules, is_enabled = len(self._rules.index) > 0, self._settings.enabled
         for item in items:
-            plan = self._default
-            if self._settings.enabled and (selected := self._select(item, has_aliases)):
-                plan = self.for_rules(selected)
-                item.stash[_RULED] = True
-            if plan.mode is not Mode.PROVE and self._is_stressed(item):
-                repeats = self._settings.stress_runs
-                plan = Plan(plan.rules, plan.expired, mode=Mode.STRESS, repeats=repeats)
-            # With another retry plugin here, the marker alone leaves the test to that plugin.
-            if "flaky" in item.keywords and not self.wishes.peers:
-                plan, wish = self._with_wish(item, plan)
-                if wish is not self.wishes.default and self._retries:
-                    item.stash[_RULED] = True
-            if plan is not self._default and plan != item.stash.get(_PLAN, None):
-                self._adopt(item, plan)
+            has_rule_marker = id(item) in with_rule_marker
+            has_flaky_marker = id(item) in with_flaky_marker
+            if has_rules or has_rule_marker or has_flaky_marker or self._settings.stress_runs:
+                with guard:
+                    named = self._rules_of(item, has_rule_marker, has_aliases) if is_enabled else []
+                    self._plan(item, named, has_flaky_marker)
+        if guard.has_failed and self._may_fail_a_passing_test(bool(with_rule_marker)):
+            guard.end_the_run()
 
-    def _select(self, item: pytest.Item, has_aliases: bool) -> list[Rule]:
-        index = self._rulebook.index
+    def _may_fail_a_passing_test(self, has_rule_markers: bool) -> bool:
+        """Say whether a test that lost its plan could wrongly pass, or the run must not guess."""
+        settings = self._settings
+        if settings.strict or settings.stress_runs or self._rules.run_config.has_claims:
+            return True
+        return has_rule_markers or any(rule.action == Action.XFAIL for rule in self._rules.index)
+
+    def _plan(self, item: pytest.Item, named_by: list[Rule], has_flaky_marker: bool) -> None:
+        plan = self._default
+        if named_by:
+            plan = self.for_rules(named_by)
+            item.stash[_IS_NAMED] = True
+        if plan.mode is not Mode.PROVE and self._is_stressed(item):
+            repeats = self._settings.stress_runs
+            plan = Plan(plan.rules, plan.expired, mode=Mode.STRESS, repeats=repeats)
+        # If another retry plugin is installed, a test that has only the marker is left to it.
+        if has_flaky_marker and not self.retry_requests.other_plugins:
+            plan, request = self._add_retry_request(item, plan)
+            if request is not self.retry_requests.default and self._may_retry:
+                item.stash[_IS_NAMED] = True
+        if plan is not self._default and plan != item.stash.get(_PLAN, None):
+            self._adopt(item, plan)
+
+    def _rules_of(self, item: pytest.Item, has_marker: bool, has_aliases: bool) -> list[Rule]:
+        """Return the rules that name this test, whether or not their conditions hold."""
+        target = target_of(item)
         try:
-            selected = list(marked(item)) if "quarantine" in item.keywords else []
-            if selected:
-                selected = [rule for rule in selected if params_fit(rule, target_of(item).params)]
-            if len(index):
-                target = target_of(item)
-                selected += index.select(target, aliases_of(item, target) if has_aliases else ())
+            from_markers = rules_from_markers(item) if has_marker else ()
+            named_by = [rule for rule in from_markers if params_fit(rule, target.params)]
+            aliases = aliases_of(item, target) if has_aliases and len(self._rules.index) else ()
+            return named_by + self._rules.index.select(target, aliases)
         except InputError as error:
             raise pytest.UsageError(f"{item.nodeid}, {error}") from None
-        return selected
+
+    def _add_retry_request(self, item: pytest.Item, plan: Plan) -> tuple[Plan, RetryRequest]:
+        if plan.repeats or not self._may_retry:
+            return plan, RetryRequest()
+        request = self.retry_requests.request_of(item)
+        if (request.reruns, request.min_passes) != (plan.reruns, plan.min_passes):
+            plan = replace(plan, reruns=request.reruns, min_passes=request.min_passes)
+        if request is not self.retry_requests.default and not request.reruns:
+            # A test opts out of all retries with `flaky(reruns=0)`.
+            plan = replace(plan, fresh_reruns=0)
+        return plan, request
 
     def _is_stressed(self, item: pytest.Item) -> bool:
         if not self._settings.stress_runs:
             return False
-        changed = self._rulebook.snapshot.changes
-        return changed is None or changed_tests.touches(changed, item, target_of(item))
+        changes = self._rules.run_config.changes
+        if changes is None:
+            return True
+        from pytest_quarantine.plugin import changed_tests
+
+        return changed_tests.touches(changes, item, target_of(item))
 
     def _adopt(self, item: pytest.Item, plan: Plan) -> None:
         item.stash[_PLAN] = plan
         self.any_intervenes |= plan.intervenes
         if plan.rules:
             item.add_marker("quarantined")
-            # pytest's skip marker crashes on an item that has no line; the observer skips those.
-            if plan.skipped_by and item.location[1] is not None:
-                item.add_marker(pytest.mark.skip(reason=skip_reason(plan.skipped_by)), append=False)
+        if rule := plan.skipped_by:
+            if item.location[1] is None:
+                self.skipped_without_marker[item] = skip_reason(rule)
+            else:
+                item.add_marker(pytest.mark.skip(reason=skip_reason(rule)), append=False)
 
 
-_HOLDER = pytest.StashKey[tuple[str, tuple[str, ...], bool]]()
+class MarkerlessSkipper:
+    """The plugin that skips the items that cannot be given a `skip` marker."""
+
+    def __init__(self, reasons: dict[pytest.Item, str]) -> None:
+        self._reasons = reasons
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item in self._reasons:
+            pytest.skip(self._reasons[item])
 
 
 def target_of(item: pytest.Item) -> Target:
+    """Return the names by which a rule's selector may refer to this item."""
     parent = item.parent or item
-    if _HOLDER not in parent.stash:
-        parent.stash[_HOLDER] = (path_of(item), _modules(item), _is_unittest(item))
-    path, modules, is_unittest = parent.stash[_HOLDER]
-    _, names, params, *_ = Target.from_id(plain_id(item.nodeid, item.config))
-    return Target(path, names, params, modules, indivisible=is_unittest and params is not None)
-
-
-def _modules(item: pytest.Item) -> tuple[str, ...]:
-    """Return the module that the test was collected from, and the one that defines its class."""
-    names = [getattr(getattr(item, "module", None), "__name__", "")]
-    if cls := getattr(item, "cls", None):
-        names.append(f"{cls.__module__}.{cls.__qualname__}".rpartition(".")[0])
-    return tuple(dict.fromkeys(filter(None, names)))
-
-
-def _is_unittest(item: pytest.Item) -> bool:
-    unittest: Any = sys.modules.get("unittest")
-    cls = getattr(item, "cls", None)
-    return bool(unittest and cls and issubclass(cls, unittest.TestCase))
+    if _SHARED_BY_TESTS not in parent.stash:
+        parent.stash[_SHARED_BY_TESTS] = (path_of(item), _module_names(item), _is_unittest(item))
+    path, module_names, is_unittest = parent.stash[_SHARED_BY_TESTS]
+    _, names, params = split_id(plain_id(item.nodeid, item.config))
+    return Target(path, names, params, module_names, indivisible=is_unittest and params is not None)
 
 
 def aliases_of(item: pytest.Item, target: Target) -> list[Target]:
+    """Return the further names that the hook `pytest_quarantine_aliases` gives this item."""
     try:
-        names = list(flatten(item.ihook.pytest_quarantine_aliases(item=item), str))
+        names = list(flatten_answers(item.ihook.pytest_quarantine_aliases(item=item), str))
     except InputError as error:
         raise InputError(f"pytest_quarantine_aliases: {error}") from None
     aliases = []
@@ -178,15 +225,18 @@ def aliases_of(item: pytest.Item, target: Target) -> list[Target]:
         try:
             aliases.append(target.aliased(name))
         except InputError:
-            continue  # No selector can spell it, so none is missed.
+            # No selector can spell such a name, so leaving it out cannot make us miss a rule.
+            continue
     return aliases
 
 
-def marked(item: pytest.Item) -> Iterator[Rule]:
+def rules_from_markers(item: pytest.Item) -> Iterator[Rule]:
+    """Yield a rule for each `quarantine` marker of this item that has an action."""
     for mark in item.iter_markers("quarantine"):
         fields = dict(mark.kwargs)
         first = mark.args[0] if mark.args else None
-        # Projects have their own markers of this name, with a reason or nothing as argument.
+        # Some projects have a marker of their own with this name, whose argument is a reason. So
+        # the argument counts as an action only if it looks like one.
         if isinstance(first, str) and closest_match(first, _ACTIONS, cutoff=0.8):
             fields["action"] = first
         if fields.get("action") is None:
@@ -201,3 +251,35 @@ def marked(item: pytest.Item) -> Iterator[Rule]:
             yield rules.from_fields({**fields, "test": test}, where)
         except InputError as error:
             raise InputError(f"{where.place}: {error}") from None
+
+
+def _with_markers(items: list[pytest.Item], names: set[str]) -> list[pytest.Item]:
+    """Return the items that have one of these markers, on themselves or on a class or module.
+
+    Neighbouring items share their parent, so we look at its markers only once.
+    """
+    marked = []
+    parent, is_parent_marked = None, False
+    for item in items:
+        if item.parent is not parent:
+            parent = item.parent
+            is_parent_marked = bool(parent and any(m.name in names for m in parent.iter_markers()))
+        if is_parent_marked or (
+            item.own_markers and any(m.name in names for m in item.own_markers)
+        ):
+            marked.append(item)
+    return marked
+
+
+def _module_names(item: pytest.Item) -> tuple[str, ...]:
+    """Return the module that the test was collected from, and the one that defines its class."""
+    names = [getattr(getattr(item, "module", None), "__name__", "")]
+    if cls := getattr(item, "cls", None):
+        names.append(f"{cls.__module__}.{cls.__qualname__}".rpartition(".")[0])
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def _is_unittest(item: pytest.Item) -> bool:
+    unittest: Any = modules.get("unittest")
+    cls = getattr(item, "cls", None)
+    return bool(unittest and cls and issubclass(cls, unittest.TestCase))

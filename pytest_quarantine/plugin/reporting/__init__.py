@@ -1,1 +1,11 @@
-"""TODO"""
+"""Report what happened to each test. This code runs only in the first process of a run.
+
+`results` turns each test's reports into one `Result`. All the other modules subscribe to those
+results, so they cannot disagree with each other:
+
+- `terminal` writes the header and the summary.
+- `exit_code` applies the settings that change pytest's exit code.
+- `record_files` writes the run record, the last bad run and the repro file.
+- `junit` adds retries and repro commands to pytest's JUnit file.
+- `github_actions` writes annotations and the summary of the step.
+"""

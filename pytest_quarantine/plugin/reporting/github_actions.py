@@ -1,4 +1,9 @@
-"""On GitHub Actions: annotations, and a summary of the step."""
+"""On GitHub Actions, annotate flaky and muted tests, and add a summary to the step's page.
+
+A flaky or muted test leaves the job green, so nobody would open the log to find it. Annotations are
+lines of a special form on the terminal. The summary is Markdown that we append to a file that the
+runner names.
+"""
 
 from __future__ import annotations
 
@@ -9,57 +14,64 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_quarantine.core import messages
+from pytest_quarantine.core import markdown, messages
 from pytest_quarantine.core.attempts import tracebacks_of
-from pytest_quarantine.core.markdown import code, fenced, folded_traceback, link
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import clip, is_web_address, one_line
 from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.reporting.terminal import printable
+from pytest_quarantine.plugin.repro import ReproBuilder
 from pytest_quarantine.system.files import relative
 
-# The runner's limits: annotations of one kind in a step, and the size of a message and a summary.
-_MOST_ANNOTATIONS, _LONGEST_MESSAGE, _SUMMARY_BYTES = 10, 4096, 1 << 20
-_MOST_IN_SUMMARY = 200
-_LONGEST_TRACEBACK = 3000
-# In the order of the summary.
+# The runner sets these three limits. The first is for each level of annotation in one step.
+_MAX_ANNOTATIONS = 10
+_MAX_MESSAGE_LENGTH = 4096
+_MAX_SUMMARY_BYTES = 1 << 20
+
+_MAX_TESTS_IN_SUMMARY = 200
+_MAX_TRACEBACK_LENGTH = 3000
+# The summary lists the tests that have these verdicts, in this order.
 _WORDS = {
     Verdict.FAILED: "failed",
     Verdict.UNEXPECTED_SUCCESS: "unexpected success",
     Verdict.FLAKY: "flaky",
     Verdict.MUTED: "muted",
 }
-_LEVELS = {"error": (Verdict.UNEXPECTED_SUCCESS,), "warning": (Verdict.FLAKY, Verdict.MUTED)}
+_VERDICTS_BY_LEVEL = {
+    "error": (Verdict.UNEXPECTED_SUCCESS,),
+    "warning": (Verdict.FLAKY, Verdict.MUTED),
+}
 
 
 class _LocatedResult(NamedTuple):
     result: Result
+    # The path starts at the workspace, and the line is counted from 0.
     path: str
     line: int | None
 
 
-def _escaped(text: str, is_property: bool = False) -> str:
-    for character in "%\r\n" + ":," * is_property:
-        text = text.replace(character, f"%{ord(character):02X}")
-    return text
-
-
 class GitHubActionsReporter:
+    """The plugin that writes the annotations and the step's summary when the run ends."""
+
     def __init__(
         self,
         config: pytest.Config,
-        results: ResultCollector,
         environ: Mapping[str, str],
+        results: ResultCollector,
+        repro: ReproBuilder,
         warnings: list[str],
+        faults: Faults,
     ) -> None:
         self._config = config
+        self._repro = repro
         self._warnings = warnings
-        self._replay = results.replay_for
+        self._guard = faults.guard(Job.GITHUB)
         self._workspace = Path(environ.get("GITHUB_WORKSPACE") or config.invocation_params.dir)
-        self._summary = environ.get("GITHUB_STEP_SUMMARY")
+        self._summary_path = environ.get("GITHUB_STEP_SUMMARY")
         self._entries: dict[Verdict, list[_LocatedResult]] = {verdict: [] for verdict in _WORDS}
-        results.listeners.append(self._add)
+        results.subscribe(self._guard, self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:
         if result.verdict in _WORDS:
@@ -71,64 +83,90 @@ class GitHubActionsReporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for line in () if self._config.option.no_summary else self._annotations():
-            terminalreporter.write_line(printable(line))
-
-    def _annotations(self) -> Iterator[str]:
-        for level, verdicts in _LEVELS.items():
-            entries = [each for verdict in verdicts for each in self._entries[verdict]]
-            room = _MOST_ANNOTATIONS - (len(entries) > _MOST_ANNOTATIONS)
-            for result, path, line in entries[:room]:
-                title = f"{_WORDS[result.verdict].capitalize()}: {result.test}"
-                given = {"file": path, "line": None if line is None else line + 1, "title": title}
-                known = ((key, one_line(str(value), 250)) for key, value in given.items() if value)
-                properties = ",".join(f"{key}={_escaped(value, True)}" for key, value in known)
-                about, error, command = messages.describe(result, self._replay)
-                text = "\n".join(filter(None, (about, error)))[: _LONGEST_MESSAGE // 2]
-                # A command that has been cut would run something else.
-                text += f"\n{command}" * (0 < len(command) < _LONGEST_MESSAGE // 2)
-                yield f"::{level} {properties}::{_escaped(text)}"
-            if more := len(entries[room:]):
-                yield f"::{level} title=pytest-quarantine::And {more:,} more; -v lists them."
+        if not self._config.option.no_summary:
+            with self._guard:
+                for line in self._annotations():
+                    terminalreporter.write_line(printable(line))
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        if not (self._summary and any(self._entries.values())):
-            return
+        if self._summary_path and any(self._entries.values()):
+            with self._guard:
+                self._append_summary(self._config.invocation_params.dir / self._summary_path)
+
+    def _annotations(self) -> Iterator[str]:
+        for level, verdicts in _VERDICTS_BY_LEVEL.items():
+            entries = [entry for verdict in verdicts for entry in self._entries[verdict]]
+            # If not all of them fit, we keep the last annotation to say how many are left out.
+            shown = entries if len(entries) <= _MAX_ANNOTATIONS else entries[: _MAX_ANNOTATIONS - 1]
+            yield from (self._annotation(level, entry) for entry in shown)
+            if more := len(entries) - len(shown):
+                yield f"::{level} title=pytest-quarantine::And {more:,} more; -v lists them."
+
+    def _annotation(self, level: str, entry: _LocatedResult) -> str:
+        result, path, line = entry
+        title = f"{_WORDS[result.verdict].capitalize()}: {result.test}"
+        values = {"file": path, "line": None if line is None else line + 1, "title": title}
+        properties = ",".join(
+            f"{name}={_escaped(one_line(str(value), 250), also=':,')}"
+            for name, value in values.items()
+            if value
+        )
+        about, error, command = messages.describe(result, self._repro.for_replay)
+        message = "\n".join(filter(None, (about, error)))[: _MAX_MESSAGE_LENGTH // 2]
+        # We leave out a command that is too long, because a cut one would run something else.
+        if 0 < len(command) < _MAX_MESSAGE_LENGTH // 2:
+            message += f"\n{command}"
+        return f"::{level} {properties}::{_escaped(message)}"
+
+    def _append_summary(self, path: Path) -> None:
         try:
-            with (self._config.invocation_params.dir / self._summary).open("ab") as file:
-                # Over the limit, the runner would drop all of it, also what others have written.
-                file.write(self._markdown(_SUMMARY_BYTES - file.tell() - 1000))
+            with path.open("ab") as file:
+                # The runner drops a summary that is over the limit, with all that others wrote in
+                # it.
+                free_bytes = _MAX_SUMMARY_BYTES - file.tell() - 1000
+                if free_bytes > 0:
+                    # We leave half of the space for any further pytest runs in this step.
+                    file.write(self._summary(free_bytes // 2))
         except OSError as error:
             self._warnings.append(f"the step's summary could not be written: {error.strerror}")
 
-    def _markdown(self, room: int) -> bytes:
-        results = [each.result for listed in self._entries.values() for each in listed]
+    def _summary(self, max_bytes: int) -> bytes:
+        results = [entry.result for entries in self._entries.values() for entry in entries]
         counts = Counter(_WORDS[result.verdict] for result in results)
         totals = ", ".join(f"{count:,} {word}" for word, count in counts.items())
-        parts = [f"\n\n### pytest-quarantine: {totals}\n\n".encode()]
-        # Half is left for the other pytest runs of this step.
-        left = room // 2
-        for result in results[:_MOST_IN_SUMMARY]:
-            part = ("\n\n".join(self._about(result)) + "\n\n").encode()
-            if (left := left - len(part)) < 0:
+        sections: list[bytes] = []
+        for result in results[:_MAX_TESTS_IN_SUMMARY]:
+            section = ("\n\n".join(self._paragraphs_about(result)) + "\n\n").encode()
+            max_bytes -= len(section)
+            if max_bytes < 0:
                 break
-            parts.append(part)
-        if more := len(results) + 1 - len(parts):
-            parts.append(
+            sections.append(section)
+        if more := len(results) - len(sections):
+            sections.append(
                 f"And {more:,} more: `pytest-quarantine report` shows them all.\n".encode()
             )
-        return b"".join(parts) if room > 0 else b""
+        return f"\n\n### pytest-quarantine: {totals}\n\n".encode() + b"".join(sections)
 
-    def _about(self, result: Result) -> Iterator[str]:
-        about, error, command = messages.describe(result, self._replay)
-        issue = (result.rule and result.rule.issue) or ""
-        extras = [code(about)] * bool(about) + [link("issue", issue)] * is_web_address(issue)
-        word = _WORDS[result.verdict]
-        yield " · ".join([f"**{word.capitalize()}** {code(one_line(result.test, 2000))}", *extras])
+    def _paragraphs_about(self, result: Result) -> Iterator[str]:
+        about, error, command = messages.describe(result, self._repro.for_replay)
+        test = markdown.code(one_line(result.test, 2000))
+        heading = [f"**{_WORDS[result.verdict].capitalize()}** {test}"]
+        if about:
+            heading.append(markdown.code(about))
+        if result.rule and result.rule.issue and is_web_address(result.rule.issue):
+            heading.append(markdown.link("issue", result.rule.issue))
+        yield " · ".join(heading)
         if error:
-            yield fenced(error)
+            yield markdown.fenced(error)
         if command:
-            yield fenced(command, "sh")
+            yield markdown.fenced(command, "sh")
         if traceback := tracebacks_of(result.attempts):
-            yield folded_traceback(clip(traceback, _LONGEST_TRACEBACK))
+            yield markdown.folded_traceback(clip(traceback, _MAX_TRACEBACK_LENGTH))
+
+
+def _escaped(text: str, also: str = "") -> str:
+    """Percent-encode what would end an annotation's message, and the characters in `also`."""
+    for character in f"%\r\n{also}":
+        text = text.replace(character, f"%{ord(character):02X}")
+    return text

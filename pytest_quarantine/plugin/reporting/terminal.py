@@ -1,4 +1,7 @@
-"""Our section of the terminal's summary."""
+"""Write what the terminal shows: the header, the words "flaky" and "muted", and our summary.
+
+docs/output.md shows examples of all three.
+"""
 
 from __future__ import annotations
 
@@ -6,238 +9,271 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
 from pytest_quarantine.core import messages
+from pytest_quarantine.core.attempts import Outcome
 from pytest_quarantine.core.rules import Rule, origin
 from pytest_quarantine.core.text import one_line, plural
 from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin import reports
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.reporting.exit_code import ExitCodeAdjuster
 from pytest_quarantine.plugin.reporting.results import ResultCollector
+from pytest_quarantine.plugin.repro import ReproBuilder
 from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig
 
 T = TypeVar("T")
-# A label, which may be empty, and a text.
-Line = tuple[str, str]
 
-INDENT = " " * 7
-# How many entries of each kind are shown without -v.
-_MOST = 10
-
-
-def write(terminal: Any, lines: Sequence[Line]) -> None:
-    if lines:
-        terminal.write_sep("=", "quarantine")
-    for label, text in lines:
-        if label:
-            is_red = label in ("FAILED", "XPASS", "error:")
-            terminal.write(f"{label:<6} ", red=is_red, yellow=not is_red)
-        terminal.write(f"{printable(text)}\n")
-
-
-def cut(config: pytest.Config, entries: Sequence[T]) -> tuple[Sequence[T], list[Line]]:
-    """Return the entries to show, and a line for the rest."""
-    if len(entries) <= _MOST or config.option.verbose > 0:
-        return entries, []
-    more = f"{INDENT}and {len(entries) - _MOST:,} more (-v lists them all)"
-    return entries[:_MOST], [("", more)]
-
-
-def labelled(config: pytest.Config, label: str, texts: Sequence[str]) -> Iterator[Line]:
-    # A source that is down matters more than the entries that another one lost.
-    shown, rest = cut(config, sorted(texts, key=lambda text: text.endswith("ignored)")))
-    yield from ((label, one_line(text, 1000)) for text in shown)
-    yield from rest
-
-
-def printable(text: str) -> str:
-    """Spell out what the console cannot show. pytest would escape the line breaks too."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-# FORMER MODULE: The lines at the top of a run: its sources, its modes and its tags.
-
-
-class Header:
-    def __init__(self, snapshot: RunConfig, facts: ProcessInfo) -> None:
-        self._snapshot = snapshot
-        self._facts = facts
-
-    def pytest_report_header(self) -> list[str]:
-        snapshot, settings = self._snapshot, self._snapshot.settings
-        parts = [one_line(source) for source in snapshot.sources]
-        if settings.enabled and settings.reruns:
-            parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
-        if snapshot.claims and snapshot.claims.references and (parts or settings.reenable):
-            issues = ", ".join(map(str, snapshot.claims.references))
-            parts.append(one_line(f"re-enabling the tests of {issues}"))
-        if settings.probing:
-            parts.append(f"probing quarantined tests, {plural(settings.probe, 'run')} each")
-        if settings.stress_runs:
-            which = (
-                f"tests changed since {settings.changed_since}"
-                if settings.changed_since
-                else "tests"
-            )
-            parts.append(one_line(f"stressing {which}, {plural(settings.stress_runs, 'run')} each"))
-        if not parts and not (settings.platforms or settings.platform_env):
-            return []
-        tags = ", ".join(sorted(self._facts.tags))
-        return [*(f"quarantine: {part}" for part in parts), f"quarantine tags: {tags}"]
-
-
-# FORMER MODULE: What the terminal shows: the words "flaky" and "muted", and the summary.
-
-
-_KINDS = 3
-_DONE = {Mode.PROBE: "Probed", Mode.STRESS: "Stressed", Mode.PROVE: "Re-enabled"}
+_INDENT = " " * 7
+# Without `-v`, the summary shows this many entries of each kind.
+_MAX_ENTRIES = 10
+_MAX_ERROR_TYPES = 3
+# The summary lists the tests that have these verdicts, in this order.
 _LABELS = {
     Verdict.FLAKY: "FLAKY",
     Verdict.MUTED: "MUTED",
     Verdict.UNEXPECTED_SUCCESS: "XPASS",
     Verdict.FAILED: "FAILED",
 }
+_RED_LABELS = ("FAILED", "XPASS", "error:")
+_PAST_TENSE = {Mode.PROBE: "Probed", Mode.STRESS: "Stressed", Mode.PROVE: "Re-enabled"}
 
 
-class Summary:
-    def __init__(
-        self,
-        config: pytest.Config,
-        rulebook: ActiveRules,
-        results: ResultCollector,
-        exits: ExitCodeAdjuster,
-    ) -> None:
-        self._config = config
-        self._rulebook = rulebook
-        self._exits = exits
-        self._replay = results.replay_for
-        # The stressed or probed tests that ran.
-        self._repeated: list[Result] = []
-        self._listed: dict[Verdict, list[Result]] = {verdict: [] for verdict in _LABELS}
-        self._counts: Counter[str] = Counter()
-        self._expired: dict[tuple[Rule, object], None] = {}
-        results.listeners.append(self._add)
+class _SummaryLine(NamedTuple):
+    text: str
+    # A label such as "FLAKY" or "warning:" is printed in colour before the text.
+    label: str = ""
 
-    def _add(self, result: Result, logged: list[Any]) -> None:
-        ran = result.verdict is not Verdict.SKIPPED
-        if result.mode is Mode.PROVE or (result.mode is not Mode.RETRY and ran):
-            self._repeated.append(result)
-        if result.verdict in _LABELS:
-            self._listed[result.verdict].append(result)
-        elif result.rule:
-            whole = isinstance(logged[0], pytest.CollectReport)
-            self._counts[f"{result.verdict} {'paths' if whole else 'tests'}"] += 1
-            if whole and result.failure:
-                # Nothing else would say that a file's tests did not run.
-                self._listed.setdefault(result.verdict, []).append(result)
-        for rule in result.expired:
-            self._expired[rule, origin(rule)] = None
+
+def printable(text: str) -> str:
+    """Escape the characters that the console cannot show. pytest would escape line breaks too."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+class Header:
+    """The plugin that names the run's sources, modes and tags at the top of the output."""
+
+    def __init__(self, run_config: RunConfig, process_info: ProcessInfo, faults: Faults) -> None:
+        self._run_config = run_config
+        self._process_info = process_info
+        self._faults = faults
+
+    def pytest_report_header(self) -> list[str]:
+        settings = self._run_config.settings
+        with self._faults.guard(Job.SUMMARY):
+            lines = [f"quarantine: {part}" for part in self._parts()]
+            if lines or settings.platforms or settings.platform_env:
+                return [*lines, f"quarantine tags: {', '.join(sorted(self._process_info.tags))}"]
+        return []
+
+    def _parts(self) -> list[str]:
+        settings, claims = self._run_config.settings, self._run_config.claims
+        parts = [one_line(source) for source in self._run_config.sources]
+        if settings.enabled and settings.reruns:
+            parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
+        if claims and claims.references and (parts or settings.reenable):
+            issues = ", ".join(map(str, claims.references))
+            parts.append(one_line(f"re-enabling the tests of {issues}"))
+        if settings.probing:
+            parts.append(f"probing quarantined tests, {plural(settings.probe, 'run')} each")
+        if settings.stress_runs:
+            since = f" changed since {settings.changed_since}" if settings.changed_since else ""
+            runs = plural(settings.stress_runs, "run")
+            parts.append(one_line(f"stressing tests{since}, {runs} each"))
+        return parts
+
+
+class StatusWords:
+    """The plugin that makes the terminal count a test as "flaky" or "muted"."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: reports.Report) -> tuple[str, str, Any] | None:
-        status = vars(report).get(reports.STATUS)
+        status = report.__dict__.get(reports.STATUS)
         return (status, status[0], (status.upper(), {"yellow": True})) if status else None
+
+
+class Summary:
+    """The plugin that writes the section "quarantine" at the end of the run."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        active_rules: ActiveRules,
+        results: ResultCollector,
+        exit_code: ExitCodeAdjuster,
+        repro: ReproBuilder,
+        faults: Faults,
+    ) -> None:
+        self._config = config
+        self._rules = active_rules
+        self._exit_code = exit_code
+        self._repro = repro
+        self._guard = faults.guard(Job.SUMMARY)
+        self._listed: dict[Verdict, list[Result]] = {verdict: [] for verdict in _LABELS}
+        # These are the tests that were probed, stressed or re-enabled.
+        self._repeated: list[Result] = []
+        # These count the tests, and the files or folders, that a rule has skipped or xfailed.
+        self._test_counts: Counter[Verdict] = Counter()
+        self._path_counts: Counter[Verdict] = Counter()
+        # The key includes the rule's origin, because equal rules may be written in two places.
+        self._expired: dict[tuple[Rule, object], None] = {}
+        results.subscribe(self._guard, self._add)
+
+    def _add(self, result: Result, logged: list[Any]) -> None:
+        has_run = result.verdict is not Verdict.SKIPPED
+        if result.mode is Mode.PROVE or (result.mode is not Mode.RETRY and has_run):
+            self._repeated.append(result)
+        if result.verdict in _LABELS:
+            self._listed[result.verdict].append(result)
+        elif result.rule and isinstance(logged[0], pytest.CollectReport):
+            self._path_counts[result.verdict] += 1
+            if result.failure:
+                # A file has failed to import as expected. Nothing else says that it ran no tests.
+                self._listed.setdefault(result.verdict, []).append(result)
+        elif result.rule:
+            self._test_counts[result.verdict] += 1
+        for rule in result.expired:
+            self._expired[rule, origin(rule)] = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        # The terminal asks nobody how to count a collector, and would call this one skipped.
+        # The terminal has no hook for how to count a collector, and would call a muted one skipped.
         data = reports.noted(report, reports.RESULT)
-        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
-        stats = getattr(terminal, "stats", {})
-        if data and data["verdict"] == Verdict.MUTED and report in stats.get("skipped", ()):
-            stats["skipped"].remove(report)
-            stats.setdefault("muted", []).append(report)
+        if data and data["verdict"] == Verdict.MUTED:
+            stats = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
+            if report in stats.get("skipped", ()):
+                stats["skipped"].remove(report)
+                stats.setdefault("muted", []).append(report)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        lines = list(self._warnings())
+        lines: list[_SummaryLine] = []
         if not self._config.option.no_summary:
-            lines = [*self._entries(), *self._repeats(), *self._totals(), *lines]
-        write(terminalreporter, lines)
+            with self._guard:
+                lines += [*self._entries(), *self._repeats(), *self._totals()]
+        # The warnings are built separately, because they must also tell of a fault in the above.
+        with self._guard:
+            lines += self._warnings()
+            if lines:
+                terminalreporter.write_sep("=", "quarantine")
+            for text, label in lines:
+                if label:
+                    is_red = label in _RED_LABELS
+                    terminalreporter.write(f"{label:<6} ", red=is_red, yellow=not is_red)
+                terminalreporter.write(f"{printable(text)}\n")
 
-    def _entries(self) -> Iterator[tuple[str, str]]:
+    def _entries(self) -> Iterator[_SummaryLine]:
+        """Yield a few lines on each flaky or muted test, and on failures that need them."""
         option = self._config.option
-        # pytest prints a failure with its command, unless these options hide that part.
-        printed = option.tbstyle not in ("no", "line") and option.showcapture == "all"
+        # pytest prints each failure with its repro command, unless these options hide that part.
+        pytest_shows_commands = option.tbstyle not in ("no", "line") and option.showcapture == "all"
         for verdict, results in self._listed.items():
-            if verdict.fails_run and (printed or not self._rulebook.settings.repro):
+            if verdict.fails_run and (pytest_shows_commands or not self._rules.settings.repro):
                 results = [result for result in results if result.mode is not Mode.RETRY]
-            shown, rest = cut(self._config, results)
+            shown, and_more = self._shorten(results)
             for result in shown:
-                first, *more = self._lines(result)
-                yield _LABELS.get(verdict, "XFAIL"), first
-                yield from (("", INDENT + line) for line in more if line)
-            yield from rest
-            # Among hundreds, one error of another kind is the one to hear of.
-            errors = (result.failure.error for result in results[len(shown) :] if result.failure)
-            kinds = Counter(error.partition(":")[0].partition("\n")[0] for error in errors)
-            if kinds:
-                common = [f"{n:,} {one_line(kind, 40)}" for kind, n in kinds.most_common(_KINDS)]
-                yield "", f"{INDENT}of them: {', '.join(common)}{', ...' * (len(kinds) > _KINDS)}"
+                first, *others = self._lines_about(result)
+                yield _SummaryLine(first, _LABELS.get(verdict, "XFAIL"))
+                yield from (_SummaryLine(_INDENT + line) for line in others if line)
+            yield from and_more
+            yield from _count_error_types(results[len(shown) :])
 
-    def _lines(self, result: Result) -> list[str]:
-        """Return the test and its rule, its error, and its command, which is never cut."""
-        about, error, command = messages.describe(result, self._replay)
+    def _lines_about(self, result: Result) -> list[str]:
+        """Return the test with what happened to it, its error, and its whole repro command."""
+        about, error, command = messages.describe(result, self._repro.for_replay)
         test = one_line(result.test, 2000)
-        room = max(self._config.get_terminal_writer().fullwidth - len(INDENT), 40)
-        # As in pytest's own summary: a CI's log has no edge.
-        is_whole = self._config.option.verbose > 0 or "CI" in os.environ
-        if result.failure and result.verdict is not Verdict.UNEXPECTED_SUCCESS and not is_whole:
-            error = one_line(error, room)
-        heads = [f"{test}  {about}".rstrip()]
-        return [*(heads if len(heads[0]) <= room else [test, about]), error, command]
+        width = max(self._config.get_terminal_writer().fullwidth - len(_INDENT), 40)
+        # Like pytest's own summary, we do not cut an error to the terminal's width in a CI log.
+        shows_whole_error = self._config.option.verbose > 0 or "CI" in os.environ
+        is_error = result.failure and result.verdict is not Verdict.UNEXPECTED_SUCCESS
+        if is_error and not shows_whole_error:
+            error = one_line(error, width)
+        heading = f"{test}  {about}".rstrip()
+        return [*([heading] if len(heading) <= width else [test, about]), error, command]
 
-    def _repeats(self) -> Iterator[tuple[str, str]]:
-        settings = self._rulebook.settings
+    def _repeats(self) -> Iterator[_SummaryLine]:
+        """Yield the lines on the tests that were probed, stressed or re-enabled."""
+        settings = self._rules.settings
         asked = {Mode.PROBE: settings.probing, Mode.STRESS: settings.stress_runs, Mode.PROVE: False}
-        for mode, is_asked in asked.items():
+        for mode, was_asked_for in asked.items():
             if results := [result for result in self._repeated if result.mode is mode]:
-                yield from self._tally(
-                    mode, results, mode is not Mode.STRESS or bool(settings.changed_since)
-                )
-            elif is_asked and not self._config.option.collectonly:
-                yield "", f"There was nothing to {mode}."
-        is_due = settings.reenable or self._rulebook.claimed(self._rulebook.index)
-        if is_due and settings.enabled and not any(r.mode is Mode.PROVE for r in self._repeated):
-            yield "warning:", "no re-enabled test ran here, so no claimed fix is proved"
+                yield from self._tally(mode, results)
+            elif was_asked_for and not self._config.option.collectonly:
+                yield _SummaryLine(f"There was nothing to {mode}.")
+        has_claim = settings.reenable or self._rules.reenabled(self._rules.index)
+        has_proof = any(result.mode is Mode.PROVE for result in self._repeated)
+        if has_claim and settings.enabled and not has_proof:
+            yield _SummaryLine(
+                "no re-enabled test ran here, so no claimed fix is proved", "warning:"
+            )
 
-    def _tally(self, mode: Mode, results: list[Result], by_name: bool) -> Iterator[tuple[str, str]]:
-        steady = [r for r in results if all(each.outcome == "passed" for each in r.attempts)]
-        steady = [result for result in steady if result.verdict is Verdict.PASSED]
-        if by_name:
-            shown, rest = cut(self._config, steady)
-            yield from (("PASSED", f"{one_line(r.test, 2000)}  {messages.tally(r)}") for r in shown)
-            yield from rest
-        line = f"{_DONE[mode]} {plural(len(results), 'test')}: {len(steady):,} passed every time."
-        yield "", line
+    def _tally(self, mode: Mode, results: list[Result]) -> Iterator[_SummaryLine]:
+        steady = list(filter(_passed_every_time, results))
+        # If the whole suite was stressed, a list of the tests that passed would be too long.
+        if mode is not Mode.STRESS or self._rules.settings.changed_since:
+            shown, and_more = self._shorten(steady)
+            for result in shown:
+                text = f"{one_line(result.test, 2000)}  {messages.tally(result)}"
+                yield _SummaryLine(text, "PASSED")
+            yield from and_more
+        tests = plural(len(results), "test")
+        yield _SummaryLine(f"{_PAST_TENSE[mode]} {tests}: {len(steady):,} passed every time.")
         if steady:
             fewest = min(len(result.attempts) for result in steady)
-            yield "", f"Passing {plural(fewest, 'run')} {messages.ruled_out(fewest)}."
-        if mode is Mode.PROVE:
-            for result in results:
-                if result not in steady and not result.verdict.fails_run:
-                    yield (
-                        "warning:",
-                        f"{one_line(result.test)} did not pass, so its fix is not proved",
-                    )
+            yield _SummaryLine(f"Passing {plural(fewest, 'run')} {messages.ruled_out(fewest)}.")
+        for result in results if mode is Mode.PROVE else ():
+            if not (_passed_every_time(result) or result.verdict.fails_run):
+                text = f"{one_line(result.test)} did not pass, so its fix is not proved"
+                yield _SummaryLine(text, "warning:")
 
-    def _totals(self) -> Iterator[tuple[str, str]]:
-        counts = self._counts
-        skipped = [plural(counts["skipped tests"], "test")] if counts["skipped tests"] else []
-        if paths := counts["skipped paths"]:
+    def _totals(self) -> Iterator[_SummaryLine]:
+        skipped = []
+        if tests := self._test_counts[Verdict.SKIPPED]:
+            skipped.append(plural(tests, "test"))
+        if paths := self._path_counts[Verdict.SKIPPED]:
             skipped.append("1 file or folder" if paths == 1 else f"{paths:,} files or folders")
         if skipped:
-            yield "", f"Rules skipped {' and '.join(skipped)} (-rs gives the reasons)."
-        if expected := counts["xfailed tests"]:
-            yield "", f"{plural(expected, 'test')} failed as expected (-rx lists them)."
+            yield _SummaryLine(f"Rules skipped {' and '.join(skipped)} (-rs gives the reasons).")
+        if expected := self._test_counts[Verdict.XFAILED]:
+            yield _SummaryLine(f"{plural(expected, 'test')} failed as expected (-rx lists them).")
 
-    def _warnings(self) -> Iterator[tuple[str, str]]:
-        if flaky := self._exits.flaky:
-            yield "error:", f"{plural(flaky, 'flaky test')} failed the run, as fail_on_flaky is set"
-        expired = [messages.expiry(rule) for rule, _ in self._expired]
-        yield from labelled(self._config, "expired:", expired)
-        yield from labelled(self._config, "warning:", self._rulebook.snapshot.warnings)
+    def _warnings(self) -> Iterator[_SummaryLine]:
+        if flaky := self._exit_code.failing_flaky_tests:
+            text = f"{plural(flaky, 'flaky test')} failed the run, as fail_on_flaky is set"
+            yield _SummaryLine(text, "error:")
+        yield from self._labelled("expired:", [messages.expiry(rule) for rule, _ in self._expired])
+        # The list may be cut short. Warnings of single ignored entries go last, so that they cannot
+        # crowd out one that matters more, such as a source that is down.
+        warnings = sorted(self._rules.run_config.warnings, key=lambda w: w.endswith("ignored)"))
+        yield from self._labelled("warning:", warnings)
+
+    def _labelled(self, label: str, texts: Sequence[str]) -> Iterator[_SummaryLine]:
+        shown, and_more = self._shorten(texts)
+        yield from (_SummaryLine(one_line(text, 1000), label) for text in shown)
+        yield from and_more
+
+    def _shorten(self, entries: Sequence[T]) -> tuple[Sequence[T], list[_SummaryLine]]:
+        """Return the entries to show, and a line that counts the others if there are any."""
+        if len(entries) <= _MAX_ENTRIES or self._config.option.verbose > 0:
+            return entries, []
+        and_more = f"{_INDENT}and {len(entries) - _MAX_ENTRIES:,} more (-v lists them all)"
+        return entries[:_MAX_ENTRIES], [_SummaryLine(and_more)]
+
+
+def _passed_every_time(result: Result) -> bool:
+    all_passed = all(attempt.outcome is Outcome.PASSED for attempt in result.attempts)
+    return all_passed and result.verdict is Verdict.PASSED
+
+
+def _count_error_types(unlisted: Sequence[Result]) -> Iterator[_SummaryLine]:
+    """Count the errors of the tests that are not listed, so that an unusual one is not missed."""
+    errors = (result.failure.error for result in unlisted if result.failure)
+    types = Counter(error.partition(":")[0].partition("\n")[0] for error in errors)
+    if types:
+        common = [f"{n:,} {one_line(name, 40)}" for name, n in types.most_common(_MAX_ERROR_TYPES)]
+        more = ", ..." if len(types) > _MAX_ERROR_TYPES else ""
+        yield _SummaryLine(f"{_INDENT}of them: {', '.join(common)}{more}")

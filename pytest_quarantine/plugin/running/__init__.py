@@ -1,1 +1,10 @@
-"""TODO"""
+"""Run the tests that have rules or retries, and watch the tests that pytest runs itself.
+
+- `observer` sees every report as it is made, and notes on it what failed and how to reproduce that.
+- `driver` takes a test over from pytest, and runs the setup, call and teardown of one attempt.
+- `retries` decides whether another attempt follows, and logs the test when it has a verdict.
+- `held_reports` keeps the reports of an attempt until then, and rewrites them to show the verdict.
+- `reset` puts the item and its failed fixtures back as they were, between attempts.
+
+A run without rules or retries imports only `observer`.
+"""

@@ -1,219 +1,247 @@
-"""Run one attempt at a test: setup, call and teardown, with no report logged."""
+"""Take a test over from pytest, and run its attempts without logging their reports.
+
+The `Driver` calls pytest's whole `pytest_runtest_protocol` hook once for each attempt. Plugins that
+wrap that hook, such as pytest-timeout, therefore treat every attempt as they would a new test.
+`AttemptRunner` runs the three phases inside the hook, much as pytest does. `retries.RetryLoop`
+decides what follows an attempt.
+
+With general retries on, we run every test, and nearly all of them just pass. To keep that cheap, a
+test without rules gets its `RetryLoop` only at the first sign of trouble.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pytest
 
+from pytest_quarantine.core.verdicts import NextAttempt
 from pytest_quarantine.plugin import retry_plugins
-from pytest_quarantine.plugin.compat import pytest_internals
-from pytest_quarantine.plugin.running.held_reports import run_stoppers
+from pytest_quarantine.plugin.compat import running
+from pytest_quarantine.plugin.reports import plain_id
+from pytest_quarantine.plugin.running.held_reports import exceptions_that_end_the_run
 from pytest_quarantine.plugin.running.observer import ATTEMPT_ERRORS
-from pytest_quarantine.plugin.running.reset import BrokenFixtures, SavedItemState
-
-if TYPE_CHECKING:
-    from pytest_quarantine.plugin.running.retries import RetryLoop
-    from pytest_quarantine.plugin.wiring import PluginSession
+from pytest_quarantine.plugin.running.reset import SavedItemState
+from pytest_quarantine.plugin.running.retries import RetryLoop, RetryServices
+from pytest_quarantine.process import crashes
 
 Phase = Literal["setup", "call", "teardown"]
-
-
-_HOOKS = {when: f"pytest_runtest_{when}" for when in ("setup", "call", "teardown")}
-
-
-class Phases:
-    """Fixtures wider than the test stay up for as long as a retry may follow."""
-
-    def __init__(
-        self,
-        item: pytest.Item,
-        trial: RetryLoop | None,
-        hooks: Any,
-        start_trial: Callable[[Phases, pytest.TestReport | None], RetryLoop],
-    ) -> None:
-        """Without a `trial`, one is started at the first sign that the test may not just pass."""
-        self._item = item
-        self._hooks = hooks
-        self._stops = run_stoppers(item.config)
-        self.trial = trial
-        self._start_trial = start_trial
-        self.reports: list[pytest.TestReport] = []
-
-    def _in_trial(self, report: pytest.TestReport | None = None) -> RetryLoop:
-        self.trial = self.trial or self._start_trial(self, report)
-        return self.trial
-
-    def take(self, report: pytest.TestReport) -> bool:
-        self.reports.append(report)
-        if report.outcome != "passed":
-            self._in_trial(report)
-        return True
-
-    def run(self, nextitem: pytest.Item | None) -> None:
-        item = self._item
-        pytest_internals.open_request(item)
-        try:
-            if self._phase("setup").outcome == "passed":
-                if getattr(item.config.option, "setupshow", False):
-                    pytest_internals.show_item(item)
-                self._phase("call")
-            if self.trial is not None:
-                self._teardown(nextitem, self.trial.will_stay())
-            else:
-                # An error at the session's own teardown would get no report.
-                is_last = item.session.shouldfail or item.session.shouldstop
-                self._teardown(None if is_last else nextitem, will_retry=False)
-        finally:
-            pytest_internals.close_request(item)
-
-    def _phase(self, when: Phase, **more: object) -> pytest.TestReport:
-        item, hooks, name = self._item, self._hooks, _HOOKS[when]
-        if self.trial and self.trial.hidden:
-            hook = pytest_internals.hook_without(item, hooks, name, self.trial.hidden)
-        else:
-            hook = getattr(hooks, name)
-        made = pytest.CallInfo.from_call(partial(hook, item=item, **more), when, self._stops)
-        report: pytest.TestReport
-        if made.excinfo is None:
-            report = hooks.pytest_runtest_makereport(item=item, call=made)
-        else:
-            report = self._in_trial().current.report_error(made)
-        self.take(report)
-        if made.excinfo is not None and pytest_internals.is_interactive(made, report):
-            hooks.pytest_exception_interact(node=item, call=made, report=report)
-        return report
-
-    def _teardown(self, nextitem: pytest.Item | None, will_retry: bool) -> None:
-        item = self._item
-        displaced = bool(pytest_internals.unreported_errors(item))
-        if not will_retry and nextitem is not None and nextitem.parent is item.parent:
-            self._phase("teardown", nextitem=nextitem)
-            went_wider, wider_error = False, None
-        else:
-            went_wider, wider_error = self._tear_down_by_steps(nextitem, will_retry)
-        if self.trial or displaced:
-            self._in_trial().current.review_teardown(went_wider, wider_error, displaced)
-
-    def _tear_down_by_steps(
-        self, nextitem: pytest.Item | None, will_retry: bool
-    ) -> tuple[bool, BaseException | None]:
-        """Return whether it came to the wider fixtures, and what those raised."""
-        item = self._item
-        went_wider = False
-        wider_error: BaseException | None = None
-
-        def tear_down() -> None:
-            nonlocal went_wider, wider_error
-            # An error here leaves the wider fixtures up too: it may earn a retry.
-            pytest_internals.tear_down_to(item, item.parent)
-            if not will_retry and not pytest_internals.is_torn_down_to(item, nextitem):
-                went_wider = True
-                try:
-                    pytest_internals.tear_down_to(item, nextitem)
-                except BaseException as error:
-                    wider_error = error
-                    raise
-
-        with pytest_internals.replaced_teardown(item, tear_down):
-            self._phase("teardown", nextitem=item if will_retry else nextitem)
-        return went_wider, wider_error
-
-
-# FORMER MODULE: Take over the tests that have rules or retries, and give each attempt a whole protocol.
+_HOOK_OF_PHASE = {phase: f"pytest_runtest_{phase}" for phase in ("setup", "call", "teardown")}
 
 
 class Driver:
-    def __init__(self, session: PluginSession) -> None:
-        self._session = session
-        self._config = session.config
-        self._gate = pytest_internals.Gate(self._config)
-        self.fixtures = BrokenFixtures()
-        # Such as pytest-forked's.
-        self._protocols = retry_plugins.other_protocols(self._config)
-        # The test in hand and the one after it; and how a routine one was at its start.
-        self._test: tuple[pytest.Item, pytest.Item | None] | None = None
-        self._bookmark: SavedItemState | None = None
+    """The plugin that runs the tests that have rules or retries. It leaves the others to pytest."""
+
+    def __init__(self, config: pytest.Config, services: RetryServices, has_parent: bool) -> None:
+        self._config = config
+        self._services = services
+        self._has_parent = has_parent
+        self._gate = running.Gate(config)
+        self._other_protocols = retry_plugins.other_protocols(config)
+        # The attributes below describe the test that we are running. `_item` is None between tests.
+        self._item: pytest.Item | None = None
+        self._nextitem: pytest.Item | None = None
         self._hooks: Any = None
-        # None for as long as a routine test just passes.
-        self._trial: RetryLoop | None = None
+        # A test has either its retry loop, or the saved state from which to start one if it fails.
+        self._loop: RetryLoop | None = None
+        self._saved_state: SavedItemState | None = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, object, object]:
-        keeper = self._session.keeper
-        if self._test is not None or not keeper.takes(item):
+        """Let the first attempt run inside this call of the hook, and then make the others."""
+        if self._item is not None:
+            # This is our own call of the hook, for a further attempt.
             return (yield)
-        self._test = (item, nextitem)
+        plans, link = self._services.plans, self._services.link
+        has_crashed = bool(link.earlier.tests) and self._id_of(item) in link.earlier.tests
+        if not (plans.of(item).intervenes or link.drives_all or has_crashed):
+            return (yield)
+        self._item, self._nextitem, self._hooks = item, nextitem, item.ihook
         try:
-            self._hooks = item.ihook
             self._hooks.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-            if keeper.begin(item) and not self._protocols:
-                self._bookmark = SavedItemState(item)
+            if self._has_parent:
+                link.tell(crashes.STARTED, self._id_of(item), item.location)
+            if plans.needs_only_a_pass(item) and not (has_crashed or self._other_protocols):
+                self._saved_state = SavedItemState(item)
             else:
-                self._trial = keeper.trial(item, nextitem, None)
-                self._trial.resume()
+                self._loop = RetryLoop(item, nextitem, self._services)
+                self._loop.resume_after_crashes()
             result = yield
-            if self._trial is not None:
-                # Out here no timeout is running, and each call of the hook arms them anew.
+            if self._loop is not None:
+                # We are outside all other wrappers, so no timeout is running between attempts.
                 hook = self._config.hook.pytest_runtest_protocol
-                self._trial.finish(lambda: hook(item=item, nextitem=nextitem))
+                self._loop.make_further_attempts(lambda: hook(item=item, nextitem=nextitem))
         except BaseException as stop:
-            # A retry that calls pytest.exit(returncode=0) has not cleared the failure before it.
-            has_failed = self._trial is not None and self._trial.abandon()
+            has_failed = self._loop is not None and self._loop.abandon()
+            # A retry that calls `pytest.exit(returncode=0)` has not cleared the failure before it.
             if has_failed and isinstance(stop, pytest.exit.Exception) and stop.returncode == 0:
                 stop.returncode = pytest.ExitCode.TESTS_FAILED
             raise
         finally:
-            if self._trial is not None and ATTEMPT_ERRORS in item.stash:
+            if self._loop is not None and ATTEMPT_ERRORS in item.stash:
                 del item.stash[ATTEMPT_ERRORS]
-            self._test = self._trial = None
+            self._item = self._loop = self._saved_state = None
         return result
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_run_attempt(self, item: pytest.Item) -> bool | None:
-        if self._test is None or self._test[0] is not item:
+        """Run one attempt in place of pytest's own protocol, if this is a test that we run."""
+        if item is not self._item:
             return None
-        if self._trial is None or self._trial.is_due_here:
-            self._attempt(item, self._test[1])
+        # After a crash, the test may already have its verdict, or be due for a new process.
+        if self._loop is None or self._loop.next_attempt is NextAttempt.HERE:
+            self._run_attempt(item)
         return True
 
-    def _attempt(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        phases = Phases(item, self._trial, self._hooks, self._start_trial)
-        # Tests written for pytest-rerunfailures read this.
-        item.execution_count = 1  # type: ignore[attr-defined]
-        if self._trial is not None:
-            self._trial.start_attempt(phases.reports)
-        self._gate.take = phases.take
+    def _id_of(self, item: pytest.Item) -> str:
+        return plain_id(item.nodeid, self._config)
+
+    def _run_attempt(self, item: pytest.Item) -> None:
+        runner = AttemptRunner(item, self._hooks, self._loop, self._start_loop)
+        if self._loop is None:
+            # Tests that were written for pytest-rerunfailures read this attribute.
+            item.execution_count = 1  # type: ignore[attr-defined]
+        else:
+            self._loop.start_attempt(runner.reports)
+        self._gate.take = runner.hold
         try:
-            if not (self._protocols and self._delegate(item, nextitem)):
-                phases.run(nextitem)
+            if not (self._other_protocols and self._run_in_other_protocol(item)):
+                runner.run(self._nextitem)
         finally:
             self._gate.take = None
-        if self._trial is not None:
-            self._trial.end_attempt()
+        if self._loop is not None:
+            self._loop.end_attempt()
             return
-        for report in phases.reports:
+        for report in runner.reports:
             self._hooks.pytest_runtest_logreport(report=report)
         self._hooks.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
-    def _start_trial(self, phases: Phases, report: pytest.TestReport | None) -> RetryLoop:
-        """`report` is the one that has shown the need, unless that is still to be made."""
-        assert self._test is not None
-        keeper = self._session.keeper
-        trial = self._trial = keeper.trial(*self._test, self._bookmark)
-        trial.start_attempt(phases.reports)
-        if report is not None:
-            keeper.notice(report)
-        return trial
+    def _start_loop(self, held: list[pytest.TestReport]) -> RetryLoop:
+        """Start the retry loop of a test whose first attempt, with these reports, is under way."""
+        assert self._item is not None
+        self._loop = RetryLoop(self._item, self._nextitem, self._services, self._saved_state)
+        self._loop.start_attempt(held)
+        return self._loop
 
-    def _delegate(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        """Offer the attempt to the plugins that have a protocol of their own."""
-        given = {"item": item, "nextitem": nextitem}
+    def _run_in_other_protocol(self, item: pytest.Item) -> bool:
+        """Offer the attempt to plugins such as pytest-forked, and say whether one has run it."""
+        arguments = {"item": item, "nextitem": self._nextitem}
         return any(
-            hook.function(*(given[name] for name in hook.argnames)) is not None
-            for hook in self._protocols
+            hook.function(*(arguments[name] for name in hook.argnames)) is not None
+            for hook in self._other_protocols
         )
+
+
+class AttemptRunner:
+    """Runs the setup, call and teardown of one attempt, and keeps their reports.
+
+    It differs from pytest in its teardown: shared fixtures stay up for as long as a retry may
+    follow.
+    """
+
+    def __init__(
+        self,
+        item: pytest.Item,
+        hooks: Any,
+        loop: RetryLoop | None,
+        start_loop: Callable[[list[pytest.TestReport]], RetryLoop],
+    ) -> None:
+        """If `loop` is None, `start_loop` is called as soon as the test does not simply pass."""
+        self._item = item
+        self._hooks = hooks
+        self._loop = loop
+        self._start_loop = start_loop
+        self._reraise = exceptions_that_end_the_run(item.config)
+        self.reports: list[pytest.TestReport] = []
+
+    def hold(self, report: pytest.TestReport) -> bool:
+        """Keep a report of this attempt. The answer tells the `Gate` not to log it."""
+        self.reports.append(report)
+        if report.outcome != "passed":
+            self._ensure_loop()
+        return True
+
+    def run(self, nextitem: pytest.Item | None) -> None:
+        item = self._item
+        running.open_request(item)
+        try:
+            if self._run_phase("setup").outcome == "passed":
+                if getattr(item.config.option, "setupshow", False):
+                    running.show_item(item)
+                self._run_phase("call")
+            if self._loop is not None:
+                self._tear_down(nextitem, self._loop.will_retry_here())
+            else:
+                # If the run is ending, we tear everything down now, as pytest does. An error in a
+                # later teardown would be in no report.
+                is_last = item.session.shouldfail or item.session.shouldstop
+                self._tear_down(None if is_last else nextitem, will_retry=False)
+        finally:
+            running.close_request(item)
+
+    def _ensure_loop(self) -> RetryLoop:
+        self._loop = self._loop or self._start_loop(self.reports)
+        return self._loop
+
+    def _run_phase(self, phase: Phase, **arguments: object) -> pytest.TestReport:
+        item, hooks, name = self._item, self._hooks, _HOOK_OF_PHASE[phase]
+        if self._loop and self._loop.bypassed_plugins:
+            hook = running.hook_without(item, hooks, name, self._loop.bypassed_plugins)
+        else:
+            hook = getattr(hooks, name)
+        call = pytest.CallInfo.from_call(
+            partial(hook, item=item, **arguments), phase, self._reraise
+        )
+        report: pytest.TestReport
+        if call.excinfo is None:
+            report = hooks.pytest_runtest_makereport(item=item, call=call)
+        else:
+            report = self._ensure_loop().current.make_error_report(call)
+        self.hold(report)
+        if call.excinfo is not None and running.is_interactive(call, report):
+            hooks.pytest_exception_interact(node=item, call=call, report=report)
+        return report
+
+    def _tear_down(self, nextitem: pytest.Item | None, will_retry: bool) -> None:
+        item = self._item
+        had_queued_error = bool(running.unreported_errors(item))
+        if not will_retry and nextitem is not None and nextitem.parent is item.parent:
+            # The next test needs the same shared fixtures, so pytest's own teardown leaves them up.
+            self._run_phase("teardown", nextitem=nextitem)
+            reached_wider, wider_error = False, None
+        else:
+            reached_wider, wider_error = self._tear_down_in_two_steps(nextitem, will_retry)
+        if self._loop or had_queued_error:
+            self._ensure_loop().review_teardown(reached_wider, wider_error, had_queued_error)
+
+    def _tear_down_in_two_steps(
+        self, nextitem: pytest.Item | None, will_retry: bool
+    ) -> tuple[bool, BaseException | None]:
+        """Tear down the test's own fixtures, and then the shared ones unless a retry needs them.
+
+        Return whether the second step began, and the error that it raised.
+        """
+        item = self._item
+        reached_wider = False
+        wider_error: BaseException | None = None
+
+        def tear_down() -> None:
+            nonlocal reached_wider, wider_error
+            # An error in the first step also leaves the shared fixtures up, since it may be
+            # retried.
+            running.tear_down_to(item, item.parent)
+            if not will_retry and not running.is_torn_down_to(item, nextitem):
+                reached_wider = True
+                try:
+                    running.tear_down_to(item, nextitem)
+                except BaseException as error:
+                    wider_error = error
+                    raise
+
+        with running.replaced_teardown(item, tear_down):
+            self._run_phase("teardown", nextitem=item if will_retry else nextitem)
+        return reached_wider, wider_error

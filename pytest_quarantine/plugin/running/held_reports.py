@@ -1,11 +1,19 @@
-"""The reports of one attempt, held back until the test has its verdict."""
+"""Keep the reports of one attempt until the test has a verdict, and make them show that verdict.
+
+pytest and its plugins count every report that is logged. So we log the reports of only one attempt,
+and `show_verdict` first rewrites them in terms that every plugin knows. A muted failure, for
+example, becomes an xfail.
+
+A "wider" fixture is one whose scope is wider than a function, so that several tests share it.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import os
-import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from os import sep
+from traceback import format_exception
 from typing import Any
 
 import pytest
@@ -15,20 +23,23 @@ from pytest_quarantine.core.attempts import Attempt, FailureKind, Outcome
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin import exceptions, reports
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat import running
 from pytest_quarantine.plugin.running.observer import Observer
 
-
-def run_stoppers(config: pytest.Config) -> tuple[type[BaseException], ...]:
-    """Return the exceptions that end the run, and not just a phase."""
-    both = (pytest.exit.Exception, KeyboardInterrupt)
-    return both[:1] if getattr(config.option, "usepdb", False) else both
+# With any of these options, the user wants pytest's own traceback even for a tolerated failure.
+_FULL_TRACEBACK_OPTIONS = ("usepdb", "showlocals", "fulltrace", "xfail_tb")
 
 
-_FULL_DISPLAYS = ("usepdb", "showlocals", "fulltrace", "xfail_tb")
+def exceptions_that_end_the_run(config: pytest.Config) -> tuple[type[BaseException], ...]:
+    """Return the exceptions that pytest raises on, where any other only fails a test's phase."""
+    if getattr(config.option, "usepdb", False):
+        return (pytest.exit.Exception,)
+    return (pytest.exit.Exception, KeyboardInterrupt)
 
 
 class HeldReports:
+    """The reports of one attempt, none of which has been logged."""
+
     def __init__(
         self,
         item: pytest.Item,
@@ -36,157 +47,188 @@ class HeldReports:
         held: list[pytest.TestReport],
         is_tolerated: Callable[[Attempt], bool],
     ) -> None:
+        """`is_tolerated` says whether a rule or a retry is likely to hide a failed attempt."""
         self._item = item
         self._observer = observer
         self._is_tolerated = is_tolerated
         self.reports = held
-        # The reports that got a plain traceback, each with that and its call.
-        self._abridged: list[tuple[pytest.TestReport, object, pytest.CallInfo[None]]] = []
-        # What pytest 9 counted, kept for the case that these reports are the ones logged.
+        # These reports were given a plain traceback. Each is listed with that traceback and the
+        # call from which pytest can still build its own.
+        self._plain_tracebacks: list[tuple[pytest.TestReport, object, pytest.CallInfo[None]]] = []
+        # This is pytest's count of the attempt's failed subtests. We give it back to pytest if
+        # these are the reports that are logged.
         self.failed_subtests = 0
 
-    def _report(self, call: pytest.CallInfo[None]) -> pytest.TestReport:
-        report: pytest.TestReport = self._item.ihook.pytest_runtest_makereport(
-            item=self._item, call=call
-        )
+    @property
+    def has_failure(self) -> bool:
+        return any(map(reports.is_failure, self.reports))
+
+    def make_error_report(self, call: pytest.CallInfo[Any]) -> pytest.TestReport:
+        """Make the report of a phase that has raised.
+
+        pytest parses source files to build a traceback, which is most of what a failure costs. A
+        failure that will probably be hidden therefore gets a traceback in Python's plain style.
+        """
+        item = self._item
+        make_report: Callable[..., pytest.TestReport] = item.ihook.pytest_runtest_makereport
+        plain = None
+        # If the test has mocked something that we need for this, pytest's traceback does as well.
+        with suppress(Exception, pytest.fail.Exception):
+            plain = self._plain_traceback(call)
+        if plain is None:
+            return make_report(item=item, call=call)
+        with running.replaced_traceback(item, plain):
+            report = make_report(item=item, call=call)
+        self._plain_tracebacks.append((report, plain, call))
         return report
 
-    def report_error(self, call: pytest.CallInfo[Any]) -> pytest.TestReport:
-        assert call.excinfo is not None
-        if not self._may_abridge(call.excinfo.value, call.when):
-            return self._report(call)
-        made: list[object] = []
-        start = exceptions.own_traceback(call.excinfo.value)
-        text = exceptions.plain_traceback(call.excinfo.value, start)
-        text = text.replace(f'File "{self._item.config.rootpath}{os.sep}', 'File "')
-        with pytest_internals.plain_traceback(self._item, text, start, made):
-            report = self._report(call)
-        self._abridged += ((report, each, call) for each in made)
-        return report
-
-    def _may_abridge(self, error: BaseException, when: str) -> bool:
-        """pytest's traceback parses source files, and is most of what a failure costs."""
-        wants_full = any(self._item.config.getoption(name, False) for name in _FULL_DISPLAYS)
-        # pytest has displays of its own for these, and for other kinds of item.
-        is_plain = isinstance(error, Exception) and not isinstance(error, pytest.FixtureLookupError)
-        if wants_full or not is_plain:
-            return False
-        failures = (
-            *reports.attempt_of(self.reports, with_tracebacks=False).failures,
-            self._observer.foresee(error, when),
-        )
-        attempt = Attempt(Outcome.FAILED, failures=failures)
-        return isinstance(self._item, pytest.Function) and self._is_tolerated(attempt)
-
-    def unabridge(self) -> None:
-        """This attempt fails the run after all."""
-        for report, plain, call in self._abridged:
+    def restore_full_tracebacks(self) -> None:
+        """Give the reports pytest's own tracebacks, because this attempt fails the run."""
+        for report, plain, call in self._plain_tracebacks:
             if report.longrepr is plain:
-                report.longrepr = pytest_internals.full_traceback(self._item, call)
+                with suppress(Exception, pytest.fail.Exception):
+                    report.longrepr = running.full_traceback(self._item, call)
 
     def review_teardown(
-        self, went_wider: bool, wider_error: BaseException | None, displaced: bool
+        self, reached_wider: bool, wider_error: BaseException | None, had_queued_error: bool
     ) -> None:
-        """`displaced`: a TestCase's queued error has taken the place of what teardown raised."""
-        report = self.reports[-1]
-        if report.failed and went_wider and not displaced:
-            failures = reports.failures_of(report)
-            final = [
-                dataclasses.replace(failure, kind=FailureKind.FINAL).to_data()
-                for failure in failures
-            ]
-            reports.note(report, reports.FAILURES, final)
-        elif displaced and wider_error is not None:
-            self._add_error(pytest.ExceptionInfo.from_exception(wider_error), FailureKind.FINAL)
-        self._add_unreported_errors()
+        """Make the teardown report show every error, so that none can be wrongly hidden.
 
-    def _add_unreported_errors(self) -> None:
-        """Count the errors of a TestCase that pytest has no third report for."""
-        queue = pytest_internals.unreported_errors(self._item)
-        has_failed = any(map(reports.is_failure, self.reports))
+        `reached_wider` says that the test's own teardown went well and the teardown of wider
+        fixtures began, and `wider_error` is what that raised. `had_queued_error` says that a
+        unittest `TestCase` had an unreported error, which pytest puts in the report in place of any
+        other.
+        """
+        report = self.reports[-1]
+        if report.failed and reached_wider and not had_queued_error:
+            # A wider fixture does not belong to this test, so the test's rules do not cover it.
+            final = [replace(each, kind=FailureKind.FINAL) for each in reports.failures_of(report)]
+            reports.note(report, reports.FAILURES, [failure.to_data() for failure in final])
+        elif had_queued_error and wider_error is not None:
+            self._add_error(pytest.ExceptionInfo.from_exception(wider_error), FailureKind.FINAL)
+        # pytest reports one error of a `TestCase` for each phase, and drops the rest. A rule for
+        # the reported errors must not hide those.
+        queue, has_failure = running.unreported_errors(self._item), self.has_failure
         while queue:
             excinfo = queue.pop(0)
-            if has_failed and not excinfo.errisinstance(
-                (pytest.skip.Exception, pytest.xfail.Exception)
-            ):
+            is_error = not excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
+            if has_failure and is_error:
                 self._add_error(excinfo, None)
 
-    def tear_down_later(self, work: Callable[[], None]) -> bool:
-        """Tear down wider fixtures after the teardown hook has run. Return whether that failed."""
-        with pytest_internals.capturing_teardown(self._item):
-            excinfo = pytest.CallInfo.from_call(
-                work, "teardown", run_stoppers(self._item.config)
-            ).excinfo
+    def run_late_teardown(self, tear_down: Callable[[], None]) -> bool:
+        """Tear down wider fixtures after the attempt's teardown phase, and say if that went well.
+
+        An error is added to the attempt's teardown report.
+        """
+        reraise = exceptions_that_end_the_run(self._item.config)
+        with running.capturing_teardown(self._item):
+            excinfo = pytest.CallInfo.from_call(tear_down, "teardown", reraise).excinfo
         if excinfo is None or excinfo.errisinstance(pytest.skip.Exception):
-            return False
+            return True
         self._add_error(excinfo, FailureKind.FINAL)
-        return True
+        return False
+
+    def fail(self, reason: str) -> None:
+        """Fail an attempt that has not failed by itself."""
+        _fail(_counted_report(self.reports), reason)
+
+    def _plain_traceback(self, call: pytest.CallInfo[Any]) -> object | None:
+        """Return a plain traceback for a failed call, or None if it should have pytest's."""
+        item, excinfo = self._item, call.excinfo
+        assert excinfo is not None
+        error = excinfo.value
+        # pytest has special displays for its own exceptions, and for other kinds of item.
+        is_ordinary = (
+            isinstance(item, pytest.Function)
+            and isinstance(error, Exception)
+            and not isinstance(error, pytest.FixtureLookupError)
+            and not running.unreported_errors(item)
+        )
+        wants_full = any(item.config.getoption(name, False) for name in _FULL_TRACEBACK_OPTIONS)
+        if wants_full or not is_ordinary:
+            return None
+        earlier = reports.attempt_of(self.reports, with_tracebacks=False).failures
+        failures = (*earlier, self._observer.preview(error, call.when))
+        if not self._is_tolerated(Attempt(Outcome.FAILED, failures=failures)):
+            return None
+        start = exceptions.own_traceback(error)
+        text = exceptions.plain_traceback(error, start)
+        text = text.replace(f'File "{item.config.rootpath}{sep}', 'File "')
+        return running.plain_traceback(excinfo, text, start)
 
     def _add_error(
         self, excinfo: pytest.ExceptionInfo[BaseException], kind: FailureKind | None
     ) -> None:
-        """Fail the teardown report with one more error."""
+        """Add one more error to the teardown report."""
         report = self.reports[-1]
-        text = "".join(traceback.format_exception(excinfo.value))
-        if reports.is_failure(report):
+        had_failed = reports.is_failure(report)
+        if not had_failed:
+            # This comes first, so that the report has failed even if the error cannot be described.
+            _fail(report, f"{excinfo.typename} in teardown")
+            report.longrepr = self._item.repr_failure(excinfo)
+        text = "".join(format_exception(excinfo.value))
+        if had_failed:
             earlier = [failure.to_data() for failure in reports.failures_of(report)]
             reports.note(report, reports.FAILURES, earlier)
             report.longrepr = f"{report.longreprtext}\n\n{text}"
-        else:
-            vars(report).pop("wasxfail", None)
-            report.outcome = "failed"
-            report.longrepr = self._item.repr_failure(excinfo)
         failure = self._observer.describe(self._item, excinfo, "teardown", kind)
-        reports.add_failure(report, dataclasses.replace(failure, traceback=encodable(text)))
+        reports.add_failure(report, replace(failure, traceback=encodable(text)))
 
 
-# FORMER MODULE: Make an attempt's reports say what the verdict is, in terms that pytest and its plugins know.
+def show_verdict(held: list[pytest.TestReport], result: Result) -> list[pytest.TestReport]:
+    """Change the reports of the shown attempt to fit the verdict, and return the ones to log.
 
-
-def present(held: list[pytest.TestReport], result: Result) -> list[pytest.TestReport]:
-    """Return the reports to log, changed in place."""
+    Each message is worded before any outcome is changed. A fault in here therefore cannot leave a
+    failure hidden.
+    """
     verdict, rule = result.verdict, result.rule
     attempt = result.attempts[result.shown]
+    counted = _counted_report(held)
     if verdict is Verdict.UNEXPECTED_SUCCESS and rule:
-        call = _deciding(held)
-        vars(call).pop("wasxfail", None)
-        call.outcome, call.longrepr = "failed", messages.unexpected_success(result, rule)
-        reports.add_repro(call, result.repro)
+        _fail(counted, messages.unexpected_success(result, rule))
+        reports.add_repro(counted, result.repro)
     elif verdict is Verdict.FAILED:
-        _explain(held, result)
+        _explain_failure(next(filter(reports.is_failure, held)), result)
     elif rule and attempt.failures:
-        held = _shield(held, messages.shielded_reason(verdict, rule, attempt.failures[0].error))
+        reason = messages.shielded_reason(verdict, rule, attempt.failures[0].error)
+        held = _turn_into_xfail(held, counted, reason)
     if verdict in (Verdict.MUTED, Verdict.FLAKY):
-        reports.note(_deciding(held), reports.STATUS, verdict.value)
+        reports.note(counted, reports.STATUS, verdict.value)
     return held
 
 
-def _explain(held: list[pytest.TestReport], result: Result) -> None:
+def _counted_report(held: list[pytest.TestReport]) -> pytest.TestReport:
+    """Return the report that the terminal counts for the test: its call, or else its setup."""
+    own = [report for report in held if not reports.is_subtest(report)]
+    return next((report for report in own if report.when == "call"), own[0])
+
+
+def _fail(report: pytest.TestReport, reason: str) -> None:
+    report.__dict__.pop("wasxfail", None)
+    report.outcome, report.longrepr = "failed", reason
+
+
+def _explain_failure(report: pytest.TestReport, result: Result) -> None:
+    """Say below the traceback which attempt this is, and why no rule has hidden it."""
     notes = list(messages.why_not_shielded(result))
     if result.mode is not Mode.RETRY:
         notes.append(f"It {messages.tally(result)}; this is run {result.shown + 1}.")
     elif len(result.attempts) > 1:
         notes.append(f"This is attempt {result.shown + 1} of {len(result.attempts)}.")
-    failed = next(filter(reports.is_failure, held))
-    reports.add_repro(failed, result.repro)
+    reports.add_repro(report, result.repro)
     if notes:
-        failed.sections.append(("quarantine", "\n".join(notes)))
+        report.sections.append(("quarantine", "\n".join(notes)))
 
 
-def _deciding(held: list[pytest.TestReport]) -> pytest.TestReport:
-    """Return the report that the terminal counts for the test: its call, or else its setup."""
-    own = [report for report in held if not reports.subtest_of(report)]
-    return next((report for report in own if report.when == "call"), own[0])
-
-
-def _shield(held: list[pytest.TestReport], reason: str) -> list[pytest.TestReport]:
-    """Fold every failure into one xfailed report, which `-x`, `--lf` and xdist all understand."""
+def _turn_into_xfail(
+    held: list[pytest.TestReport], counted: pytest.TestReport, reason: str
+) -> list[pytest.TestReport]:
+    """Replace all failures with one xfailed report, which `-x`, `--lf` and xdist understand."""
     failed = [report for report in held if reports.is_failure(report)]
-    deciding = _deciding(held)
-    deciding.longrepr = failed[0].longrepr
+    kept = [r for r in held if not (reports.is_failure(r) and reports.is_subtest(r))]
+    counted.longrepr = failed[0].longrepr
     for report in failed:
-        if report is not deciding:
+        if report is not counted:
             report.outcome, report.longrepr = "passed", None
-    deciding.outcome, deciding.wasxfail = "skipped", reason
-    folded = {id(report) for report in failed if reports.subtest_of(report)}
-    return [report for report in held if id(report) not in folded]
+    counted.outcome, counted.wasxfail = "skipped", reason
+    return kept

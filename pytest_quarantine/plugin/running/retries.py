@@ -1,9 +1,17 @@
-"""Whether a test gets another attempt: its plan, and all who may refuse what the plan allows."""
+"""Take one test from its first attempt to its verdict, and only then log its reports.
+
+A test's `Plan` says how many attempts it may have. `RetryDecider` adds everyone who may refuse a
+retry that the plan allows. `RetryLoop` keeps the attempts, tears fixtures down between them, and
+logs the reports of the one attempt that stands for the test.
+
+If our own code fails anywhere in here, we stop retrying and log the latest failed attempt just as
+pytest made it. No rule applies to it then.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from time import sleep
 from typing import NamedTuple
 
@@ -12,252 +20,319 @@ import pytest
 from pytest_quarantine.core.attempts import Attempt, Outcome
 from pytest_quarantine.core.verdicts import NextAttempt, Plan, Result, Verdict
 from pytest_quarantine.plugin import reports, retry_plugins
-from pytest_quarantine.plugin.compat import pytest_internals
+from pytest_quarantine.plugin.compat import running
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import ParentLink
+from pytest_quarantine.plugin.planning.plans import Plans
 from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.plugin.retry_plugins import RetryRequest
-from pytest_quarantine.plugin.running.held_reports import HeldReports, present
+from pytest_quarantine.plugin.running.held_reports import HeldReports, show_verdict
 from pytest_quarantine.plugin.running.observer import ATTEMPT_ERRORS, Observer
 from pytest_quarantine.plugin.running.reset import BrokenFixtures, SavedItemState
 from pytest_quarantine.process import crashes
 
+FreshRetry = Callable[[pytest.Item], list[pytest.TestReport]]
+
+
+class RetryServices(NamedTuple):
+    """The objects that the retry loops of all tests in a process share."""
+
+    plans: Plans
+    observer: Observer
+    broken_fixtures: BrokenFixtures
+    link: ParentLink
+    faults: Faults
+    # This runs one attempt alone in a new process. It is None if such retries are off.
+    fresh_retry: FreshRetry | None
+
 
 class RetryDecider:
+    """Says whether one test gets another attempt.
+
+    The test's plan must allow the attempt. A retry can still be refused by `-x`, by a filter such
+    as `--only-rerun`, by the hook `pytest_quarantine_should_rerun`, or by the run's limit on
+    retries. The repeats of a stressed or probed test are not retries, so only `-x` can stop those.
+    """
+
     def __init__(
-        self,
-        item: pytest.Item,
-        plan: Plan,
-        wish: RetryRequest,
-        link: ParentLink,
-        peers: dict[str, object],
+        self, item: pytest.Item, plan: Plan, request: RetryRequest, link: ParentLink
     ) -> None:
         self._item = item
-        self.plan = plan
-        self._wish = wish
+        self._plan = plan
+        self._request = request
         self._link = link
-        self._vetoes: dict[int, bool] = {}
-        # Its teardown hook would hold fixtures back for a retry of its own.
-        self.hidden_plugins = [
-            p for name, p in peers.items() if name == retry_plugins.RERUNFAILURES
-        ]
-        if retry_plugins.RETRY in peers:
-            # pytest-retry retries from inside makereport, unless the nearest marker says no.
-            item.add_marker(pytest.mark.flaky(condition=False), append=False)
+        # We decide twice for each attempt, but the hook must be asked only once about each report.
+        self._refusals_by_report: dict[int, bool] = {}
 
-    def before_attempt(self, number: int) -> None:
-        self._item.stash[ATTEMPT_ERRORS] = []
-        # Tests written for pytest-rerunfailures read this.
-        self._item.execution_count = number  # type: ignore[attr-defined]
-
-    def next_step(self, attempts: Sequence[Attempt], held: list[pytest.TestReport]) -> NextAttempt:
-        """`held` are the reports of the last attempt, which may be short of its teardown."""
-        step = self.plan.next_step(attempts)
-        if step is NextAttempt.DONE:
-            return step
+    def next_attempt(
+        self, attempts: Sequence[Attempt], last_reports: list[pytest.TestReport]
+    ) -> NextAttempt:
+        """Say what follows these attempts. The last one need not have been torn down yet."""
+        step = self._plan.next_step(attempts)
         session = self._item.session
-        if session.shouldstop or session.shouldfail:
+        if step is NextAttempt.DONE or session.shouldstop or session.shouldfail:
             return NextAttempt.DONE
         if not self._is_retry(attempts):
             return step
-        if not self._is_wished(attempts[-1]):
-            # Filters bind the blanket retries. A rule names its own error.
-            step = dataclasses.replace(self.plan, reruns=0, fresh_reruns=0).next_step(attempts)
-        return (
-            NextAttempt.DONE
-            if step is NextAttempt.DONE or self._is_vetoed(attempts[-1], held)
-            else step
-        )
+        if not self._passes_filters(attempts[-1]):
+            # Filters such as `--only-rerun` rejected this failure, so it gets none of the general
+            # retries. A `rerun` rule may still retry it, because the rule has its own `error`.
+            step = replace(self._plan, reruns=0, fresh_reruns=0).next_step(attempts)
+        if step is not NextAttempt.DONE and self._is_refused_by_hook(attempts[-1], last_reports):
+            return NextAttempt.DONE
+        return step
 
-    def pay(self, attempts: Sequence[Attempt]) -> bool:
-        """Take the next attempt from the run's budget, if it is a retry."""
+    def take_from_budget(self, attempts: Sequence[Attempt]) -> bool:
+        """Count the next attempt against the run's limit, and say whether it may go ahead."""
         return not self._is_retry(attempts) or self._link.take_retry()
 
     def delay(self, attempts: Sequence[Attempt]) -> float:
-        wish = self._wish
-        is_due = wish.delay and self._is_retry(attempts)
-        return wish.delay * wish.backoff ** (len(attempts) - 1) if is_due else 0
+        """Return the seconds to wait before the next attempt."""
+        request = self._request
+        if not (request.delay and self._is_retry(attempts)):
+            return 0
+        return request.delay * request.backoff ** (len(attempts) - 1)
 
     def _is_retry(self, attempts: Sequence[Attempt]) -> bool:
-        return not self.plan.repeats and self.plan.conclude(attempts).verdict.fails_run
+        """Say whether the next attempt would be made because the test has failed."""
+        return not self._plan.repeats and self._plan.conclude(attempts).verdict.fails_run
 
-    def _is_wished(self, attempt: Attempt) -> bool:
+    def _passes_filters(self, attempt: Attempt) -> bool:
+        accepts = self._request.accepts
         if errors := self._item.stash.get(ATTEMPT_ERRORS, None):
-            return all(self._wish.accepts(text, error) for text, error in errors)
+            return all(accepts(text, error) for text, error in errors)
+        # An attempt in another process has left us the texts of its errors, but no exceptions.
         if attempt.failures:
-            return all(self._wish.accepts(failure.error, None) for failure in attempt.failures)
-        return not self._wish.only or attempt.outcome != "passed"
+            return all(accepts(failure.error, None) for failure in attempt.failures)
+        # An unexpected success has no error that could match `--only-rerun`.
+        return not self._request.only or attempt.outcome is not Outcome.PASSED
 
-    def _is_vetoed(self, attempt: Attempt, held: list[pytest.TestReport]) -> bool:
-        asked = [report for report in held if reports.is_failure(report)]
-        if not asked and self.plan.judge(attempt).verdict.fails_run:
-            asked = [report for report in held if report.when == "call"][-1:]
-        for report in asked:
-            if id(report) not in self._vetoes:
+    def _is_refused_by_hook(self, attempt: Attempt, held: list[pytest.TestReport]) -> bool:
+        failed = [report for report in held if reports.is_failure(report)]
+        if not failed and self._plan.judge(attempt).verdict.fails_run:
+            # For an unexpected success, the hook is shown the report of the call that passed.
+            failed = [report for report in held if report.when == "call"][-1:]
+        for report in failed:
+            if id(report) not in self._refusals_by_report:
                 hook = self._item.ihook.pytest_quarantine_should_rerun
-                self._vetoes[id(report)] = not all(hook(item=self._item, report=report))
-            if self._vetoes[id(report)]:
+                self._refusals_by_report[id(report)] = not all(hook(item=self._item, report=report))
+            if self._refusals_by_report[id(report)]:
                 return True
         return False
 
 
-# FORMER MODULE: One test, from its first attempt to its verdict. Only then are its reports logged.
-
-
-class SharedParts(NamedTuple):
-    """What all trials of a process share."""
-
-    observer: Observer
-    fixtures: BrokenFixtures
-    link: ParentLink
-    attempt_alone: Callable[[pytest.Item], list[pytest.TestReport]]
-
-
 class RetryLoop:
+    """The attempts at one test.
+
+    The driver runs each attempt in this process, between calls of `start_attempt` and
+    `end_attempt`. After the first attempt it calls `make_further_attempts`, which returns when the
+    test is logged.
+    """
+
     def __init__(
         self,
         item: pytest.Item,
         nextitem: pytest.Item | None,
-        referee: RetryDecider,
-        bench: SharedParts,
-        bookmark: SavedItemState | None,
+        services: RetryServices,
+        saved_state: SavedItemState | None = None,
     ) -> None:
-        self.item = item
+        """Pass `saved_state` if the first attempt has already begun."""
+        self._item = item
         self._nextitem = nextitem
-        self._referee = referee
-        self._bench = bench
+        self._services = services
         self._test = plain_id(item.nodeid, item.config)
-        self._bookmark = bookmark or SavedItemState(item)
-        # Other plugins whose hooks an attempt is to go without.
-        self.hidden = referee.hidden_plugins
-        # Each attempt, and beside it what holds its reports.
+        self._plan, request = services.plans.with_retry_request(item)
+        self._decider = RetryDecider(item, self._plan, request, services.link)
+        self._judging = services.faults.guard(Job.JUDGING)
+        others = services.plans.retry_requests.other_plugins
+        # The hooks of these plugins are left out of each phase. The teardown hook of
+        # pytest-rerunfailures would keep fixtures alive for a retry of its own.
+        self.bypassed_plugins = [
+            p for name, p in others.items() if name == retry_plugins.RERUNFAILURES
+        ]
+        if retry_plugins.RETRY in others:
+            # pytest-retry retries while it makes a report, unless the nearest marker forbids that.
+            item.add_marker(pytest.mark.flaky(condition=False), append=False)
+        self._saved_state = saved_state or SavedItemState(item)
+        # An attempt has its entry in `_held` from its start, and in `_attempts` from its end.
+        self._held: list[HeldReports] = []
         self._attempts: list[Attempt] = []
-        self._runs: list[HeldReports] = []
-        self._logged = False
-        self._resumed = False
-        self.step = NextAttempt.HERE
-
-    def resume(self) -> None:
-        """Take up where a process that died has left the test."""
-        item, link = self.item, self._bench.link
-        for attempt in link.earlier_attempts(self._test):
-            self._resumed = True
-            self._runs.append(self._hold(reports.standing_for(item, attempt)))
-            self._attempts.append(attempt)
-        if self._resumed:
-            self._decide(is_news=False)
-            self._wait()
+        self._is_logged = False
+        self._follows_a_crash = False
+        self.next_attempt = NextAttempt.HERE
 
     @property
     def current(self) -> HeldReports:
-        return self._runs[-1]
+        """The reports of the attempt that is running, or that ran last."""
+        return self._held[-1]
 
-    @property
-    def is_due_here(self) -> bool:
-        return self.step is NextAttempt.HERE
+    def resume_after_crashes(self) -> None:
+        """Take over the attempts that processes made at this test before they died, if any."""
+        for attempt in self._services.link.earlier_attempts(self._test):
+            self._follows_a_crash = True
+            self._held.append(self._hold(reports.standing_for(self._item, attempt)))
+            self._attempts.append(attempt)
+        if self._follows_a_crash:
+            self._decide(tell_parent=False)
+            if self.next_attempt is NextAttempt.HERE:
+                self._prepare_next_attempt()
 
     def start_attempt(self, held: list[pytest.TestReport]) -> None:
-        """`held` is the list that gets its reports."""
-        self._runs.append(self._hold(held))
-        self._referee.before_attempt(len(self._runs))
+        """Begin an attempt whose reports will be added to the list `held`."""
+        self._held.append(self._hold(held))
+        self._number_attempt(len(self._held))
 
-    def will_stay(self) -> bool:
-        """Say, before its teardown, whether this attempt is to be followed by another here."""
-        so_far = [*self._attempts, reports.attempt_of(self.current.reports, with_tracebacks=False)]
-        return self._referee.next_step(so_far, self.current.reports) is NextAttempt.HERE
+    def will_retry_here(self) -> bool:
+        """Say, before an attempt's teardown, whether another will follow in this process."""
+        held = self.current.reports
+        with self._judging:
+            so_far = [*self._attempts, reports.attempt_of(held, with_tracebacks=False)]
+            return self._decider.next_attempt(so_far, held) is NextAttempt.HERE
+        return False
+
+    def review_teardown(
+        self, reached_wider: bool, wider_error: BaseException | None, had_queued_error: bool
+    ) -> None:
+        with self._judging:
+            self.current.review_teardown(reached_wider, wider_error, had_queued_error)
 
     def end_attempt(self) -> None:
-        self.current.failed_subtests = pytest_internals.swap_failed_subtests(self.item, 0)
-        self._attempts.append(reports.attempt_of(self.current.reports))
+        self.current.failed_subtests = running.swap_failed_subtests(self._item, 0)
+        with self._judging:
+            self._attempts.append(reports.attempt_of(self.current.reports))
         self._decide()
 
-    def finish(self, attempt_here: Callable[[], object]) -> None:
-        """Make the attempts that follow the first."""
-        while self.step is not NextAttempt.DONE:
-            self._wait()
-            if self.step is NextAttempt.FRESH:
-                self._attempt_alone()
-            else:
+    def make_further_attempts(self, attempt_here: Callable[[], object]) -> None:
+        """Make every attempt after the first. `attempt_here` asks the driver to run one."""
+        while self.next_attempt is not NextAttempt.DONE:
+            self._prepare_next_attempt()
+            if self.next_attempt is NextAttempt.FRESH:
+                self._attempt_in_new_process()
+            elif self.next_attempt is NextAttempt.HERE:
                 attempt_here()
 
-    def _attempt_alone(self) -> None:
-        self._referee.before_attempt(len(self._runs) + 1)
-        run = self._hold(self._bench.attempt_alone(self.item))
-        self._runs.append(run)
-        self._attempts.append(dataclasses.replace(reports.attempt_of(run.reports), fresh=True))
-        self._decide()
-
-    def _wait(self) -> None:
-        """Get ready for the next attempt, if there is one."""
-        if self.step is not NextAttempt.DONE:
-            self._bookmark.rewind()
-            if delay := self._referee.delay(self._attempts):
-                sleep(delay)
-
     def abandon(self) -> bool:
-        """The run is being stopped: log what has failed so far. Return whether that counts."""
-        if self._logged or not self._runs:
+        """Log what has failed so far, because the run is being stopped.
+
+        Return whether the test has a failure that counts against the run.
+        """
+        if self._is_logged or not self._held:
             return False
-        if len(self._runs) > len(self._attempts):
-            self.current.failed_subtests = pytest_internals.swap_failed_subtests(self.item, 0)
-            # The attempt that was cut short has not passed.
-            cut = reports.attempt_of(self._runs[-1].reports)
-            self._attempts.append(cut if cut.failures else Attempt(Outcome.SKIPPED, gave_up=("",)))
-        result = self._result()
+        result = None
+        with self._judging:
+            if len(self._held) > len(self._attempts):
+                self.current.failed_subtests = running.swap_failed_subtests(self._item, 0)
+                # The attempt that was cut short has not passed, so it must not clear a failure.
+                cut_short = reports.attempt_of(self.current.reports)
+                unfinished = Attempt(Outcome.SKIPPED, gave_up=("",))
+                self._attempts.append(cut_short if cut_short.failures else unfinished)
+            result = self._result()
+        if result is None or self._judging.has_failed:
+            has_failure = any(held.has_failure for held in self._held)
+            if has_failure:
+                self._log_without_verdict()
+            return has_failure
         if result.failure or result.verdict.fails_run:
             self._log(result)
-        return result.verdict.fails_run
+        return result.verdict.fails_run or self._judging.has_failed
 
     def _hold(self, held: list[pytest.TestReport]) -> HeldReports:
-        return HeldReports(self.item, self._bench.observer, held, self._is_tolerated)
+        return HeldReports(self._item, self._services.observer, held, self._is_tolerated)
 
     def _is_tolerated(self, attempt: Attempt) -> bool:
-        """Say whether this failure will most likely be shielded or retried."""
-        plan = self._referee.plan
+        """Say whether a rule covers this failed attempt, or a retry is likely to follow it."""
+        plan = self._plan
         if not plan.judge(attempt).verdict.fails_run:
             return True
-        return (
-            not plan.repeats and plan.next_step([*self._attempts, attempt]) is not NextAttempt.DONE
-        )
+        attempts = [*self._attempts, attempt]
+        return not plan.repeats and plan.next_step(attempts) is not NextAttempt.DONE
 
-    def _decide(self, is_news: bool = True) -> None:
-        """Set the next step and clear the way for it, or finish the test."""
-        step = self._referee.next_step(self._attempts, self._runs[-1].reports)
-        if step is not NextAttempt.DONE and not self._referee.pay(self._attempts):
-            step = NextAttempt.DONE
-        if step is NextAttempt.HERE and not self._tear_down(self._clear_for_retry):
-            step = NextAttempt.DONE
-        # A new process needs the ports and locks that our wider fixtures hold.
-        if step is NextAttempt.FRESH and not self._tear_down_to(None):
-            step = NextAttempt.DONE
-        self.step = step
-        if step is NextAttempt.DONE:
-            self._tear_down_to(self._nextitem)
-            self._log(self._result())
-        elif is_news:
-            self._bench.link.tell(crashes.ATTEMPTED, self._attempts[-1].to_data())
+    def _number_attempt(self, number: int) -> None:
+        self._item.stash[ATTEMPT_ERRORS] = []
+        # Tests that were written for pytest-rerunfailures read this attribute.
+        self._item.execution_count = number  # type: ignore[attr-defined]
+
+    def _prepare_next_attempt(self) -> None:
+        with self._judging:
+            self._saved_state.restore()
+            if delay := self._decider.delay(self._attempts):
+                sleep(delay)
+        if self._judging.has_failed:
+            self._finish()
+
+    def _attempt_in_new_process(self) -> None:
+        assert self._services.fresh_retry is not None
+        self._number_attempt(len(self._held) + 1)
+        with self._services.faults.guard(Job.FRESH_RETRY) as retrying:
+            received = self._services.fresh_retry(self._item)
+            attempt = replace(reports.attempt_of(received), fresh=True)
+        if retrying.has_failed:
+            self._finish()
+        else:
+            self._held.append(self._hold(received))
+            self._attempts.append(attempt)
+            self._decide()
+
+    def _decide(self, tell_parent: bool = True) -> None:
+        """Set `next_attempt`. If no attempt follows, finish the test."""
+        if not self._judging.has_failed:
+            with self._judging:
+                self.next_attempt = self._choose_and_tear_down()
+                if tell_parent and self.next_attempt is not NextAttempt.DONE:
+                    self._services.link.tell(crashes.ATTEMPTED, self._attempts[-1].to_data())
+        if self._judging.has_failed or self.next_attempt is NextAttempt.DONE:
+            self._finish()
+
+    def _choose_and_tear_down(self) -> NextAttempt:
+        """Return what comes next, after tearing down the fixtures that would be in its way."""
+        step = self._decider.next_attempt(self._attempts, self.current.reports)
+        is_impossible = step is NextAttempt.FRESH and self._services.fresh_retry is None
+        if step is NextAttempt.DONE or is_impossible:
+            return NextAttempt.DONE
+        if not self._decider.take_from_budget(self._attempts):
+            return NextAttempt.DONE
+        if step is NextAttempt.HERE:
+            went_well = self._run_teardown(self._clear_for_retry)
+        else:
+            # A new process needs the ports and locks that our shared fixtures hold.
+            went_well = self._tear_down_to(None)
+        return step if went_well else NextAttempt.DONE
 
     def _clear_for_retry(self) -> None:
-        pytest_internals.tear_down_to(self.item, self.item.parent)
-        self._bench.fixtures.reset(self.item)
-
-    def _tear_down(self, work: Callable[[], None], index: int = -1) -> bool:
-        """Return whether it went well. If not, the error is now part of that attempt."""
-        run = self._runs[index]
-        failed = run.tear_down_later(work)
-        if failed:
-            fresh = self._attempts[index].fresh
-            self._attempts[index] = dataclasses.replace(
-                reports.attempt_of(run.reports), fresh=fresh
-            )
-        return not failed
+        running.tear_down_to(self._item, self._item.parent)
+        self._services.broken_fixtures.reset(self._item)
 
     def _tear_down_to(self, keep: pytest.Item | None, index: int = -1) -> bool:
-        if pytest_internals.is_torn_down_to(self.item, keep):
+        """Tear down what the test `keep` does not need, and say whether that went well."""
+        if running.is_torn_down_to(self._item, keep):
             return True
-        return self._tear_down(lambda: pytest_internals.tear_down_to(self.item, keep), index)
+        return self._run_teardown(lambda: running.tear_down_to(self._item, keep), index)
+
+    def _run_teardown(self, tear_down: Callable[[], None], index: int = -1) -> bool:
+        """Say whether `tear_down` went well. If not, its error joins the attempt at `index`."""
+        held = self._held[index]
+        if held.run_late_teardown(tear_down):
+            return True
+        if not self._judging.has_failed:
+            was_fresh = self._attempts[index].fresh
+            self._attempts[index] = replace(reports.attempt_of(held.reports), fresh=was_fresh)
+        return False
+
+    def _finish(self) -> None:
+        """Tear down what the next test does not need, and log this test."""
+        self.next_attempt = NextAttempt.DONE
+        result = None
+        with self._judging:
+            self._tear_down_to(self._nextitem)
+            if not self._judging.has_failed:
+                result = self._result()
+        if result is None:
+            self._log_without_verdict()
+        else:
+            self._log(result)
 
     def _result(self) -> Result:
-        plan, attempts, observer = self._referee.plan, self._attempts, self._bench.observer
+        plan, attempts, observer = self._plan, self._attempts, self._services.observer
         verdict, rule, shown = plan.conclude(attempts)
         result = Result(
             self._test,
@@ -271,37 +346,60 @@ class RetryLoop:
             mode=plan.mode,
         )
         if verdict is Verdict.UNEXPECTED_SUCCESS:
-            command = observer.repro.for_unexpected_success(self.item)
-        elif result.failure:
-            command = result.failure.repro or observer.command(self.item, None)
-        else:
-            return result
-        return dataclasses.replace(result, repro=command)
+            return replace(result, repro=observer.repro.for_unexpected_success(self._item))
+        if failure := result.failure:
+            return replace(result, repro=failure.repro or observer.repro_command(self._item, None))
+        return result
+
+    def _note_for(self, result: Result) -> dict[str, object] | None:
+        """Return the result as a note, or None if the reports alone tell the whole story."""
+        has_history = len(result.attempts) > 1 or self._plan.repeats
+        is_needed = result.rules or result.expired or result.failure or has_history
+        return result.to_data() if is_needed else None
 
     def _log(self, result: Result) -> None:
-        item, session = self.item, self.item.session
-        self._logged = True
-        if self._resumed:
-            self._bench.link.tell(crashes.CONCLUDING)
-        run = self._runs[result.shown]
-        if result.verdict is Verdict.FAILED:
-            pytest_internals.swap_failed_subtests(item, run.failed_subtests)
-            run.unabridge()
-        *leading, last = logged = present(run.reports, result)
-        self._bench.observer.introduce(logged[0], item.config)
+        shown, to_log, note = self._held[result.shown], None, None
+        with self._judging:
+            note = self._note_for(result)
+            if result.verdict is Verdict.FAILED:
+                running.swap_failed_subtests(self._item, shown.failed_subtests)
+                shown.restore_full_tracebacks()
+            to_log = show_verdict(shown.reports, result)
+        if to_log is None:
+            self._log_without_verdict()
+        else:
+            self._log_reports(to_log, result.shown, note)
+
+    def _log_without_verdict(self) -> None:
+        """After a fault in our own code, log an attempt that has failed, if there is any."""
+        # The last attempt comes first, because it has any error from a shared fixture's teardown.
+        failed = (i for i, held in reversed(list(enumerate(self._held))) if held.has_failure)
+        index = next(failed, -1)
+        shown = self._held[index]
+        if not shown.has_failure and self._plan.needs_more_than_a_pass:
+            shown.fail("pytest-quarantine could not judge this test; its summary says why")
+        running.swap_failed_subtests(self._item, shown.failed_subtests)
+        shown.restore_full_tracebacks()
+        self._log_reports(shown.reports, index, None)
+
+    def _log_reports(
+        self, to_log: list[pytest.TestReport], index: int, note: dict[str, object] | None
+    ) -> None:
+        """Log the reports of the attempt at `index`, with the result's note on the last one."""
+        item, session = self._item, self._item.session
+        self._is_logged = True
+        if self._follows_a_crash:
+            self._services.link.tell(crashes.CONCLUDING)
+        *leading, last = to_log
         for report in leading:
             item.ihook.pytest_runtest_logreport(report=report)
-        # `-x` has just taken effect, and an error at the session's own teardown gets no report.
-        stopping = (session.shouldfail or session.shouldstop) and last.when == "teardown"
-        if stopping and not self._tear_down_to(None, result.shown):
-            result = self._result()
-        if (
-            result.rules
-            or result.expired
-            or result.failure
-            or self._referee.plan.repeats
-            or len(result.attempts) > 1
-        ):
-            reports.note(last, reports.RESULT, result.to_data())
+        # `-x` may just have ended the run. pytest would then tear down the shared fixtures after
+        # the last report, and an error there would be in none. So we tear them down now.
+        if (session.shouldfail or session.shouldstop) and last.when == "teardown":
+            with self._judging:
+                if not self._tear_down_to(None, index):
+                    note = None if self._judging.has_failed else self._note_for(self._result())
+        if note is not None:
+            reports.note(last, reports.RESULT, note)
         item.ihook.pytest_runtest_logreport(report=last)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

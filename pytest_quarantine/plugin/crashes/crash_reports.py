@@ -1,0 +1,75 @@
+"""Fail the run for the crashes that no living process can report.
+
+Usually the process that replaces a dead one gives the crashed test its verdict. That does not
+happen if the death was outside any test, or if the run ends first. The first process then logs a
+failed report itself, so that a crash can never end in a green run.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pytest
+
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
+from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.verdicts import Result, Verdict
+from pytest_quarantine.plugin import reports
+from pytest_quarantine.plugin.reporting.results import ResultCollector
+from pytest_quarantine.process.crashes import AttemptsBeforeCrash
+
+# A failure gets this id if no test is to blame for it.
+_SESSION_ID = "pytest-session"
+_MAX_TESTS_NAMED = 20
+
+
+class CrashReporter:
+    """Logs failed reports on behalf of the `Supervisor` and the `WorkerSupervisor`."""
+
+    def __init__(self, config: pytest.Config, results: ResultCollector) -> None:
+        self._config = config
+        self._results = results
+
+    def report_death(self, crash: Failure) -> None:
+        self.report_fault(f"a process died outside any test ({crash.error})", crash.traceback)
+
+    def report_unrun(self, tests: list[str]) -> None:
+        if tests:
+            more = ["..."] if len(tests) > _MAX_TESTS_NAMED else []
+            error = f"{len(tests):,} of the collected tests never ran"
+            self.report_fault(error, "\n".join([*tests[:_MAX_TESTS_NAMED], *more]))
+
+    def report_fault(self, error: str, detail: str) -> None:
+        """Fail the run as a whole."""
+        failure = Failure("teardown", error, f"{error}\n{detail}", FailureKind.FINAL)
+        self._log_failure(_SESSION_ID, (Attempt(Outcome.FAILED, failures=(failure,)),), "")
+
+    def report_unjudged(self, earlier: AttemptsBeforeCrash) -> None:
+        """At the end of a run, report each crash that no later process has given a verdict."""
+        results = self._results
+        while earlier.tests:
+            test, packed = earlier.tests.popitem()
+            attempts = tuple(map(Attempt.from_data, packed))
+            self._log_failure(test, attempts, results.repro_command(test))
+        while earlier.collectors:
+            path, packed = earlier.collectors.popitem()
+            # If no error was reported for this file, then a later import of it went well.
+            if not results.has_published_collector(path):
+                attempts = (*map(Attempt.from_data, packed), Attempt(Outcome.PASSED))
+                count = len(attempts)
+                result = Result(path, Verdict.FLAKY, attempts, shown=count - 1, allowed=count)
+                results.publish(replace(result, repro=results.repro_command(path)), [])
+
+    def _log_failure(self, test: str, attempts: tuple[Attempt, ...], command: str) -> None:
+        result = Result(test, Verdict.FAILED, attempts, shown=len(attempts) - 1, repro=command)
+        report = pytest.TestReport(
+            nodeid=test,
+            location=(file_of(test), None, test.rpartition("::")[2]),
+            keywords={},
+            outcome="failed",
+            longrepr=attempts[-1].failures[-1].traceback,
+            when="teardown" if test == _SESSION_ID else "call",
+        )
+        reports.add_repro(report, command)
+        reports.note(report, reports.RESULT, result.to_data())
+        self._config.hook.pytest_runtest_logreport(report=report)
