@@ -80,7 +80,10 @@ def with_origins(found):
 
 
 def compare(deferred, eager, lookups):
-    """Assert that both lists behave alike, and return how many rules the lookups found."""
+    """Assert that both lists behave alike, and return how many rules the lookups found.
+
+    The deferred list first goes through JSON, as it does on its way to an xdist worker.
+    """
     assert deferred.problems == eager.problems
     before, after = Rule("test_d", "mute"), Rule("t.py", "rerun")
     sent = json.dumps(rule_lists.to_data([before, *deferred.entries, after]))
@@ -96,6 +99,10 @@ def compare(deferred, eager, lookups):
     for target, aliases in lookups:
         selected = with_origins(eager_index.select(target, aliases))
         assert with_origins(index.select(target, aliases)) == selected, (target, aliases)
+        if len(received) < 100:
+            # An earlier lookup may have parsed a rule that this lookup would miss on its own.
+            unused_index = RuleIndex(received)
+            assert with_origins(unused_index.select(target, aliases)) == selected, (target, aliases)
         found += len(selected)
     assert with_origins(index) == with_origins(expected)
     return found
@@ -114,8 +121,10 @@ def test_generated_lists_behave_the_same_when_deferred(make_list):
         )
         lookups = []
         for _ in range(15):
-            test = Target.from_id(some_id(rng))._replace(indivisible=rng.random() < 0.2)
-            names = rng.sample(["b (__main__.A)", "c", "t.py::A::b"], rng.randint(0, 1))
+            test = Target.from_id(some_id(rng))._replace(
+                modules=rng.choice([(), ("t",), ("a.A",)]), indivisible=rng.random() < 0.2
+            )
+            names = rng.sample(["b (__main__.A)", "c", "t.py::A::b", "A.b[1]"], rng.randint(0, 1))
             target = rng.choice([test, test, test, Target(test.path)])
             lookups.append((target, [test.aliased(name) for name in names]))
         deferred_count += count_deferred(deferred.entries)

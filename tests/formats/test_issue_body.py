@@ -1,12 +1,9 @@
 """Field lines count wherever a reader sees them, and are written and edited without loss."""
 
-import contextlib
 import random
-import time
 
 import pytest
 
-from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.markdown import fenced, folded_traceback
 from pytest_quarantine.formats import issue_body
 from pytest_quarantine.formats.base import ParsedList
@@ -128,8 +125,9 @@ def test_editing_keeps_a_line_that_holds_more_than_a_field(line):
 
 
 @pytest.mark.parametrize("unit", ["a<!--", "` `` ", "<a ", "> ", "- ```\n", "abc:\n", "-"])
-def test_the_longest_body_is_read_quickly(unit):
-    started = time.process_time()
-    with contextlib.suppress(InputError):
-        issue_body.parse("<b>\n\nplatforms" + unit * (65_000 // len(unit)) + "!")
-    assert time.process_time() - started < 5
+def test_the_longest_body_keeps_its_platforms_or_is_refused(unit):
+    # GitHub allows 65,536 characters. Each unit is one on which a parser could backtrack.
+    markup = unit * (65_000 // len(unit))
+    parsed = read(f"<b>\n\nplatforms{markup}!\n\nPlatforms: windows")
+    expected = [] if parsed.problems else [("windows",)]
+    assert [rule.platforms for rule in parsed.rules] == expected

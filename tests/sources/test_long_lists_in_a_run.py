@@ -69,6 +69,15 @@ def test_a_bad_entry_is_reported_by_every_run(project):
     assert [project.run().exit for _ in range(2)] == [4, 4]
 
 
+def test_check_reports_entries_that_no_test_would_make_a_run_parse(project):
+    project.tests("def test_it(): pass")
+    project.write("long.txt", "test_it.py::test_it\ntest_it.py::test_gone\nnot a test\n")
+    project.ini("quarantine_sources = long.txt")
+    done = project.command("check")
+    assert done.returncode == 1
+    assert [f"long.txt, line {n}" in done.stdout for n in (1, 2, 3)] == [False, True, True]
+
+
 def test_a_rule_that_is_removed_from_the_list_no_longer_applies(project):
     project.tests("def test_it(): assert False")
     project.write("long.txt", f"{FILLER}test_it.py::test_it\n")

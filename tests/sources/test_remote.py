@@ -1,6 +1,7 @@
 """A download is cached, and the cached copy is used when the server fails or sends no list."""
 
 import gzip
+import hashlib
 import json
 import os
 import time
@@ -84,6 +85,20 @@ def test_only_a_copy_under_three_days_old_is_the_fallback(server, fetch, tmp_pat
     age_cache(tmp_path, server.url, days * 86400)
     server.behaviour = FAULTS["404"][0]
     assert fetch(ttl=300).tests == expected
+
+
+def test_a_copy_that_release_3_0_0_cached_is_the_fallback(server, fetch, tmp_path):
+    body = b"test_a\n"
+    header = {"version": 1, "etag": "", "checked": time.time() - 3600, "rules": 1}
+    header["sha256"] = hashlib.sha256(body).hexdigest()
+    name = hashlib.sha256(server.url.encode()).hexdigest()[:32]
+    (tmp_path / name).write_bytes(json.dumps(header).encode() + b"\n" + body)
+    # That release also kept parsed lists, in files with names like this one.
+    (tmp_path / f"read-{name}").write_bytes(b"test_b\n")
+    server.behaviour = FAULTS["404"][0]
+    fetched = fetch(ttl=300)
+    assert (fetched.tests, fetched.warnings) == (["test_a"], [])
+    assert fetched.failure == "the server answered 404"
 
 
 def test_a_temporary_failure_is_retried(server, fetch):
