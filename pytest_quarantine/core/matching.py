@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_quarantine.core import conditions, rules, selectors
-from pytest_quarantine.core.rule_lists import DeferredRule, RuleOrBatch, as_rule
+from pytest_quarantine.core.rule_lists import DeferredRule, RuleEntry, as_rule
 from pytest_quarantine.core.rules import Rule
 
 if TYPE_CHECKING:
@@ -72,9 +72,9 @@ class RuleIndex:
     object every time that it is returned.
     """
 
-    def __init__(self, initial: Iterable[RuleOrBatch] = ()) -> None:
+    def __init__(self, initial: Iterable[RuleEntry] = ()) -> None:
         # The tables below refer to each rule by its position in this list.
-        self._entries: list[RuleOrBatch] = []
+        self._entries: list[RuleEntry] = []
         self._parsed: dict[int, Rule] = {}
         self._deferred_by_key: dict[str, list[int]] = {}
         # These are the values of `Origin.base` among the rules that have a path.
@@ -96,7 +96,7 @@ class RuleIndex:
             self._parse_deferred(key)
         return (self._parsed[position] for position in range(len(self._entries)))
 
-    def extend(self, entries: Iterable[RuleOrBatch]) -> None:
+    def extend(self, entries: Iterable[RuleEntry]) -> None:
         for position, entry in enumerate(entries, len(self._entries)):
             self._entries.append(entry)
             if isinstance(entry, DeferredRule):

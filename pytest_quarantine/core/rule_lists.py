@@ -31,24 +31,24 @@ class DeferredRule:
         self.place = place
 
 
-RuleOrBatch = Rule | DeferredRule
+RuleEntry = Rule | DeferredRule
 
 
-def as_rule(entry: RuleOrBatch) -> Rule:
+def as_rule(entry: RuleEntry) -> Rule:
     """Return the entry as a `Rule`, and parse it if it was deferred."""
     if isinstance(entry, Rule):
         return entry
     return Rule(**entry.fields, _origin=Origin(entry.source, entry.place))
 
 
-def any_has_issue(entries: Sequence[RuleOrBatch]) -> bool:
+def any_has_issue(entries: Sequence[RuleEntry]) -> bool:
     """Say whether any rule names an issue, which a pull request could claim to fix."""
     return any(
         entry.issue if isinstance(entry, Rule) else "issue" in entry.fields for entry in entries
     )
 
 
-def digest(entries: Sequence[RuleOrBatch]) -> str:
+def digest(entries: Sequence[RuleEntry]) -> str:
     """Return a hash that is equal for two lists exactly if they hold the same set of rules.
 
     The order of the rules, repeated rules and the places where they were written make no
@@ -65,7 +65,7 @@ def digest(entries: Sequence[RuleOrBatch]) -> str:
     return hashlib.blake2b(content, digest_size=32).hexdigest()
 
 
-def to_data(entries: Sequence[RuleOrBatch]) -> list[Any]:
+def to_data(entries: Sequence[RuleEntry]) -> list[Any]:
     """Return the rules as data that JSON can hold, for an xdist worker or a child process."""
     return [
         [entry.key, entry.fields, entry.source, entry.place]
@@ -75,7 +75,7 @@ def to_data(entries: Sequence[RuleOrBatch]) -> list[Any]:
     ]
 
 
-def from_data(data: list[Any]) -> list[RuleOrBatch]:
+def from_data(data: list[Any]) -> list[RuleEntry]:
     """Rebuild the list that `to_data` was given. Deferred rules stay deferred."""
     return [
         DeferredRule(*entry) if isinstance(entry, list) else rules.from_data(entry)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_quarantine.core import conditions, rules, selectors
 from pytest_quarantine.core.errors import InputError, SourceError
-from pytest_quarantine.core.rule_lists import DeferredRule, RuleOrBatch, as_rule
+from pytest_quarantine.core.rule_lists import DeferredRule, RuleEntry, as_rule
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.values import Action
 
@@ -38,7 +38,7 @@ class ParsedList:
         # This becomes the `Origin.base` of every rule.
         self.base = base
         # These are the valid entries, in the list's order. Some of them may not be parsed yet.
-        self.entries: list[RuleOrBatch] = []
+        self.entries: list[RuleEntry] = []
         # Each entry that was dropped leaves one message here.
         self.problems: list[str] = []
         # Notes are shown as warnings, but unlike problems they do not end a strict run.

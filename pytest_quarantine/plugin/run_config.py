@@ -22,7 +22,7 @@ import pytest
 
 from pytest_quarantine.core import conditions, rule_lists
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.rule_lists import RuleOrBatch
+from pytest_quarantine.core.rule_lists import RuleEntry
 from pytest_quarantine.core.rules import Origin, Rule, origin
 from pytest_quarantine.core.settings import Settings
 from pytest_quarantine.core.text import plural
@@ -50,7 +50,7 @@ class RunConfig:
     def __init__(self, settings: Settings, today: datetime.date) -> None:
         self.settings = settings
         self.today = today
-        self.rules: list[RuleOrBatch] = []
+        self.rules: list[RuleEntry] = []
         # With `changed_since`, this says which tests are new or edited in each changed file.
         self.changes: dict[str, dict[str, bool]] | None = None
         # These are the issues that the run must prove fixed, if there was anywhere to look for any.

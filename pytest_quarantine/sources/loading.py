@@ -22,7 +22,7 @@ from pytest_quarantine.sources.locations import Location
 from pytest_quarantine.system.files import DEFAULT_FILE, relative
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.rule_lists import RuleOrBatch
+    from pytest_quarantine.core.rule_lists import RuleEntry
     from pytest_quarantine.policy.settings import Policy
     from pytest_quarantine.sources.remote import Feed
 
@@ -34,7 +34,7 @@ class LoadedRules:
 
     def __init__(self) -> None:
         # The rules are in the order of their sources. A `RuleIndex` parses the deferred ones.
-        self.rules: list[RuleOrBatch] = []
+        self.rules: list[RuleEntry] = []
         # The run's header shows these descriptions, such as `skips.txt (12 rules)`.
         self.sources: list[str] = []
         # A run continues after a warning, and ends after an error.
