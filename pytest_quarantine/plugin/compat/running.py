@@ -111,7 +111,9 @@ def reuse_instance(item: Any, instance: Any) -> None:
     if hasattr(instance, "__dict__"):
         instance.__dict__.clear()
         instance.__dict__.update(fresh.__dict__)
-    if cached_instance(item) is None:
+    # After a `TestCase` has been torn down, a plugin that looks at the item makes pytest create
+    # another instance and bind the test to that one.
+    if cached_instance(item) is not instance:
         item._obj = None
     item._instance = instance
 

@@ -141,6 +141,8 @@ def test_hypothesis_methods_are_retried_without_a_health_check(project):
         def test_it(self, flag): assert self.number > 1
     """
     )
+    # If libcst is installed, Hypothesis looks at the function like this after a failed test.
+    project.write("conftest.py", "def pytest_runtest_makereport(item): item.obj")
     assert project.run("--quarantine-reruns=1", plugins=["hypothesis"]).counts == {"flaky": 2}
 
 
