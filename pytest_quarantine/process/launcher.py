@@ -81,7 +81,10 @@ class ChildProcess:
         self._kills_descendants = mode in (ChildMode.SHOWN, ChildMode.BACKGROUND)
         self._process: Popen[bytes] | None = None
         with contextlib.ExitStack() as cleanup:
-            self._guard = cleanup.enter_context(contextlib.closing(GuardedFolder()))
+            # This watchdog ends with our child, so it need not be hidden. A hidden one would stay
+            # as a zombie in a container whose first process does not reap orphans.
+            self._guard = GuardedFolder(hide_watchdog=False)
+            cleanup.callback(self._guard.close)
             self.folder = self._guard.path
             self._journal = events.JournalReader(self.folder)
             cleanup.callback(self._journal.close)

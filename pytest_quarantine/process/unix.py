@@ -24,7 +24,7 @@ from subprocess import DEVNULL, PIPE, Popen
 
 
 def start_detached(command: Sequence[str]) -> Popen[bytes]:
-    """Start a process that outlives this one, with a pipe as its input and no output.
+    """Start a process that outlives this one, with pipes as its stdin and stdout.
 
     The process has its own session, so signals to our process group or terminal do not reach it.
     It also inherits a mask that blocks the usual stop signals, because service managers send those
@@ -33,7 +33,7 @@ def start_detached(command: Sequence[str]) -> Popen[bytes]:
     mask = pthread_sigmask(SIG_BLOCK, (SIGHUP, SIGINT, SIGTERM))
     try:
         return Popen(
-            command, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+            command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
         )
     finally:
         pthread_sigmask(SIG_SETMASK, mask)

@@ -18,7 +18,7 @@ import os
 import stat
 import sys
 from json import dumps, loads
-from os import F_OK, access
+from os import F_OK, access, curdir
 from os.path import realpath
 from pathlib import Path
 from shutil import rmtree
@@ -26,6 +26,8 @@ from tempfile import gettempdir, mkdtemp
 from time import sleep
 from typing import IO
 from weakref import WeakSet
+
+from pytest_quarantine.core.errors import InputError
 
 if sys.platform == "win32":
     from pytest_quarantine.process import windows as system
@@ -35,15 +37,24 @@ else:
 __all__ = ["GuardedFolder", "clean_up", "system"]
 
 # The watchdog imports nothing until it has work to do, which a normal run never gives it.
-_PROGRAM = """
-import sys
-messages = sys.stdin.buffer.read()
-sys.path.append(sys.argv[1])
-from pytest_quarantine.process.watchdog import clean_up
-clean_up(messages)
+_PROGRAM = r"""
+import os, sys
+if "--fork" in sys.argv and os.fork():
+    os._exit(0)
+message = None
+for line in sys.stdin.buffer:
+    if line == b"done\n":
+        sys.exit()
+    if line.endswith(b"\n"):
+        message = line
+if message:
+    sys.path.append(sys.argv[1])
+    from pytest_quarantine.process.watchdog import clean_up
+    clean_up(message)
 """
 # The flags keep the project's modules, installed packages and PYTHON* variables out of it.
 _COMMAND = (sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, str(Path(__file__).parents[2]))
+_FOLDER_PREFIX = "pytest-quarantine-"
 _REMOVAL_TRIES = 20
 _SECONDS_BETWEEN_TRIES = 0.1
 
@@ -54,14 +65,23 @@ _pipes: WeakSet[IO[bytes]] = WeakSet()
 class GuardedFolder:
     """A new temporary folder that is removed by `close`, or by a watchdog if this process dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, hide_watchdog: bool = True) -> None:
+        """Create the folder, or raise InputError if there is no place for it.
+
+        A conftest may end the session by waiting for all child processes, and would wait forever
+        for the watchdog. With `hide_watchdog`, the watchdog therefore forks at once, and the copy
+        that stays is no child of ours. Windows has neither `os.fork` nor `os.wait`.
+        """
+        forks = hide_watchdog and sys.platform != "win32"
         # The watchdog starts first, so that a failure to start it leaves no folder.
-        self._watchdog = system.start_detached(_COMMAND)
+        self._watchdog = system.start_detached([*_COMMAND, "--fork"] if forks else _COMMAND)
         assert self._watchdog.stdin is not None
         self._pipe = self._watchdog.stdin
         _pipes.add(self._pipe)
         try:
-            self.path = Path(mkdtemp(prefix="pytest-quarantine-", dir=realpath(gettempdir())))
+            if forks:
+                self._watchdog.wait()
+            self.path = _create_folder()
             self.guard_process(None)
         except BaseException:
             self._end_watchdog()
@@ -72,10 +92,7 @@ class GuardedFolder:
 
         Pass None once that process has ended, because the system may give its id to another.
         """
-        message = dumps([str(self.path), pid, with_descendants])
-        # The run goes on if someone has killed the watchdog, or if a fork has closed the pipe.
-        with contextlib.suppress(OSError, ValueError):
-            self._pipe.write(message.encode("ascii") + b"\n")
+        self._send(dumps([str(self.path), pid, with_descendants]))
 
     def close(self) -> None:
         """Remove the folder and end the watchdog. A second call does nothing."""
@@ -85,24 +102,46 @@ class GuardedFolder:
         # watchdog then gets to do its job.
         with contextlib.suppress(Exception):
             rmtree(self.path)
-        if not access(self.path, F_OK) and self._watchdog.poll() is None:
-            system.kill_process(self._watchdog.pid)
+        if not access(self.path, F_OK):
+            self._send("done")
         self._end_watchdog()
+
+    def _send(self, message: str) -> None:
+        # The run goes on if someone has killed the watchdog, or if a fork has closed the pipe.
+        with contextlib.suppress(OSError, ValueError):
+            self._pipe.write(message.encode("ascii") + b"\n")
 
     def _end_watchdog(self) -> None:
         self._pipe.close()
+        # We cannot wait for a hidden watchdog as for a child, so we wait for its output to close.
+        assert self._watchdog.stdout is not None
+        with self._watchdog.stdout as output:
+            output.read()
         self._watchdog.wait()
 
 
-def clean_up(messages: bytes) -> None:
-    """Kill the child and remove the folder that the last message names.
+def _create_folder() -> Path:
+    """Create a folder in the temporary directory, or in the current folder if that fails.
 
-    This runs in the watchdog, after its pipe has closed.
+    `tempfile` has the same last resort, but does not use it once a project has set its `tempdir`.
     """
-    *complete_lines, _unfinished = messages.split(b"\n")
-    if not complete_lines:
-        return
-    folder, pid, with_descendants = loads(complete_lines[-1])
+    try:
+        return Path(mkdtemp(prefix=_FOLDER_PREFIX, dir=realpath(gettempdir())))
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            return Path(mkdtemp(prefix=_FOLDER_PREFIX, dir=realpath(curdir)))
+        raise InputError(
+            f"a temporary folder for a child process could not be created ({error}); "
+            "set TMPDIR to a folder that you can write to"
+        ) from None
+
+
+def clean_up(message: bytes) -> None:
+    """Kill the child and remove the folder that a message from `guard_process` names.
+
+    The watchdog calls this with the last complete message, after its pipe has closed.
+    """
+    folder, pid, with_descendants = loads(message)
     if pid is not None:
         if with_descendants:
             system.kill_descendants(pid, is_running=True)

@@ -17,7 +17,7 @@ assert sys.platform == "win32"  # On other systems, mypy skips the rest of this 
 
 
 def start_detached(command: Sequence[str]) -> Popen[bytes]:
-    """Start a process that outlives this one, with a pipe as its input and no output.
+    """Start a process that outlives this one, with pipes as its stdin and stdout.
 
     The process has a hidden console of its own, so Ctrl-C in our console does not reach it.
     """
@@ -25,7 +25,7 @@ def start_detached(command: Sequence[str]) -> Popen[bytes]:
         command,
         bufsize=0,
         stdin=PIPE,
-        stdout=DEVNULL,
+        stdout=PIPE,
         stderr=DEVNULL,
         creationflags=subprocess.CREATE_NO_WINDOW,
     )

@@ -1,17 +1,66 @@
-"""A guarded folder is removed even when the quick way fails, and nothing outside it is touched."""
+"""A guarded folder is always removed, and its watchdog disturbs neither the run nor any file."""
 
 import os
 import select
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.process.watchdog import GuardedFolder
 
 from support import posix_only
 
 pytestmark = posix_only
+# Each of these options makes a run use a guarded folder.
+MODES = ["-n1", "--quarantine-survive-crashes", "--quarantine-fresh-reruns=1"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_run_has_no_child_process_left_when_its_session_finishes(project, mode):
+    project.write(
+        "conftest.py",
+        """
+        import os, tally
+        def pytest_sessionfinish():
+            # If a child is still running, a loop over `os.wait()` never ends.
+            try:
+                while os.waitpid(-1, os.WNOHANG) != (0, 0):
+                    pass
+                tally.note("a child is running")
+            except ChildProcessError:
+                tally.note("no child")
+        """,
+    )
+    project.tests("def test_it(): assert False")
+    run = project.run(mode)
+    assert (run.exit, run.counts) == (1, {"failed": 1})
+    # Both the parent and its child or worker run the hook.
+    assert project.events == ["no child", "no child"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_run_finishes_although_its_temporary_directory_is_missing(project, tmp_path, mode):
+    project.write("conftest.py", f"import tempfile\ntempfile.tempdir = {str(tmp_path / 'gone')!r}")
+    project.tests("def test_it(): assert False")
+    run = project.run(mode, f"--basetemp={tmp_path / 'base'}")
+    assert (run.exit, run.counts) == (1, {"failed": 1})
+    assert list(project.path.glob("pytest-quarantine-*")) == []
+
+
+def test_having_no_place_for_the_folder_is_a_clear_error(monkeypatch, tmp_path):
+    gone = tmp_path / "gone"
+    gone.mkdir()
+    with monkeypatch.context() as patches:
+        patches.setattr(tempfile, "tempdir", str(gone))
+        patches.chdir(gone)
+        gone.rmdir()
+        with pytest.raises(InputError, match=r"could not be created .*gone.*set TMPDIR"):
+            GuardedFolder()
 
 
 def test_a_folder_is_removed_while_the_functions_of_os_are_mocked(monkeypatch, tmp_path):
