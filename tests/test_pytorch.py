@@ -1,3 +1,5 @@
+"""The optional plugin applies PyTorch's lists as torch does, apart from the documented cases."""
+
 import itertools
 import json
 import re
@@ -11,7 +13,10 @@ PLUGIN = ("-p", "pytest_quarantine.pytorch")
 
 
 def write_suite(project, tests):
-    """Write a passing TestCase method for each (class, name), whatever those hold."""
+    """Write a passing TestCase method for each pair of a class name and a test name.
+
+    The names need not be valid identifiers.
+    """
     project.tests(
         f"""
     for owner, name in {sorted(set(tests))!r}:
@@ -28,7 +33,7 @@ def skipped(run):
     }
 
 
-def pretend(project, system):
+def pretend_to_run_on(project, system):
     """Make the built-in tags those of another operating system."""
     project.write("conftest.py", f"import platform\nplatform.system = lambda: {system!r}")
 
@@ -41,7 +46,7 @@ def test_the_real_list_over_http_skips_exactly_its_tests(project, server, flag, 
         for key, value in json.loads(data(LIST).read_text()).items()
     }
     write_suite(project, [*listed, *((owner, f"{name}_x") for owner, name in listed)])
-    pretend(project, "Linux")
+    pretend_to_run_on(project, "Linux")
     server.serve(data(LIST).read_bytes())
     env = {"DISABLED_TESTS_FILE": server.url, f"PYTORCH_TEST_WITH_{flag.upper()}": "1"}
     run = project.run(*PLUGIN, *xdist, env=env)
@@ -51,10 +56,13 @@ def test_the_real_list_over_http_skips_exactly_its_tests(project, server, flag, 
 
 
 def differs_on_purpose(row):
-    """Return our answer where docs/pytorch.md says that it is not torch's."""
+    """Return whether we skip this row's test, if docs/pytorch.md says that we differ from torch.
+
+    For any other row, return None.
+    """
     case = row["case"]
     if case.startswith("real class that extends"):
-        # Only where the longer class has an entry of its own.
+        # We skip the class with the longer name only if it has an entry of its own.
         listed = json.loads(data(f"pytorch/{row['list']}").read_text())
         own = listed.get(f"{row['name']} (__main__.{row['class']})")
         return own is not None and (not own[2] or bool(set(own[2]) & set(row["flags"])))
@@ -65,7 +73,7 @@ def differs_on_purpose(row):
     return None
 
 
-def test_we_agree_with_torch_s_own_matcher(project):
+def test_we_skip_the_same_tests_as_torch(project):
     rows = json.loads(data("pytorch/oracle.json").read_text())["rows"]
     disagreements = []
 
@@ -75,7 +83,9 @@ def test_we_agree_with_torch_s_own_matcher(project):
     for (name, flags), group in itertools.groupby(sorted(rows, key=setting), setting):
         group = list(group)
         write_suite(project, [(row["class"], row["name"]) for row in group])
-        pretend(project, "Darwin" if "mac" in flags else "Windows" if "win" in flags else "Linux")
+        pretend_to_run_on(
+            project, "Darwin" if "mac" in flags else "Windows" if "win" in flags else "Linux"
+        )
         env = {f"PYTORCH_TEST_WITH_{flag.upper()}": "1" for flag in flags}
         env |= {"DISABLED_TESTS_FILE": str(data(f"pytorch/{name}")), "PYTHONDONTWRITEBYTECODE": "1"}
         ours = skipped(
@@ -102,7 +112,7 @@ def test_generic_names_cover_device_classes_and_typed_tests(project):
     assert skipped(project.run(*PLUGIN, "--quarantine=list.txt")) == set(covered)
 
 
-def test_dynamo_s_names_for_cpython_tests(project):
+def test_a_dynamo_entry_selects_a_cpython_test_by_version_and_file(project):
     project.tests(
         "class DictTest(unittest.TestCase):\n def test_a(self): 1 / 0", "v3_13/test_dict.py"
     )
@@ -139,7 +149,7 @@ def test_repro_commands_carry_the_flags_and_the_sample(project):
     assert "python -m pytest" not in silent.output
 
 
-def test_torch_s_own_matcher_does_not_see_the_list(project):
+def test_the_list_is_hidden_from_torch(project):
     project.write("conftest.py", "import os\nassert 'DISABLED_TESTS_FILE' not in os.environ")
     project.write("list.txt", "test_it")
     project.tests("def test_it(): assert False")

@@ -17,6 +17,6 @@ def test_array_column():
 @pytest.mark.quarantine("mute", error="assert 2 == (5 / 2)", reason="integer division")
 def test_halving(quarantine_repro_env):
     for number in [int(os.environ["NUMBER"])] if "NUMBER" in os.environ else [2, 4, 5, 6]:
-        # The repro command then goes straight to the sample that failed.
+        # If this number fails, the repro command sets NUMBER and so checks only this number.
         quarantine_repro_env["NUMBER"] = number
         assert query("select ? / 2", number) == number / 2

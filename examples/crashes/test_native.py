@@ -1,4 +1,4 @@
-"""`os._exit` stands in for native code that takes the process with it."""
+"""These tests call `os._exit` to imitate native code that crashes the process."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Serve this folder on loopback, and run its tests against the list that is in it."""
+"""Serve disabled-tests.json from a local HTTP server, and run this folder's tests with it."""
 
 import functools
 import subprocess

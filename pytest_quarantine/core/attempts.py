@@ -119,8 +119,9 @@ class Attempt:
     # The duration is in seconds.
     duration: float = 0.0
     failures: tuple[Failure, ...] = ()
-    # These are the labels of the subtests that skipped or called `pytest.xfail()`. The empty label
-    # stands for the test itself. Ending in either way does not show that a failure has gone away.
+    # A test or subtest "gives up" if it skips or calls `pytest.xfail()`, which does not show that
+    # an earlier failure has gone away. These are the labels of the subtests that gave up. The empty
+    # label stands for the test itself.
     gave_up: tuple[str, ...] = ()
     # This is true if the attempt ran alone in a new process.
     fresh: bool = False

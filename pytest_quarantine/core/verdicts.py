@@ -61,7 +61,7 @@ class Mode(StrEnum):
     STRESS = "stress"
     # A quarantined test runs a fixed number of times, and its failures are counted and muted.
     PROBE = "probe"
-    # Someone claims to have fixed the test, so it is stressed with its rules switched off.
+    # A commit or pull request claims to fix the test, so it is stressed with its rules turned off.
     PROVE = "prove"
 
 

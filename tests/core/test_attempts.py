@@ -1,3 +1,5 @@
+"""How a rule's `error` matches failures, and what an attempt says about its failures."""
+
 import json
 
 import pytest
@@ -28,34 +30,37 @@ from pytest_quarantine.core.attempts import (
         (ErrorText("Failed: DID NOT RAISE KeyError", not_raised=True), "NOT RAISE KeyError", True),
     ],
 )
-def test_what_an_error_fits(text, error, expected):
-    assert text.fits(error) is expected
+def test_an_error_matches_part_of_a_text_or_a_type_with_its_module(text, error, expected):
+    assert text.matches(error) is expected
 
 
-def test_each_leaf_must_fit_in_one_of_its_texts():
-    caused = (ErrorText("OSError: io"), ErrorText("TimeoutError: late"))
-    assert Failure("call", "", leaves=(caused, (ErrorText("TimeoutError"),))).matches(
-        "TimeoutError"
-    )
-    assert not Failure("call", "", leaves=(caused, (ErrorText("KeyError"),))).matches(
-        "TimeoutError"
-    )
+def test_an_error_must_match_every_exception_of_a_group_or_one_of_its_causes():
+    caused_by_timeout = (ErrorText("OSError: io"), ErrorText("TimeoutError: late"))
+    only_timeouts = Failure("call", "", leaves=(caused_by_timeout, (ErrorText("TimeoutError"),)))
+    with_key_error = Failure("call", "", leaves=(caused_by_timeout, (ErrorText("KeyError"),)))
+    assert only_timeouts.matches("TimeoutError")
+    assert not with_key_error.matches("TimeoutError")
+
+
+def test_a_failure_without_leaves_is_matched_by_its_error():
     assert Failure("call", "KeyError: 1").matches("KeyError")
     assert not Failure("call", "KeyError: 1").matches("TimeoutError")
 
 
-def test_an_attempt_has_the_kind_of_any_of_its_failures():
+def test_an_attempt_has_the_kinds_of_all_its_failures_and_the_error_of_the_first():
     failures = (Failure("call", "A"), Failure("teardown", "B", kind=FailureKind.FINAL))
     attempt = Attempt(Outcome.FAILED, failures=failures)
-    assert (attempt.has(FailureKind.FINAL), attempt.has(FailureKind.CRASH), attempt.error) == (
-        True,
-        False,
-        "A",
-    )
-    assert (Attempt(Outcome.PASSED).error, Attempt(Outcome.PASSED).fresh) == (None, False)
+    assert attempt.has(FailureKind.FINAL)
+    assert not attempt.has(FailureKind.CRASH)
+    assert attempt.error == "A"
 
 
-def test_an_attempt_survives_the_trip_from_a_worker():
+def test_a_passed_attempt_has_no_error_and_is_not_fresh_by_default():
+    attempt = Attempt(Outcome.PASSED)
+    assert (attempt.error, attempt.fresh) == (None, False)
+
+
+def test_an_attempt_is_unchanged_after_being_sent_as_json():
     failure = Failure(
         "call", "A: a", "trace", FailureKind.CRASH, leaves=((ErrorText("A: a", "m", True),),)
     )

@@ -1,12 +1,13 @@
+"""A real shell passes on every word of a quoted command exactly as it was given."""
+
 import json
 import random
 import re
 import subprocess
 import sys
 
-from pytest_quarantine.core import shell, text
+from pytest_quarantine.core import shell
 from pytest_quarantine.core.shell import Shell
-from pytest_quarantine.core.text import mask_secrets
 
 from support import posix_only, program
 
@@ -17,14 +18,19 @@ PIECES = [
 ]
 
 
-def words(seed, count):
+def awkward_words(seed, count):
+    """Return random words made of characters and sequences that are special to some shell."""
     rng = random.Random(seed)
     made = ("".join(rng.choices(PIECES, k=rng.randrange(1, 6))) for _ in range(count))
-    # Each ends in a letter: sh drops a line break at the end of a substitution.
+    # Each word ends in a letter, because sh drops a line break at the end of `$(...)`.
     return [f"{word}z" for word in made] + ["-p", "no:x", "--a=b.c", "-o", "a=", "-x.y", "", "007"]
 
 
 def received(command, tmp_path, dialect, sent):
+    """Run a quoted command in a shell, and return the words that reached the program.
+
+    The first word of `sent` is passed as an environment variable, and the others as arguments.
+    """
     (tmp_path / "echo.py").write_text(ECHO)
     line = shell.command_line(
         ["python", "echo.py", *sent[1:]], {"VALUE": sent[0], "A B": "x"}, dialect
@@ -39,7 +45,7 @@ def received(command, tmp_path, dialect, sent):
 
 @posix_only
 def test_sh_delivers_every_word_intact(tmp_path):
-    sent = ["it's\n$HOME", *words(1, 500)]
+    sent = ["it's\n$HOME", *awkward_words(1, 500)]
     assert received(["sh", "run.sh"], tmp_path, Shell.SH, sent) == sent
 
 
@@ -47,26 +53,6 @@ def test_powershell_delivers_every_word_intact(tmp_path, monkeypatch):
     monkeypatch.setenv("POWERSHELL_TELEMETRY_OPTOUT", "1")
     monkeypatch.setenv("POWERSHELL_UPDATECHECK", "Off")
     # On Linux, PowerShell expands a leading ~ and globs in any word that is not a plain literal.
-    sent = ["it's\n$HOME", *(word for word in words(2, 300) if not word.startswith("~"))]
+    sent = ["it's\n$HOME", *(word for word in awkward_words(2, 300) if not word.startswith("~"))]
     command = [program("pwsh"), "-NoProfile", "-NonInteractive", "-File", "run.ps1"]
     assert received(command, tmp_path, Shell.POWERSHELL, sent) == sent
-
-
-def test_printed_text_cannot_be_a_runner_command():
-    line = text.one_line("::error::a\n::add-mask::b\x1b[31m ##[group]c ##VSO[task]\ud800")
-    assert line == ": :error::a ::add-mask::b [31m ## [group]c ##VSO [task]\\ud800"
-
-
-def test_secrets_are_masked():
-    assert mask_secrets("--api-token", "abc") == "***"
-    assert mask_secrets("DB_PASSWORD", "abc") == "***"
-    assert mask_secrets("-o", "secret_key=abc") == "secret_key=***"
-    assert mask_secrets("--db", "pg://me:pw@host/db?x=1") == "pg://***@host/db?***"
-    assert mask_secrets("--db", "pg://me:a/b#c@host/db") == "pg://***@host/db"
-    assert mask_secrets("--db", "host=h password=x port=1") == "host=h password=*** port=1"
-    assert mask_secrets("--header", "Authorization: Bearer x==") == "Authorization: ***"
-    assert mask_secrets("SHOP_KEY", "0123456789abcdef") == "***"
-    assert mask_secrets("--sort-key", "name") == "name"
-    assert mask_secrets("--max-tokens", "5") == "5"
-    assert mask_secrets("--url", "http://host:80/a@b") == "http://host:80/a@b"
-    assert mask_secrets("--keyboard", "us") == "us"

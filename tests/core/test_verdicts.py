@@ -1,3 +1,9 @@
+"""Which attempts a plan asks for, and which verdict it gives them.
+
+The tables write a test's attempts as a script with one character for each attempt. For example,
+"AP" is a test that fails with the error A and then passes. `ATTEMPTS` defines the characters.
+"""
+
 import dataclasses
 
 import pytest
@@ -12,18 +18,24 @@ def failed(*errors, kind=FailureKind.ORDINARY):
 
 
 ATTEMPTS = {
+    # The test passes, or skips itself.
     "P": Attempt(Outcome.PASSED),
     "S": Attempt(Outcome.SKIPPED, gave_up=("",)),
+    # The test fails as its xfail marker expects, or calls `pytest.xfail()`.
     "X": Attempt(Outcome.XFAILED),
     "x": Attempt(Outcome.XFAILED, gave_up=("",)),
+    # The test fails with the error A, with the error B, or with both.
     "A": failed("A: a"),
     "B": failed("B: b"),
     "2": failed("A: a", "B: b"),
+    # The teardown of a wider fixture fails.
     "W": failed("A: a", kind=FailureKind.FINAL),
+    # The test passes although it has a strict xfail marker.
     "U": failed("[XPASS(strict)]", kind=FailureKind.PASSED_UNEXPECTEDLY),
-    # The subtest n=1 fails; the same while n=2 skips; and passes in which one of the two skips.
+    # The subtest n=1 fails. In "3", the subtest n=2 also skips.
     "1": Attempt(Outcome.FAILED, failures=(Failure("call", "A: a", subtest="n=1"),)),
     "3": Attempt(Outcome.FAILED, 0, (Failure("call", "A: a", subtest="n=1"),), gave_up=("n=2",)),
+    # The test passes, but the subtest n=1 or n=2 skips.
     "s": Attempt(Outcome.PASSED, gave_up=("n=1",)),
     "t": Attempt(Outcome.PASSED, gave_up=("n=2",)),
 }
@@ -32,13 +44,13 @@ PROBE = {"mode": Mode.PROBE, "repeats": 3}
 
 
 def plan_of(rules="", **more):
-    """Rules are `action` or `action:error`."""
+    """Return a plan whose rules are written as words of the form `action` or `action:error`."""
     pairs = (each.partition(":") for each in rules.split())
     return Plan(tuple(Rule("t", action, error=error or None) for action, _, error in pairs), **more)
 
 
 def attempts_of(plan, script):
-    """Make the attempts that the plan asks for. The script's last one repeats."""
+    """Return the attempts that the plan asks for. If the script runs out, its last one repeats."""
     attempts = [ATTEMPTS[script[0]]]
     while (step := plan.next_step(attempts)) is not NextAttempt.DONE:
         attempt = ATTEMPTS[script[min(len(attempts), len(script) - 1)]]
@@ -95,7 +107,9 @@ def attempts_of(plan, script):
         ("rerun:A", 1, "BAP", "flaky", 3),
     ],
 )
-def test_verdict(rules, reruns, script, verdict, attempts):
+def test_rules_and_retries_decide_the_verdict_and_the_number_of_attempts(
+    rules, reruns, script, verdict, attempts
+):
     plan = plan_of(rules, reruns=reruns)
     made = attempts_of(plan, script)
     assert (plan.conclude(made).verdict, len(made)) == (verdict, attempts)
@@ -107,7 +121,8 @@ def test_verdict(rules, reruns, script, verdict, attempts):
         ({"reruns": 1, "fresh_reruns": 2}, "A", "failed", "hhff"),
         ({"reruns": 1, "fresh_reruns": 2}, "AAP", "flaky", "hhf"),
         ({"fresh_reruns": 1}, "WP", "failed", "h"),
-        # Its second error earns retries, but the process has been left by then.
+        # The rule allows retries for the second error, but the test does not come back from a
+        # new process to use them.
         ({"rules": "rerun:B", "fresh_reruns": 1}, "AB", "failed", "hf"),
         ({"reruns": 2, "min_passes": 2}, "P", "passed", "hh"),
         ({"reruns": 2, "min_passes": 2}, "S", "skipped", "h"),
@@ -128,7 +143,7 @@ def test_verdict(rules, reruns, script, verdict, attempts):
         ({**PROBE, "rules": "skip"}, "PBP", "muted", "hhh"),
         ({**PROBE, "rules": "mute:A"}, "PW", "failed", "hh"),
         (PROBE, "A", "failed", "hhh"),
-        # A subtest that failed must pass, and not just give up.
+        # A subtest that has failed must pass on the retry. Skipping is not enough.
         ({"reruns": 1}, "1P", "flaky", "hh"),
         ({"reruns": 1}, "1s", "failed", "hh"),
         ({"reruns": 1}, "1t", "failed", "hh"),
@@ -137,7 +152,8 @@ def test_verdict(rules, reruns, script, verdict, attempts):
         ({"reruns": 1}, "As", "flaky", "hh"),
     ],
 )
-def test_further_attempts(plan, script, verdict, steps):
+def test_fresh_retries_repeats_and_subtests_decide_the_attempts(plan, script, verdict, steps):
+    """`steps` has an "h" for each attempt that ran here, and an "f" for each in a fresh process."""
     plan = plan_of(**plan)
     attempts = attempts_of(plan, script)
     made = "".join("f" if attempt.fresh else "h" for attempt in attempts)
@@ -153,7 +169,7 @@ def test_further_attempts(plan, script, verdict, steps):
         ("", "APS", "failed"),
     ],
 )
-def test_a_pass_clears_nothing_unless_it_is_the_last_word(rules, script, verdict):
+def test_a_pass_clears_no_final_failure_and_counts_only_in_the_last_attempt(rules, script, verdict):
     assert plan_of(rules).conclude([ATTEMPTS[each] for each in script]).verdict == verdict
 
 
@@ -177,12 +193,12 @@ def test_a_verdict_names_its_rule_and_the_attempt_to_show(rules, script, rule, s
     assert judgement[1:] == (None if rule is None else plan.rules[rule], shown)
 
 
-def test_a_probe_s_failure_goes_to_its_first_rule():
+def test_a_probe_skips_nothing_and_mutes_a_failure_under_the_first_rule():
     plan = plan_of("skip mute", **PROBE)
     assert (plan.judge(ATTEMPTS["A"]), plan.skipped_by) == (("muted", plan.rules[0], 0), None)
 
 
-def test_a_rule_s_own_number_of_retries_counts():
+def test_a_rerun_rule_can_set_its_own_number_of_retries():
     for reruns in (0, 5):
         assert len(attempts_of(Plan((Rule("t", "rerun", reruns=reruns),)), "A")) == 1 + reruns
 
@@ -197,7 +213,7 @@ def test_a_rule_s_own_number_of_retries_counts():
         (STRESS, "S", 3),
     ],
 )
-def test_how_many_attempts_a_test_was_allowed(plan, script, allowed):
+def test_the_allowed_attempts_include_every_kind_of_retry(plan, script, allowed):
     assert plan_of(**plan).allowed([ATTEMPTS[each] for each in script]) == allowed
 
 
@@ -214,7 +230,7 @@ def test_how_many_attempts_a_test_was_allowed(plan, script, allowed):
         ({"min_passes": 2}, True),
     ],
 )
-def test_whether_a_plan_could_change_an_outcome(plan, expected):
+def test_a_plan_intervenes_if_it_may_repeat_a_test_or_change_its_outcome(plan, expected):
     assert plan_of(**plan).intervenes is expected
 
 
@@ -230,11 +246,11 @@ def test_whether_a_plan_could_change_an_outcome(plan, expected):
         (Rule("t/", "skip"), Mode.PROBE, "muted"),
     ],
 )
-def test_which_rules_cover_a_file_that_cannot_be_collected(rule, mode, verdict):
+def test_a_collection_error_needs_a_rule_that_names_the_file_or_the_error(rule, mode, verdict):
     plan = Plan((rule,), mode=mode)
     assert judge_collection(plan, "t/test_a.py", ATTEMPTS["A"]).verdict == verdict
 
 
-def test_which_verdicts_fail_the_run_and_which_are_worth_a_record():
+def test_two_verdicts_fail_the_run_and_three_are_not_noteworthy():
     assert [each for each in Verdict if each.fails_run] == ["failed", "unexpected-success"]
     assert [each for each in Verdict if not each.is_noteworthy] == ["passed", "skipped", "xfailed"]
