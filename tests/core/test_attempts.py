@@ -73,3 +73,8 @@ def test_one_failure_of_each_type_and_phase_is_shown():
     attempts = [Attempt(Outcome.FAILED, failures=(Failure(*each, each[1]),)) for each in made]
     assert [(f.phase, f.error) for f in distinct_failures(attempts)] == [made[0], *made[2:]]
     assert tracebacks_of(attempts) == "A: 1\n\nB: 1\n\nA: 1"
+
+
+def test_a_failure_without_a_traceback_adds_no_blank_lines():
+    failures = (Failure("setup", "A"), Failure("call", "B", "trace"))
+    assert tracebacks_of([Attempt(Outcome.FAILED, failures=failures)]) == "trace"

@@ -5,12 +5,20 @@ The tables write a test's attempts as a script with one character for each attem
 """
 
 import dataclasses
+import json
 
 import pytest
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
-from pytest_quarantine.core.verdicts import Mode, NextAttempt, Plan, Verdict, judge_collection
+from pytest_quarantine.core.verdicts import (
+    Mode,
+    NextAttempt,
+    Plan,
+    Result,
+    Verdict,
+    judge_collection,
+)
 
 
 def failed(*errors, kind=FailureKind.ORDINARY):
@@ -254,3 +262,25 @@ def test_a_collection_error_needs_a_rule_that_names_the_file_or_the_error(rule, 
 def test_two_verdicts_fail_the_run_and_three_are_not_noteworthy():
     assert [each for each in Verdict if each.fails_run] == ["failed", "unexpected-success"]
     assert [each for each in Verdict if not each.is_noteworthy] == ["passed", "skipped", "xfailed"]
+
+
+@pytest.mark.parametrize(
+    ("script", "shown", "error"),
+    [("AB", 1, "B: b"), ("ABP", 2, "A: a"), ("P2", 0, "A: a"), ("P", 0, None)],
+)
+def test_a_result_prefers_the_shown_failure_and_then_the_first(script, shown, error):
+    attempts = tuple(ATTEMPTS[each] for each in script)
+    failure = Result("t", Verdict.FAILED, attempts, shown=shown).failure
+    assert (failure.error if failure else None) == error
+
+
+def test_a_result_shows_its_only_attempt_by_default():
+    result = Result("t", Verdict.PASSED, (ATTEMPTS["P"],))
+    assert (result.shown, result.allowed) == (0, 1)
+
+
+@pytest.mark.parametrize("deciding_rule", [None, Rule("t", "mute"), Rule("other", "mute")])
+def test_a_result_is_unchanged_after_being_sent_as_json(deciding_rule):
+    applied = (Rule("t", "rerun"), Rule("t", "mute"))
+    result = Result("t", Verdict.MUTED, (ATTEMPTS["A"],), applied, deciding_rule, worker="gw1")
+    assert Result.from_data(json.loads(json.dumps(result.to_data())), "gw1") == result
