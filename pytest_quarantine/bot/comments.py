@@ -84,7 +84,7 @@ class StatusComment(NamedTuple):
 def new_issue_text(stored: StoredHistory, step: Step) -> str:
     """Return the evidence and the instructions that go above the field lines of a new issue."""
     oldest_first = sorted(
-        (flake, test) for test, flakiness in step.flakiness for flake in flakiness.flakes
+        (flake, test) for test, flakiness in step.flakiness_by_test for flake in flakiness.flakes
     )
     newest_first = oldest_first[::-1]
     # The issue shows the newest flake that the new rule covers, or else the newest flake of all.
@@ -147,7 +147,7 @@ def status_comment(
             figures += _progress_paragraphs(history, group.rules[0], review, now)
             if not regressions:
                 figures += _last_failure_paragraphs(stored, review)
-    day = steps.format_date(history.latest) if review and review.tests else ""
+    day = steps.format_date(history.latest_start) if review and review.tests else ""
     digest = hashlib.sha256(ascii([findings, day]).encode()).hexdigest()[:12]
     return StatusComment("\n\n".join([*findings, *figures]), digest, summary)
 
@@ -167,7 +167,9 @@ def _regression_paragraphs(breakage: breakages.Breakage) -> Iterator[str]:
     if breakage.last_good:
         lines.append(f"The last good run was {_format_run(breakage.last_good)}")
     lines.append(f"The first bad run was {_format_run(breakage.first_bad)}")
-    lines += (_short_code(str(change)) for change in breakage.changed[:_MAX_PACKAGES_LISTED])
+    lines += (
+        _short_code(str(change)) for change in breakage.package_changes[:_MAX_PACKAGES_LISTED]
+    )
     yield _bullet_list(lines)
 
 
@@ -199,7 +201,9 @@ def _misspelling_hints(history: History, rule: Rule, review: Review) -> Iterator
         similar = difflib.get_close_matches(rule.test, candidates, n=1, cutoff=0.8)
         hint = f" Did you mean {_short_code(similar[0])}?" if similar else ""
         yield f"No recorded run has a test of that name.{hint}"
-    if unknown := [platform for platform in rule.platforms if not history.where([platform])]:
+    if unknown := [
+        platform for platform in rule.platforms if not history.runs_on_platforms([platform])
+    ]:
         platforms = _short_code(", ".join(unknown))
         yield f"No recorded run has the platform {platforms}. Is it spelt right?"
 
@@ -209,9 +213,9 @@ def _progress_paragraphs(history: History, rule: Rule, review: Review, now: floa
     lines = []
     if review.flakiness.flakes:
         lines.append(f"lately {steps.describe_flakes(review.flakiness)}")
-    lines += map(steps.describe_progress, review.standing.platforms)
+    lines += map(steps.describe_progress, review.release_status.platforms)
     lines.append(steps.describe_outlook(rule, review, now))
-    yield f"As of {steps.format_date(history.latest)}"
+    yield f"As of {steps.format_date(history.latest_start)}"
     yield _bullet_list(lines[:_MAX_PROGRESS_LINES])
 
 
@@ -229,7 +233,7 @@ def _last_failure_paragraphs(stored: StoredHistory, review: Review) -> Iterator[
 
 def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) -> Iterator[str]:
     """Yield the error of one failure, with its traceback and repro command if those are known."""
-    error, traceback, repro = stored.detail(test, failure)
+    error, traceback, repro = stored.failure_detail(test, failure)
     unknown_error = "The test reports of this run do not give the error."
     yield fenced(clip(error, _MAX_ERROR_LENGTH) or unknown_error)
     if traceback:
@@ -242,7 +246,7 @@ def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) 
 
 def _format_run(run: Run) -> str:
     """Return a run's start time as a link to its CI job, followed by its platform and commit."""
-    started = link(f"{steps.format_utc(run.started):%Y-%m-%d %H:%M} UTC", run.url)
+    started = link(f"{steps.to_datetime(run.started):%Y-%m-%d %H:%M} UTC", run.url)
     commit = f", commit {code(run.commit[:10])}" if run.commit else ""
     return f"{started}{steps.on_platforms(platform_of(run.tags))}{commit}"
 

@@ -21,8 +21,8 @@ from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats import issue_body
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.history.loading import StoredHistory
-from pytest_quarantine.policy.decide import review_entries
-from pytest_quarantine.policy.steps import Change, RuleGroup, Step
+from pytest_quarantine.policy.decide import review_groups
+from pytest_quarantine.policy.steps import RuleGroup, Step, StepKind
 from pytest_quarantine.trackers.base import Comment, Issue, RefusedError, Tracker
 from pytest_quarantine.trackers.issue_editor import parse_issue
 from pytest_quarantine.trackers.issues import IssueFeed
@@ -89,7 +89,7 @@ class IssueStore(RuleStore):
         edits = []
         edited_numbers = set()
         for step in steps:
-            issue = self._issue_of(step.entry) if step.entry else None
+            issue = self._issue_of(step.group) if step.group else None
             if apply:
                 issue = self._try_step(step, stored)
                 if issue is None:
@@ -97,7 +97,7 @@ class IssueStore(RuleStore):
             if issue is not None:
                 edited_numbers.add(issue.number)
             place = issue.url if issue else ""
-            edits.append(SyncEdit(step.change, place, step.rules, step.evidence))
+            edits.append(SyncEdit(step.kind, place, step.rules, step.evidence))
         for issue, summary in self._update_status_comments(stored, apply):
             # A new comment is listed as an edit only if no step for that issue is listed already.
             if issue.number not in edited_numbers:
@@ -179,15 +179,15 @@ class IssueStore(RuleStore):
 
     def _try_step(self, step: Step, stored: StoredHistory) -> Issue | None:
         """Write one step to the tracker and return its issue, or None if the step failed."""
-        url = self._issue_of(step.entry).url if step.entry else ""
+        url = self._issue_of(step.group).url if step.group else ""
         issue = None
         with self._continue_after_failure(url or step.rules[0].test):
-            if step.entry is None:
+            if step.group is None:
                 issue = self._open_issue(step, stored)
-            elif step.change is Change.RELEASE:
-                issue = self._release_issue(step.entry, step)
+            elif step.kind is StepKind.RELEASE:
+                issue = self._release_issue(step.group, step)
             else:
-                issue = self._change_issue(step.entry, step)
+                issue = self._change_issue(step.group, step)
         return issue
 
     def _open_issue(self, step: Step, stored: StoredHistory) -> Issue:
@@ -217,7 +217,7 @@ class IssueStore(RuleStore):
         """Write the step's rules into an existing issue, and reopen it if the step says so."""
         issue = self._issue_of(group)
         body = issue_body.changed(issue.title, issue.body, group.rules, step.rules)
-        if step.change is Change.REOPEN:
+        if step.kind is StepKind.REOPEN:
             self._tracker.reopen(issue.number, body)
             self._requested_at[issue.number] = self._stamp_of(issue).requested_at
         else:
@@ -233,7 +233,7 @@ class IssueStore(RuleStore):
         This returns each issue with such a comment, and a few words on what the new comment says.
         """
         groups = {group.key: group for group in self.open_groups()}
-        reviews = review_entries(stored.history, list(groups.values()), self._now)
+        reviews = review_groups(stored.history, list(groups.values()), self._now)
         updated = []
         for number, issue in self._open_issues.items():
             problems = self._problems_of(issue)

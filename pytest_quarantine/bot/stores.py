@@ -17,7 +17,7 @@ from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats.toml_editing import TomlFile
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy.settings import Policy
-from pytest_quarantine.policy.steps import Change, RuleGroup, Step, describe_reason
+from pytest_quarantine.policy.steps import RuleGroup, Step, StepKind, describe_flake_count
 from pytest_quarantine.project import editing
 
 
@@ -91,10 +91,10 @@ class FileStore(RuleStore):
         if apply:
             # We edit existing rules from the last to the first, so that a deletion does not move a
             # rule that is still to be edited. New rules are appended after that.
-            for step in sorted(steps, key=lambda step: -step.entry.key if step.entry else 1):
+            for step in sorted(steps, key=lambda step: -step.group.key if step.group else 1):
                 self._write_step(step)
         return [
-            SyncEdit(step.change, self._place_of(step), step.rules, step.evidence) for step in steps
+            SyncEdit(step.kind, self._place_of(step), step.rules, step.evidence) for step in steps
         ]
 
     def _as_a_run_reads_it(self, rule: Rule) -> Rule:
@@ -104,15 +104,15 @@ class FileStore(RuleStore):
         return dataclasses.replace(rule, action=action, _origin=origin)
 
     def _place_of(self, step: Step) -> str:
-        return str(rules.origin(step.entry.rules[0])) if step.entry else self.name
+        return str(rules.origin(step.group.rules[0])) if step.group else self.name
 
     def _write_step(self, step: Step) -> None:
-        if step.entry is None:
-            for rule, (_, flakiness) in zip(step.rules, step.flakiness, strict=True):
+        if step.group is None:
+            for rule, (_, flakiness) in zip(step.rules, step.flakiness_by_test, strict=True):
                 test = editing.prefix_selector(self._path_prefix, rule.test)
-                reason = f"{describe_reason(flakiness)} when it was added"
+                reason = f"{describe_flake_count(flakiness)} when it was added"
                 self._file.append(dataclasses.replace(rule, test=test, reason=reason))
-        elif step.change is Change.RELEASE:
-            self._file.delete(step.entry.key)
+        elif step.kind is StepKind.RELEASE:
+            self._file.delete(step.group.key)
         else:
-            self._file.change(step.entry.key, step.rules[0])
+            self._file.change(step.group.key, step.rules[0])

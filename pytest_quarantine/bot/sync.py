@@ -19,7 +19,7 @@ from pytest_quarantine.history import opening
 from pytest_quarantine.policy.breakages import find_breakages
 from pytest_quarantine.policy.decide import decide
 from pytest_quarantine.policy.runs import History
-from pytest_quarantine.policy.steps import Change, Decision, Step
+from pytest_quarantine.policy.steps import Decision, Step, StepKind
 from pytest_quarantine.project import editing
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.owners import Owners
@@ -70,13 +70,13 @@ def sync_rules(
             owners = Owners(project.rootdir)
             steps = [_with_owners(step, owners) for step in decision.steps]
             edits = store.carry_out(steps, stored, apply)
-            breakages = find_breakages(history, decision.broken)
+            breakages = find_breakages(history, decision.broken_streaks)
             return SyncResult(
                 target_name=store.name,
                 runs_description=opening.describe_runs(stored),
                 edits=edits,
                 breakages=[summarize_breakage(history, breakage) for breakage in breakages],
-                has_regression=any(streak.is_regression for streak in decision.broken),
+                has_regression=any(streak.is_regression for streak in decision.broken_streaks),
                 warnings=[*opening.history_warnings(stored, now), *decision.notes, *store.warnings],
                 errors=store.errors,
             )
@@ -114,7 +114,7 @@ def _with_owners(step: Step, owners: Owners) -> Step:
 
     The rules of one step share an issue, so each of them gets the owners of all their tests.
     """
-    if step.change is not Change.OPEN:
+    if step.kind is not StepKind.OPEN:
         return step
     names = (name for rule in step.rules for name in (owners.of(rule.test) or "").split(", "))
     distinct_names = list(dict.fromkeys(filter(None, names)))

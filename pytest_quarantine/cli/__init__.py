@@ -70,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command_parsers[args.command].error(str(error))
     except InputError as error:
         for line in str(error).splitlines():
-            console.complain(line)
+            console.print_error(line)
         return 1
     except BrokenPipeError:
         # The reader has closed the pipe, as `| head` does. Python flushes stdout once more while

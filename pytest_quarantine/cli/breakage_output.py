@@ -18,9 +18,9 @@ def show_breakage(summary: BreakageSummary) -> None:
     """Print which tests broke, since when, what changed, and how to mute them."""
     label = "LIKELY REGRESSION" if summary.is_regression else summary.state.upper()
     tests = summary.tests
-    console.say(f"{label}  {tests[0] if len(tests) == 1 else plural(len(tests), 'test')}")
+    console.print_line(f"{label}  {tests[0] if len(tests) == 1 else plural(len(tests), 'test')}")
     for line in _detail_lines(summary):
-        console.say(line, DETAIL_INDENT)
+        console.print_line(line, DETAIL_INDENT)
 
 
 def breakage_as_json(summary: BreakageSummary) -> dict[str, object]:
@@ -29,11 +29,11 @@ def breakage_as_json(summary: BreakageSummary) -> dict[str, object]:
         "state": summary.state,
         "tests": summary.tests,
         "tags": sorted(breakage.first_bad.tags),
-        "runs": summary.failed_runs,
+        "runs": summary.failed_run_count,
         "error": summary.error,
         "last_good": _run_as_json(breakage.last_good) if breakage.last_good else None,
         "first_bad": _run_as_json(breakage.first_bad),
-        "changed": [change._asdict() for change in breakage.changed],
+        "changed": [change._asdict() for change in breakage.package_changes],
         "commands": summary.commands,
     }
 
@@ -50,8 +50,8 @@ def _detail_lines(summary: BreakageSummary) -> list[str]:
         lines.append(summary.error)
     lines.append(f"last good  {_format_run(last_good) if last_good else 'none known'}")
     lines.append(f"first bad  {_format_run(first_bad)}")
-    if breakage.changed:
-        lines.append(f"changed    {', '.join(map(str, breakage.changed))}")
+    if breakage.package_changes:
+        lines.append(f"changed    {', '.join(map(str, breakage.package_changes))}")
     elif last_good and last_good.packages and first_bad.packages:
         # We can only say that nothing changed if both runs recorded their packages.
         lines.append("changed    no package")
@@ -63,7 +63,11 @@ def _describe_failed_runs(summary: BreakageSummary) -> str:
     tags = summary.breakage.first_bad.tags
     python_tags = [tag for tag in sorted(tags) if tag.startswith("py3")]
     platform = " ".join([platform_of(tags), *python_tags]).strip()
-    runs = f"its last {summary.failed_runs} runs" if summary.failed_runs > 1 else "its last run"
+    runs = (
+        f"its last {summary.failed_run_count} runs"
+        if summary.failed_run_count > 1
+        else "its last run"
+    )
     line = f"failed every attempt of {runs}{steps.on_platforms(platform)}"
     if summary.is_regression:
         line += ", and its rule hides that"
@@ -71,10 +75,10 @@ def _describe_failed_runs(summary: BreakageSummary) -> str:
 
 
 def _format_run(run: Run) -> str:
-    started = f"{steps.format_utc(run.started):%Y-%m-%d %H:%M}"
+    started = f"{steps.to_datetime(run.started):%Y-%m-%d %H:%M}"
     return "  ".join(filter(None, (started, run.commit[:10], run.url)))
 
 
 def _run_as_json(run: Run) -> dict[str, object]:
-    started = steps.format_utc(run.started).isoformat()
+    started = steps.to_datetime(run.started).isoformat()
     return {"started": started, "commit": run.commit or None, "url": run.url or None}

@@ -27,7 +27,7 @@ _MAX_PROGRESS_LABEL_LENGTH = 30
 _MAX_INDENTED_ITEMS = 1000
 
 
-def say(line: str = "", indent: int = 0, whole: bool = False) -> None:
+def print_line(line: str = "", indent: int = 0, whole: bool = False) -> None:
     """Print one line to stdout.
 
     A very long line is shortened. Pass `whole` for text that must stay intact, such as a command
@@ -36,14 +36,14 @@ def say(line: str = "", indent: int = 0, whole: bool = False) -> None:
     print(" " * indent + one_line(line, len(line) if whole else _MAX_LINE_LENGTH))
 
 
-def say_lines(text: str) -> None:
+def print_lines(text: str) -> None:
     """Print several lines to stdout, keeping their indentation and their full length."""
     for line in text.split("\n"):
         indent = len(line) - len(line.lstrip(" "))
-        say(line, indent, whole=True)
+        print_line(line, indent, whole=True)
 
 
-def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
+def print_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     """Print a value to stdout as JSON."""
     is_long = any(
         isinstance(member, list) and len(member) > _MAX_INDENTED_ITEMS for member in value.values()
@@ -53,17 +53,17 @@ def say_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     print(defuse_ci_commands(text, r"\u005b"))
 
 
-def complain(line: str, label: str = "error") -> None:
+def print_error(line: str, label: str = "error") -> None:
     """Print a message to stderr, after a label such as `error`, `warning` or `note`."""
     print(f"{label}: {one_line(line, _MAX_LINE_LENGTH)}", file=sys.stderr)
 
 
-def warn(line: str) -> None:
+def print_warning(line: str) -> None:
     """Print a message to stderr, after the label `warning`."""
-    complain(line, "warning")
+    print_error(line, "warning")
 
 
-def working(activity: str) -> None:
+def show_activity(activity: str) -> None:
     """Tell a user at a terminal that a slow step, such as "collecting tests", has begun."""
     if sys.stderr.isatty():
         print(f"{activity}...", file=sys.stderr, flush=True)
@@ -79,7 +79,7 @@ def file_progress(files: Sequence[T]) -> Iterable[T]:
 
 
 @contextlib.contextmanager
-def ticker(name: str, seconds: float) -> Iterator[Callable[[int, str], None]]:
+def experiment_progress(name: str, seconds: float) -> Iterator[Callable[[int, str], None]]:
     """Show a progress line for the experiments on the test `name`, which may take `seconds`.
 
     This yields a function that updates the line. The function takes the number of the current run

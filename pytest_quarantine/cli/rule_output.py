@@ -17,7 +17,7 @@ def show_source_problems(project: Project) -> None:
     """
     project.raise_errors()
     for warning in project.warnings:
-        console.warn(warning)
+        console.print_warning(warning)
 
 
 def format_rule(rule: Rule) -> str:

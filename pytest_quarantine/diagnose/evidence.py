@@ -177,11 +177,12 @@ class ExperimentLog:
         times = recipe.times
         return [
             result._replace(
-                recipe=result.recipe._replace(times=times), failures=result.failures[:times]
+                recipe=result.recipe._replace(times=times),
+                failed_by_run=result.failed_by_run[:times],
             )
             for result in self._samples
             if result.recipe.without_seeds()._replace(times=times) == recipe
-            and (len(result.failures) >= times or result.failed)
+            and (len(result.failed_by_run) >= times or result.failed)
         ]
 
     def forget_all_but_first(self) -> None:
@@ -195,19 +196,19 @@ class ExperimentLog:
         The test is NOT_REPRODUCED if it never failed, BROKEN if it never passed, and otherwise
         INTERMITTENT, with the simplest recipe that was seen to fail.
         """
-        results = [result for result in self._results if result.failures]
+        results = [result for result in self._results if result.failed_by_run]
         failed = [result for result in results if result.failed]
         if not failed:
             processes = ExperimentCount(0, len(results))
-            runs = ExperimentCount(0, sum(len(result.failures) for result in results))
+            runs = ExperimentCount(0, sum(len(result.failed_by_run) for result in results))
             return Diagnosis(Cause.NOT_REPRODUCED, None, processes, runs)
-        if all(all(result.failures) for result in results):
+        if all(all(result.failed_by_run) for result in results):
             count = count_failures(self.samples_of(ALONE))
             return Diagnosis(Cause.BROKEN, ALONE, count, error=failed[0].error)
         simplest = min(failed, key=_complexity)
         recipe = simplest.recipe.without_seeds()
         # If only a later repeat failed, we keep all the repeats, since the failure may be rare.
-        if simplest.failures[0]:
+        if simplest.failed_by_run[0]:
             recipe = recipe._replace(times=1)
         count = count_failures(self.samples_of(recipe))
         if not count.failed:
@@ -219,4 +220,4 @@ class ExperimentLog:
 
 def _complexity(failed: ExperimentResult) -> tuple[int, bool, int]:
     """Rank a failure by the tests that ran before it, then by load, then by the repeats it took."""
-    return len(failed.recipe.before), failed.recipe.load, failed.failures.index(True)
+    return len(failed.recipe.before), failed.recipe.load, failed.failed_by_run.index(True)

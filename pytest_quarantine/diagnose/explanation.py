@@ -59,7 +59,7 @@ class Explanation(NamedTuple):
     changes: list[str]
     notes: list[str]
     # The diagnosis started this many pytest processes.
-    experiments: int
+    experiment_count: int
     was_interrupted: bool
 
     @property
@@ -120,7 +120,7 @@ class Explanation(NamedTuple):
             "fix": _FIXES[diagnosis.cause],
             "notes": self.notes,
             "complete": not diagnosis.is_partial,
-            "experiments": self.experiments,
+            "experiments": self.experiment_count,
         }
 
     def _evidence(self) -> str:

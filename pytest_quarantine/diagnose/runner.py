@@ -62,7 +62,7 @@ def _diagnose_test(
     if recorded is not None:
         recorded = recorded._replace(hash_seed=hash_seed, seed=context.seed)
     # If the record names earlier tests, we run no others unless the user gave pytest arguments.
-    may_run_suite = bool(context.typed) or not (recorded and recorded.before)
+    may_run_suite = bool(context.pytest_args) or not (recorded and recorded.before)
     with display(context.test.rpartition("::")[2], budget) as on_progress:
         scheduler = ProcessScheduler(context, budget, jobs, on_progress)
         strategy = Strategy(scheduler, context.test, seeds, recorded, may_run_suite)
@@ -76,7 +76,7 @@ def _diagnose_test(
         repro=context.repro_command(diagnosis.recipe, LOCAL_SHELL) if diagnosis.recipe else None,
         changes=describe_changes(diagnosis.with_culprits, diagnosis.without_culprits),
         notes=list(dict.fromkeys(notes)),
-        experiments=scheduler.started,
+        experiment_count=scheduler.started_count,
         was_interrupted=strategy.was_interrupted,
     )
 

@@ -49,8 +49,8 @@ class Strategy:
         try:
             recipe = self._seeds._replace(times=FIRST_REPEATS)
             first = log.run_one(recipe, "alone", ExperimentMode.TIME_LIMITED)
-            if first.failures:
-                found = self._after_failure() if first.failures[0] else self._after_pass()
+            if first.failed_by_run:
+                found = self._after_failure() if first.failed_by_run[0] else self._after_pass()
                 return found or log.diagnosis_without_cause()
         except OutOfBudgetError:
             pass
@@ -62,7 +62,7 @@ class Strategy:
         """Diagnose a test that passed its very first run. Its repeats may still have failed."""
         first = self._log.first
         # If some repeats passed and others failed, one failing order would prove nothing.
-        repeats_agree = len(set(first.failures[1:])) < 2
+        repeats_agree = len(set(first.failed_by_run[1:])) < 2
         if repeats_agree and (found := self._orders.check_first_order()):
             return found
         if first.failed:
@@ -91,7 +91,7 @@ class Strategy:
             if failed := alone.provoke_with_new_seeds(log):
                 return self._after_failure_with_repeats(failed)
             if failed := alone.provoke_with_load(log):
-                times = 1 if failed.failures[0] else len(failed.failures)
+                times = 1 if failed.failed_by_run[0] else len(failed.failed_by_run)
                 if found := alone.check_load(log, times):
                     return found
             if found := orders.check_next_orders(_ORDERS_PER_ROUND - 1, want_failure=True):
@@ -100,7 +100,7 @@ class Strategy:
 
     def _after_failure_with_repeats(self, failed: ExperimentResult) -> Diagnosis | None:
         """Diagnose a test that has passed alone, but failed in an experiment that repeated it."""
-        passed_first_run = not failed.failures[0]
+        passed_first_run = not failed.failed_by_run[0]
         if passed_first_run and (found := alone.check_repeated_run(self._log, failed)):
             return found
         return self._explain_mixed_outcomes(failed)
@@ -108,7 +108,7 @@ class Strategy:
     def _explain_mixed_outcomes(self, failed: ExperimentResult) -> Diagnosis | None:
         """Check seeds, load and then order, for a test that has both passed and failed alone."""
         log = self._log
-        failing = failed.recipe._replace(times=failed.failures.index(True) + 1)
+        failing = failed.recipe._replace(times=failed.failed_by_run.index(True) + 1)
         if found := alone.check_seeds(log, failing):
             return found
         has_failed_a_first_run = count_failures(log.samples_of(ALONE)).failed > 0

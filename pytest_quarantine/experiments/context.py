@@ -41,13 +41,13 @@ class ExperimentContext:
     # pytest starts in this folder.
     folder: Path
     # The user typed these arguments for pytest after `--`.
-    typed: Sequence[str]
+    pytest_args: Sequence[str]
 
     # `use_record` fills in the fields of this group.
     recorded_options: list[str] = field(default_factory=list)
     # These recorded options set the seeds of plugins. Only recipes that have `seed` get them.
     seed_options: list[str] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
+    recorded_variables: dict[str, str] = field(default_factory=dict)
     # This recipe repeats the order of the recorded run.
     recorded_recipe: Recipe | None = None
     recorded_test: RecordedTest | None = None
@@ -62,9 +62,10 @@ class ExperimentContext:
     notes: list[str] = field(default_factory=list)
 
     # The first experiment reports the last three fields. They hold the options and variables that
-    # can affect a single test, and whether another retry plugin is active.
-    kept: list[Argument] | None = None
-    kept_variables: dict[str, str] = field(default_factory=dict)
+    # can affect a single test, which a repro command must therefore keep, and whether another retry
+    # plugin is active.
+    repro_options: list[Argument] | None = None
+    repro_variables: dict[str, str] = field(default_factory=dict)
     has_retry_plugin: bool = False
 
     def __post_init__(self) -> None:
@@ -100,7 +101,7 @@ class ExperimentContext:
         dropped = [*self.recorded_options, *self.seed_options]
         if dropped:
             self.notes.append(f"pytest did not run with the recorded options: {' '.join(dropped)}")
-            self.recorded_options, self.seed_options, self.kept = [], [], None
+            self.recorded_options, self.seed_options, self.repro_options = [], [], None
         return bool(dropped)
 
     @property
@@ -117,7 +118,7 @@ class ExperimentContext:
         """Return every file that pytest must collect for a recipe, in order."""
         return list(dict.fromkeys([*recipe.files, *map(file_of, (*recipe.before, self.test))]))
 
-    def options_for(self, recipe: Recipe) -> list[str]:
+    def seed_options_for(self, recipe: Recipe) -> list[str]:
         """Return the recorded seed options of plugins, unless the recipe tries another seed."""
         return self.seed_options if recipe.seed == self.seed else []
 
@@ -126,10 +127,10 @@ class ExperimentContext:
 
         The command is plain pytest where that is enough, and `pytest-quarantine replay` otherwise.
         """
-        options = [word for argument in self.kept or () for word in argument.words()]
+        options = [word for argument in self.repro_options or () for word in argument.words()]
         if recipe.seed is not None:
-            options += self.options_for(recipe)
-        variables = dict(self.kept_variables)
+            options += self.seed_options_for(recipe)
+        variables = dict(self.repro_variables)
         variables.pop(HASH_SEED, None)
         if recipe.hash_seed is not None:
             variables[HASH_SEED] = str(recipe.hash_seed)
@@ -168,7 +169,7 @@ class ExperimentContext:
             if MASK in value and name not in os.environ:
                 self.notes.append(f"{name} was recorded without its secret, and is not set here")
             elif MASK not in value and name != HASH_SEED and is_variable_name(name):
-                self.variables[name] = value
+                self.recorded_variables[name] = value
 
     def _file_exists(self, test: str) -> bool:
         return os.path.isfile(self.rootdir / file_of(test))  # noqa: PTH113 (never raises)

@@ -61,7 +61,7 @@ class ExperimentResult(NamedTuple):
     recipe: Recipe
     # Each run of the test adds one entry, which is True if that run failed. There is no entry if
     # the test was skipped or never reached.
-    failures: tuple[bool, ...]
+    failed_by_run: tuple[bool, ...]
     # This is the error of the first run that failed.
     error: str = ""
     # The slowest run of the test took this long.
@@ -73,12 +73,12 @@ class ExperimentResult(NamedTuple):
     @property
     def failed(self) -> bool:
         """Whether the test failed at least once."""
-        return any(self.failures)
+        return any(self.failed_by_run)
 
     @property
     def passed(self) -> bool:
         """Whether the test ran and never failed. A test that did not run has not passed."""
-        return bool(self.failures) and not self.failed
+        return bool(self.failed_by_run) and not self.failed
 
     def has_outcome(self, *, failed: bool) -> bool:
         """Return `self.failed` if the caller looks for a failure, and `self.passed` otherwise."""
@@ -98,7 +98,7 @@ class ExperimentCount(NamedTuple):
 def count_failures(results: Sequence[ExperimentResult]) -> ExperimentCount:
     """Count the experiments in which the test failed, among those in which it ran."""
     failed = sum(result.failed for result in results)
-    return ExperimentCount(failed, sum(bool(result.failures) for result in results))
+    return ExperimentCount(failed, sum(bool(result.failed_by_run) for result in results))
 
 
 class OutOfBudgetError(Exception):
@@ -109,7 +109,7 @@ class Scheduler(Protocol):
     """Runs experiments for a diagnosis. `scheduler.ProcessScheduler` is the real one."""
 
     # This many experiments have been started so far.
-    started: int
+    started_count: int
 
     def run(
         self, recipes: Sequence[Recipe], purpose: str, mode: ExperimentMode = ...

@@ -42,7 +42,7 @@ class Interpreter:
     ) -> None:
         self.hash_seed = hash_seed
         self._is_shown = is_shown
-        environ = {**os.environ, **context.variables}
+        environ = {**os.environ, **context.recorded_variables}
         if hash_seed is not None:
             environ[HASH_SEED] = str(hash_seed)
         mode = ChildMode.SHOWN if is_shown else ChildMode.BACKGROUND
@@ -88,28 +88,28 @@ class RunningExperiment:
         # This is the test's first error.
         self.error = ""
         # This is the duration of the test's slowest run.
-        self.seconds = 0.0
+        self.slowest_seconds = 0.0
         # If `watch` was set, these hold the global variables before the test, and then the test's
         # source and traceback.
         self.state: State | None = None
-        self.words = ""
+        self.source_and_traceback = ""
         # These are the child's platform tags.
         self.tags: list[str] = []
         # These are the earlier tests that were found. The value is None until collection is over.
-        self.before: list[str] | None = None
+        self.earlier_tests: list[str] | None = None
         # These are the test files that the child has started to import, in order.
-        self.files: list[str] = []
+        self.imported_files: list[str] = []
         # If the test was not found, these are the tests that its file does have.
-        self.others: list[str] | None = None
+        self.tests_in_file: list[str] | None = None
         # If a collector above the test did not pass, this says whether it failed, and why.
-        self.uncollected: tuple[bool, str] | None = None
+        self.collection_problem: tuple[bool, str] | None = None
         # Each side effect is the test or file that caused it, and the path that it created, if any.
-        self.effects: list[tuple[str | None, str | None]] = []
+        self.side_effects: list[tuple[str | None, str | None]] = []
         # This is the test that is running, or the file that is being imported.
-        self.at: str | None = None
-        self.started = time.monotonic()
+        self.in_progress: str | None = None
+        self.start_time = time.monotonic()
         # This is when the child last made progress. A side effect does not count as progress.
-        self.heard = self.started
+        self.last_progress_time = self.start_time
         instructions = ExperimentInstructions(
             context.test,
             context.files_for(recipe),
@@ -136,7 +136,7 @@ class RunningExperiment:
     def returncode(self) -> int | None:
         return self._child.returncode
 
-    def last_words(self) -> list[str]:
+    def output_tail(self) -> list[str]:
         """Return the last lines of the child's output, for an error message."""
         lines = crashes.tail(self._child.folder / crashes.DUMP).splitlines()
         return [line for line in lines if line.strip()][-_OUTPUT_LINES_SHOWN:]
@@ -146,11 +146,11 @@ class RunningExperiment:
 
     def _pytest_arguments(self, whole_suite: bool) -> list[str]:
         context = self._context
-        arguments = [f"--rootdir={context.rootdir}", *context.options_for(self.recipe)]
-        if whole_suite or context.kept is None:
-            arguments += [*context.recorded_options, *context.typed]
+        arguments = [f"--rootdir={context.rootdir}", *context.seed_options_for(self.recipe)]
+        if whole_suite or context.repro_options is None:
+            arguments += [*context.recorded_options, *context.pytest_args]
         else:
-            for option in context.kept:
+            for option in context.repro_options:
                 arguments += option.words(secretly=False)
         if whole_suite:
             return arguments
@@ -161,31 +161,31 @@ class RunningExperiment:
 
     def _handle_event(self, name: str, values: list[Any]) -> None:
         if name != experiment_events.EFFECT:
-            self.heard = time.monotonic()
-        if name == experiment_events.READY and self._context.kept is None:
+            self.last_progress_time = time.monotonic()
+        if name == experiment_events.READY and self._context.repro_options is None:
             self._remember_options(*values)
         elif name == experiment_events.IMPORTING:
-            self.at = values[0]
-            self.files.append(values[0])
+            self.in_progress = values[0]
+            self.imported_files.append(values[0])
         elif name == experiment_events.STARTED:
-            self.at = values[0]
+            self.in_progress = values[0]
         elif name == experiment_events.UNCOLLECTED:
             has_failed, reason = values
-            self.uncollected = (has_failed, reason)
+            self.collection_problem = (has_failed, reason)
         elif name == experiment_events.COLLECTED:
-            self.at = None
-            self.before, self.others, self.tags = values
+            self.in_progress = None
+            self.earlier_tests, self.tests_in_file, self.tags = values
         elif name == experiment_events.RAN:
             outcome, error, seconds, source_and_traceback = values
-            self.at = None
+            self.in_progress = None
             self.outcomes.append(outcome)
             self.error = self.error or error
-            self.seconds = max(self.seconds, seconds)
-            self.words = self.words or source_and_traceback
+            self.slowest_seconds = max(self.slowest_seconds, seconds)
+            self.source_and_traceback = self.source_and_traceback or source_and_traceback
         elif name == experiment_events.STATE:
             self.state = values[0]
         elif name == experiment_events.EFFECT:
-            self.effects.append((self.at, values[0]))
+            self.side_effects.append((self.in_progress, values[0]))
 
     def _remember_options(
         self, options: list[list[str]], variables: dict[str, str], has_retry_plugin: bool
@@ -196,8 +196,8 @@ class RunningExperiment:
         """
         context = self._context
         parsed = (Argument(flag, tuple(values)) for flag, *values in options)
-        context.kept = [
+        context.repro_options = [
             option for option in parsed if option.words()[0] not in context.seed_options
         ]
-        context.kept_variables = {**context.variables, **variables}
+        context.repro_variables = {**context.recorded_variables, **variables}
         context.has_retry_plugin = has_retry_plugin

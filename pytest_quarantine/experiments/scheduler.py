@@ -44,17 +44,19 @@ def new_seed() -> int:
 
 def not_reached_error(experiment: RunningExperiment, test: str) -> InputError:
     """Return the error that tells the user why an experiment never ran the test."""
-    if experiment.uncollected:
-        collection_failed, reason = experiment.uncollected
+    if experiment.collection_problem:
+        collection_failed, reason = experiment.collection_problem
         problem = "cannot be collected" if collection_failed else "is skipped here"
         return InputError(f"{test} {problem}: {reason}")
-    if experiment.others is None:
+    if experiment.tests_in_file is None:
         ending = crashes.describe_exit(experiment.returncode)
-        lines = [f"pytest did not come to {test} ({ending})", *experiment.last_words()]
+        lines = [f"pytest did not come to {test} ({ending})", *experiment.output_tail()]
         return InputError("\n".join(lines))
     # The id may name a class, or a parametrized test without its parameters.
-    children = [other for other in experiment.others if other.startswith((f"{test}[", f"{test}::"))]
-    guesses = children[:3] or difflib.get_close_matches(test, experiment.others, 1)
+    children = [
+        other for other in experiment.tests_in_file if other.startswith((f"{test}[", f"{test}::"))
+    ]
+    guesses = children[:3] or difflib.get_close_matches(test, experiment.tests_in_file, 1)
     hint = f"; did you mean {' or '.join(guesses)}?" if guesses else ""
     return InputError(f"no test has the id {test}{hint}")
 
@@ -75,7 +77,7 @@ class ProcessScheduler:
         self._deadline = time.monotonic() + budget
         self._jobs = jobs
         self._on_progress = on_progress
-        self.started = 0
+        self.started_count = 0
         # The slowest run of the test without load took this long. We do not use the recorded time,
         # because earlier tests may have filled caches that made the test faster there.
         self._test_seconds: float | None = None
@@ -135,11 +137,11 @@ class ProcessScheduler:
             experiments = []
             for recipe in recipes:
                 self._check_budget()
-                self.started += 1
+                self.started_count += 1
                 experiments.append(
                     stack.enter_context(contextlib.closing(self._start(recipe, mode)))
                 )
-            self._on_progress(self.started, purpose)
+            self._on_progress(self.started_count, purpose)
             if len(experiments) < self._jobs and not _needs_all_cores(recipes, mode):
                 hash_seed = recipes[0].hash_seed
                 self._spare_interpreters[hash_seed] = self._take_interpreter(hash_seed)
@@ -150,7 +152,7 @@ class ProcessScheduler:
             ]
         if self._removes_files:
             self.created_files.remove_all()
-        if len(experiments) > 1 and any(experiment.effects for experiment in experiments):
+        if len(experiments) > 1 and any(experiment.side_effects for experiment in experiments):
             # The experiments had side effects after all, and so may have disturbed each other.
             results = [None] * len(experiments)
         return [
@@ -183,7 +185,7 @@ class ProcessScheduler:
             completed,
             interpreter,
             whole_suite=mode is ExperimentMode.WHOLE_SUITE,
-            seconds=_REPEAT_LIMIT_SECONDS if mode is ExperimentMode.TIME_LIMITED else None,
+            slowest_seconds=_REPEAT_LIMIT_SECONDS if mode is ExperimentMode.TIME_LIMITED else None,
             stops_at_failure=mode is ExperimentMode.CHECKPOINTS,
             watch=mode is ExperimentMode.CAPTURE_STATE,
             counts_wider_teardown=self._context.failed_in_wider_teardown,
@@ -209,22 +211,25 @@ class ProcessScheduler:
             now = time.monotonic()
             for experiment in running:
                 timeout = self._timeout(experiment)
-                if now - experiment.heard > timeout:
+                if now - experiment.last_progress_time > timeout:
                     abandoned[experiment] = f"Hang: no result after {timeout:.0f} s"
-                elif is_whole_suite and now - experiment.started > self._budget / 3:
+                elif is_whole_suite and now - experiment.start_time > self._budget / 3:
                     abandoned[experiment] = _SUITE_TOO_SLOW
             time.sleep(_POLL_SECONDS)
 
     def _timeout(self, experiment: RunningExperiment) -> float:
         """Return for how many seconds an experiment may report no progress before it is a hang."""
         test, usual = self._context.test, self._test_seconds
-        if experiment.at == test and usual is not None:
+        if experiment.in_progress == test and usual is not None:
             # The test gets ten times its usual time. We cap that at a quarter of the budget, but
             # always allow twice the usual time.
             timeout = min(max(_MIN_TIMEOUT_SECONDS, 10 * usual), max(self._budget / 4, 2 * usual))
             return 5 * timeout if experiment.recipe.load else timeout
         # Start-up, imports and the test's first run get more of the budget than other tests do.
-        is_in_other_test = experiment.before is not None and experiment.at not in (None, test)
+        is_in_other_test = experiment.earlier_tests is not None and experiment.in_progress not in (
+            None,
+            test,
+        )
         share = self._budget / (10 if is_in_other_test else 3)
         return max(share, _MIN_TIMEOUT_SECONDS, 2 * self._context.slowest_recorded_seconds)
 
@@ -240,47 +245,53 @@ class ProcessScheduler:
         self._remember_side_effects(experiment)
         if mode is ExperimentMode.WHOLE_SUITE:
             experiment.recipe = experiment.recipe._replace(
-                before=tuple(experiment.before or ()), files=tuple(dict.fromkeys(experiment.files))
+                before=tuple(experiment.earlier_tests or ()),
+                files=tuple(dict.fromkeys(experiment.imported_files)),
             )
-        if abandon_reason == _SUITE_TOO_SLOW and experiment.before:
+        if abandon_reason == _SUITE_TOO_SLOW and experiment.earlier_tests:
             context.notes.append("the suite is too slow for this budget, so only part was tried")
             return None
 
         failures = [outcome == "failed" for outcome in experiment.outcomes if outcome != "skipped"]
         error = experiment.error
-        collection_failed, collection_error = experiment.uncollected or (False, "")
-        # `experiment.at` is still set only if the process died or hung inside a test or an import.
-        if experiment.at in (context.test, file_of(context.test)):
+        collection_failed, collection_error = experiment.collection_problem or (False, "")
+        # `in_progress` is still set only if the process died or hung inside a test or an import.
+        if experiment.in_progress in (context.test, file_of(context.test)):
             failures.append(True)
             error = error or _crash_or_hang(experiment, abandon_reason)
         elif collection_failed:
             failures, error = [True], collection_error
-        elif experiment.at is not None and experiment.at not in self._excluded:
-            self._excluded.add(experiment.at)
+        elif experiment.in_progress is not None and experiment.in_progress not in self._excluded:
+            self._excluded.add(experiment.in_progress)
             reason = _crash_or_hang(experiment, abandon_reason)
-            context.notes.append(f"{experiment.at} was left out ({reason})")
+            context.notes.append(f"{experiment.in_progress} was left out ({reason})")
             return None
         elif not self._has_reached_test and not failures:
             if experiment.outcomes:
                 raise InputError(f"{context.test} is skipped here")
-            if experiment.others is None and context.drop_recorded_options():
+            if experiment.tests_in_file is None and context.drop_recorded_options():
                 return None
             raise not_reached_error(experiment, context.test)
 
         self._has_reached_test = True
         recipe = experiment.recipe
         if experiment.outcomes:
-            self._observed.update(experiment.before or (), experiment.files)
-            seconds = 0 if recipe.load else experiment.seconds
+            self._observed.update(experiment.earlier_tests or (), experiment.imported_files)
+            seconds = 0 if recipe.load else experiment.slowest_seconds
             self._test_seconds = max(self._test_seconds or 0, seconds)
         if mode is ExperimentMode.TIME_LIMITED and failures:
             recipe = recipe._replace(times=len(failures))
         return ExperimentResult(
-            recipe, tuple(failures), error, experiment.seconds, experiment.state, experiment.words
+            recipe,
+            tuple(failures),
+            error,
+            experiment.slowest_seconds,
+            experiment.state,
+            experiment.source_and_traceback,
         )
 
     def _remember_side_effects(self, experiment: RunningExperiment) -> None:
-        for test_or_file, created_path in experiment.effects:
+        for test_or_file, created_path in experiment.side_effects:
             self._with_side_effects.add(test_or_file)
             if created_path:
                 self.created_files.add_if_new(created_path)
@@ -290,11 +301,11 @@ class ProcessScheduler:
     ) -> ExperimentResult:
         """Run an experiment again, with no other experiment beside it."""
         recipe = experiment.recipe
-        if mode is ExperimentMode.WHOLE_SUITE and experiment.before is not None:
+        if mode is ExperimentMode.WHOLE_SUITE and experiment.earlier_tests is not None:
             # The suite was collected, so the recipe now lists its tests.
             mode = ExperimentMode.PLAIN
-            if experiment.at not in self._excluded:
-                recipe = self._shortened(recipe, experiment.at)
+            if experiment.in_progress not in self._excluded:
+                recipe = self._shortened(recipe, experiment.in_progress)
         [result] = self._run_batch([recipe], purpose, mode)
         return result
 

@@ -86,7 +86,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 )
 
 
-class MissingError(InputError):
+class NoHistoryError(InputError):
     """The database does not exist, or has no history tables yet."""
 
 
@@ -162,7 +162,7 @@ class Database(abc.ABC):
         newest = len(MIGRATIONS)
         version = self.schema_version()
         if version == 0 and not creates:
-            raise MissingError(f"{name}: it holds no history yet")
+            raise NoHistoryError(f"{name}: it holds no history yet")
         if version < newest:
             with self.transaction(writes=True):
                 self.execute(
@@ -188,7 +188,7 @@ def connect(location: str, creates: bool = False) -> Iterator[Database]:
     A history that does not exist yet is an error unless `creates` is true. Errors of the database,
     including those inside the `with` block, become InputErrors that do not show the password.
     """
-    name, is_url = shown(location), "://" in location
+    name, is_url = shown_location(location), "://" in location
     if is_url and not _POSTGRES_SCHEME.match(location):
         raise InputError(f"{name}: the history is a path or a postgresql:// URL")
     database = _PostgreSQL() if is_url else _SQLite()
@@ -203,7 +203,7 @@ def connect(location: str, creates: bool = False) -> Iterator[Database]:
         raise InputError(f"{name}: it cannot be opened: {error.strerror}") from None
 
 
-def shown(location: str) -> str:
+def shown_location(location: str) -> str:
     """Return the history's path or URL in a form that is safe to print, without credentials."""
     return without_credentials(location.replace(" ", "%20")) if "://" in location else location
 
@@ -217,7 +217,7 @@ class _SQLite(Database):
     def open(self, location: str, creates: bool) -> None:
         if location != IN_MEMORY:
             if not (creates or Path(location).exists()):
-                raise MissingError(f"{location}: it holds no history yet")
+                raise NoHistoryError(f"{location}: it holds no history yet")
             Path(location).parent.mkdir(parents=True, exist_ok=True)
         # We do not turn on SQLite's write-ahead log. It keeps recent changes in a second file,
         # which a CI cache that saves only the database file would lose.

@@ -94,12 +94,12 @@ class StoredCauses:
         self._decode = functools.cache(lambda cause: json.loads(bodies[cause].decode()))
         self.failures = functools.cache(self._decode_failures)
 
-    def signature(self, cause: int) -> str | None:
+    def error_pattern(self, cause: int) -> str | None:
         """Return the `error` pattern that a rule for this cause would have, if there is one."""
         pattern: str | None = self._decode(cause)[0]
         return pattern
 
-    def error(self, cause: int) -> str:
+    def first_error(self, cause: int) -> str:
         """Return the error of the cause's first failure, or "" if no failure is known."""
         _pattern, *rows = self._decode(cause)
         if not rows:

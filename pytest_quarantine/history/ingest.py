@@ -15,9 +15,9 @@ from typing import Any
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.history import database, storing
-from pytest_quarantine.history.storing import Store, size_of
+from pytest_quarantine.history.storing import HistoryWriter, count_results
 from pytest_quarantine.records import inputs, junit
-from pytest_quarantine.records.junit_ids import Ids
+from pytest_quarantine.records.junit_ids import JUnitIdResolver
 from pytest_quarantine.records.reading import Record
 
 # A function of this type takes the list of files and yields each file again. The command passes a
@@ -66,27 +66,27 @@ def load_files(
     read is listed in the summary, and does not stop the other files from being loaded.
     """
     summary = IngestSummary()
-    store = Store(connection, now)
-    junit_ids = Ids(Path.cwd(), store.tests)
-    files = track_progress(inputs.files(paths))
+    writer = HistoryWriter(connection, now)
+    junit_ids = JUnitIdResolver(Path.cwd(), writer.known_tests)
+    files = track_progress(inputs.find_files(paths))
     earliest_start = math.inf
     added_junit = False
     for name, record in _read_records(files, junit_origin, junit_ids, summary):
-        if not store.add(record):
+        if not writer.add(record):
             summary.known_runs += 1
             continue
         summary.added_runs += 1
-        summary.added_results += size_of(record)
+        summary.added_results += count_results(record)
         earliest_start = min(earliest_start, record.started)
         if record.is_junit:
             added_junit = True
-        if not record.is_whole:
+        if not record.is_complete:
             warning = f"{name}: its run was cut off; what it holds is loaded"
             summary.warnings.append(warning)
             summary.cut_off_warnings.append(warning)
-    store.drop_old_details()
+    writer.drop_old_details()
     if summary.added_runs:
-        summary.warnings += storing.disagreements(connection, earliest_start)
+        summary.warnings += storing.shard_warnings(connection, earliest_start)
     if added_junit and not (junit_origin.branch and junit_origin.commit):
         summary.warnings.append(
             "JUnit files do not say what was tested; for them to count in full, "
@@ -100,18 +100,18 @@ def load_files(
 def _read_records(
     files: Iterable[tuple[Path, bool]],
     junit_origin: junit.JUnitOrigin,
-    junit_ids: Ids,
+    junit_ids: JUnitIdResolver,
     summary: IngestSummary,
 ) -> Iterator[tuple[str, Record]]:
     """Yield the name and record of each readable input, and note the others in `summary`."""
     for path, was_named in files:
-        for input_file in inputs.within(path, was_named):
+        for input_file in inputs.inputs_in_file(path, was_named):
             try:
-                yield input_file.name, input_file.record(junit_origin, junit_ids)
+                yield input_file.name, input_file.parse(junit_origin, junit_ids)
             except InputError as error:
                 # A folder of CI artifacts often holds other XML, such as coverage.xml. Such a file
                 # is an error only if the user named the file itself.
-                if isinstance(error, junit.ForeignError) and not input_file.was_named:
+                if isinstance(error, junit.NotJUnitError) and not input_file.was_named:
                     summary.warnings.append(str(error))
                 else:
                     summary.errors.append(str(error))

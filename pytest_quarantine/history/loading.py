@@ -57,24 +57,26 @@ class _RunRow(NamedTuple):
 
 
 class StoredHistory:
-    """The recent runs of trunk, read from a database. With `everything`, other runs are read too.
+    """The recent runs of trunk, read from a database.
+
+    With `include_all`, the runs of other branches and of pull requests are read too.
 
     The attribute `history` is what the policy works on. A run has two numbers: its id in the
     database, and its index in `history.runs`, which is sorted by start time.
     """
 
     def __init__(
-        self, database: Database, policy: Policy, now: float, everything: bool = False
+        self, database: Database, policy: Policy, now: float, include_all: bool = False
     ) -> None:
         self._database = database
         # This counts the runs that were left out, by a reason such as "dated in the future".
-        self.left_out: Counter[str] = Counter()
+        self.left_out_runs: Counter[str] = Counter()
         self._details_of_run = functools.lru_cache(16)(self._read_details)
         with database.transaction(writes=False):
             self._test_numbers: dict[str, int] = dict(
                 database.execute("SELECT name, id FROM quarantine_tests")
             )
-            rows = self._select_runs(self._read_recent_runs(now), policy, now, everything)
+            rows = self._select_runs(self._read_recent_runs(now), policy, now, include_all)
             blobs = self._read_blobs(
                 digest for row in rows for digest in (row.packages, row.ran, row.ruled)
             )
@@ -90,14 +92,14 @@ class StoredHistory:
                 lambda test: ruled.runs_with(self._test_numbers[test]),
                 encoding.StoredCauses(cause_blobs),
             )
-            self.history.extend(_make_runs(rows, blobs))
+            self.history.add_runs(_make_runs(rows, blobs))
             test_names = {number: name for name, number in self._test_numbers.items()}
             causes = self._load_results(rows, test_names)
             self._load_selector_matches(test_names)
             cause_blobs.update(self._read_blobs(causes))
 
     @property
-    def paths(self) -> list[str]:
+    def uncollected_paths(self) -> list[str]:
         """The files and folders that a rule has skipped whole, or that could not be collected."""
         return [test for test in self._test_numbers if "::" not in test]
 
@@ -108,16 +110,16 @@ class StoredHistory:
             tests |= encoding.unpack_set_as_int(body)
         return tests.bit_count()
 
-    def detail(self, test: str, seen: Observation) -> FailureDetail:
+    def failure_detail(self, test: str, observation: Observation) -> FailureDetail:
         """Return the error, traceback and repro command of a test's failure in one run.
 
         Only the error is known once the run's details have been dropped. The database must still
         be open.
         """
-        details = self._details_of_run(self.history.runs[seen.run].key)
+        details = self._details_of_run(self.history.runs[observation.run].database_id)
         if texts := details.get(str(self._test_numbers[test])):
             return FailureDetail(*texts)
-        return FailureDetail(self.history.causes.error(seen.cause), "", "")
+        return FailureDetail(self.history.causes.first_error(observation.cause), "", "")
 
     def _read_recent_runs(self, now: float) -> list[_RunRow]:
         """Return the runs from `DAYS_READ` days before the newest run onward, oldest first."""
@@ -133,9 +135,9 @@ class StoredHistory:
         return list(map(_RunRow._make, rows))
 
     def _select_runs(
-        self, rows: list[_RunRow], policy: Policy, now: float, everything: bool
+        self, rows: list[_RunRow], policy: Policy, now: float, include_all: bool
     ) -> list[_RunRow]:
-        """Return the runs that count, and add the reason for each other run to `left_out`."""
+        """Return the runs that count, and count the others in `left_out_runs`, by reason."""
         if not policy.repository:
             policy = policy._replace(repository=_most_common_repository(rows))
         why_not_trunk = functools.cache(functools.partial(settings.why_not_trunk, policy))
@@ -143,9 +145,9 @@ class StoredHistory:
         selected = []
         for row in rows:
             if row.started >= future:
-                self.left_out["dated in the future"] += 1
-            elif not everything and (why := why_not_trunk(row.repository, row.branch, row.event)):
-                self.left_out[why] += 1
+                self.left_out_runs["dated in the future"] += 1
+            elif not include_all and (why := why_not_trunk(row.repository, row.branch, row.event)):
+                self.left_out_runs[why] += 1
             else:
                 selected.append(row)
         return selected
@@ -173,7 +175,7 @@ class StoredHistory:
         for index, run in enumerate(runs):
             for _, test, repeated, *fields in results_by_run.get(run.id, ()):
                 observation = Observation(index, *fields)
-                self.history.observe(test_names[test], observation, repeated)
+                self.history.add_observation(test_names[test], observation, repeated)
                 causes.add(observation.cause)
         return causes
 
@@ -181,7 +183,7 @@ class StoredHistory:
         """Tell the history which tests each rule's selector has matched in a run."""
         query = "SELECT selector, test FROM quarantine_reached"
         for selector, test in self._database.execute(query):
-            self.history.reached[selector].append(test_names[test])
+            self.history.tests_by_selector[selector].append(test_names[test])
 
     def _read_details(self, run_id: int) -> Any:
         """Return the texts of a run's failures. The keys are test numbers, as strings."""

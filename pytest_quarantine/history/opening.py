@@ -52,7 +52,7 @@ def open_history(
     with contextlib.ExitStack() as stack:
         try:
             connection = stack.enter_context(database.connect(location))
-        except database.MissingError as error:
+        except database.NoHistoryError as error:
             if not missing_ok:
                 raise InputError(f"{error}; load run records with `ingest` first") from None
             connection = stack.enter_context(database.connect(database.IN_MEMORY, creates=True))
@@ -64,7 +64,7 @@ def describe_runs(stored: StoredHistory) -> str:
     history = stored.history
     line = f"{plural(len(history.runs), 'run')} of trunk"
     if history.runs:
-        line += f", {steps.format_days(history.runs[0].started, history.latest)}"
+        line += f", {steps.format_days(history.runs[0].started, history.latest_start)}"
     not_counted = _describe_left_out_runs(stored)
     if outage_count := history.outages.bit_count():
         not_counted.append(plural(outage_count, "outage"))
@@ -82,8 +82,8 @@ def history_warnings(stored: StoredHistory, now: float) -> list[str]:
             warning += f"; {'; '.join(left_out)}. [policy] has `branches` and `repository`"
         return [warning]
     warnings = []
-    if now - history.latest > history.policy.window_days * DAY:
-        age = format_age(now - history.latest)
+    if now - history.latest_start > history.policy.window_days * DAY:
+        age = format_age(now - history.latest_start)
         warnings.append(f"the newest run of trunk is {age} old; are records still being loaded?")
     if not any(run.had_retries for run in history.runs):
         warnings.append(
@@ -95,4 +95,4 @@ def history_warnings(stored: StoredHistory, now: float) -> list[str]:
 
 def _describe_left_out_runs(stored: StoredHistory) -> list[str]:
     """Return a phrase such as `3 runs of pull requests` for each kind of run that is not trunk."""
-    return [f"{plural(count, 'run')} {reason}" for reason, count in stored.left_out.items()]
+    return [f"{plural(count, 'run')} {reason}" for reason, count in stored.left_out_runs.items()]

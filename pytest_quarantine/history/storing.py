@@ -66,16 +66,16 @@ class _RunToStore:
     # The run's package versions are taken from this one of the workers.
     worker: str = ""
     # These tests passed or failed. A probe or a stress run does not count.
-    ran: list[str] = field(default_factory=list)
+    tests_with_result: list[str] = field(default_factory=list)
     # A rule skipped these tests, or applied to them while they ran.
-    ruled: list[str] = field(default_factory=list)
+    tests_with_rule: list[str] = field(default_factory=list)
     results: dict[str, _ResultToStore] = field(default_factory=dict)
     details: dict[str, FailureDetail] = field(default_factory=dict)
     # Each pair is a rule's selector and a test that it matched, unless the two are the same text.
     selector_matches: list[tuple[str, str]] = field(default_factory=list)
     # This many tests failed an attempt, not counting those whose failure a rule covered. The policy
     # uses the number to recognise an outage.
-    failed: int = 0
+    failed_count: int = 0
     had_retries: bool = False
 
     def add(self, entry: RecordedTest) -> None:
@@ -95,11 +95,11 @@ class _RunToStore:
         if not repeated:
             has_run = failed > 0 or passed > 0
             if has_run:
-                self.ran.append(test)
+                self.tests_with_result.append(test)
             if "skip" in actions or (actions and has_run):
-                self.ruled.append(test)
+                self.tests_with_rule.append(test)
             if failed and (verdict.fails_run or not actions):
-                self.failed += 1
+                self.failed_count += 1
             if len(outcomes) > 1:
                 self.had_retries = True
         if failed or (passed and repeated):
@@ -118,11 +118,11 @@ class _RunToStore:
             0,
             failed,
             passed,
-            red=entry.verdict.fails_run,
+            fails_run=entry.verdict.fails_run,
             muted=entry.verdict is Verdict.MUTED,
-            fresh=sum(attempt.fresh for attempt in attempts),
-            seconds=0.0 if repeated else sum(attempt.duration for attempt in attempts[:-1]),
-            is_own=not any(failure.kind in _KINDS_WITHOUT_RULES for failure in failures),
+            fresh_attempts=sum(attempt.fresh for attempt in attempts),
+            retry_seconds=0.0 if repeated else sum(attempt.duration for attempt in attempts[:-1]),
+            is_coverable=not any(failure.kind in _KINDS_WITHOUT_RULES for failure in failures),
             managed=any(rule.managed for rule in entry.rules),
         )
         cause = encoding.pack_cause(failures)
@@ -133,7 +133,7 @@ class _RunToStore:
             self.details[entry.test] = FailureDetail(error, traceback, entry.repro)
 
 
-class Store:
+class HistoryWriter:
     """Writes records to a history. `now` decides which runs are too old to keep tracebacks for.
 
     The tables refer to a test by a number, counted from 0. This class keeps the numbers in memory.
@@ -147,7 +147,7 @@ class Store:
         self._next_test_number = 0
         self._stored_matches: set[tuple[str, str]] = set()
 
-    def tests(self) -> list[str]:
+    def known_tests(self) -> list[str]:
         """Return the ids of all tests in the history."""
         self._read_new_test_numbers()
         return list(self._test_numbers)
@@ -199,17 +199,17 @@ class Store:
 
     def _run_columns(self, record: Record, tags: Tags, run: _RunToStore) -> tuple[object, ...]:
         """Store a run's blobs, and return its row of `quarantine_runs` from `started` onward."""
-        ran = self._number_tests(run.ran)
+        ran = self._number_tests(run.tests_with_result)
         blobs = [
             encoding.pack_json(record.worker(run.worker).packages),
             encoding.pack_set(ran),
-            encoding.pack_set(self._number_tests(run.ruled)),
+            encoding.pack_set(self._number_tests(run.tests_with_rule)),
         ]
         digests = list(map(encoding.digest, blobs))
         self._database.insert("blobs", zip(digests, blobs, strict=True))
         texts = map(storable, (*record.provenance, record.list_digest, " ".join(sorted(tags))))
         had_retries = int(run.had_retries or record.reruns > 0)
-        return (int(record.started), *texts, had_retries, len(ran), run.failed, *digests)
+        return (int(record.started), *texts, had_retries, len(ran), run.failed_count, *digests)
 
     def _add_results(self, run_id: int, run: _RunToStore) -> None:
         results = run.results.values()
@@ -270,9 +270,9 @@ class Store:
         self._next_test_number += len(rows)
 
 
-def size_of(record: Record) -> int:
+def count_results(record: Record) -> int:
     """Return the number of test results in a record."""
-    return len(record.entries) + sum(map(len, record.passes.values()))
+    return len(record.entries) + sum(map(len, record.plain_passes.values()))
 
 
 def _completeness(record: Record) -> int:
@@ -282,7 +282,7 @@ def _completeness(record: Record) -> int:
     those are equal too, the one that gives more of the commit, the branch and the tags wins.
     """
     origin = (record.provenance.commit, record.provenance.branch, record.workers[None].tags)
-    score = 4 * size_of(record) + sum(1 for part in origin if part)
+    score = 4 * count_results(record) + sum(1 for part in origin if part)
     if not record.is_junit:
         score += 1 << 40
     return score
@@ -291,10 +291,10 @@ def _completeness(record: Record) -> int:
 def _split_by_tags(record: Record) -> dict[Tags, _RunToStore]:
     """Group a record's results into one run for each set of tags."""
     runs: dict[Tags, _RunToStore] = defaultdict(_RunToStore)
-    for worker, tests in record.passes.items():
+    for worker, tests in record.plain_passes.items():
         run = runs[record.worker(worker).tags]
         run.worker = worker
-        run.ran += tests
+        run.tests_with_result += tests
     for entry in record.entries:
         runs[entry.tags].add(entry)
     # A record without results is stored as one empty run.
@@ -311,7 +311,7 @@ class _PossibleShard(NamedTuple):
     ci_url: str
 
 
-def disagreements(database: Database, since: float) -> Iterator[str]:
+def shard_warnings(database: Database, since: float) -> Iterator[str]:
     """Yield a warning for each sharded run whose shards did not all have the same rules.
 
     That can happen when each shard fetches a list for itself and the list changes meanwhile. We

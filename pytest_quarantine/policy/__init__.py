@@ -27,10 +27,10 @@ The package uses these terms. docs/bot.md has the exact thresholds.
 A set of runs is stored as the bits of an int. Read the top of `runs` before the other modules.
 
 - `settings` reads the `[policy]` table, and says which runs belong to trunk.
-- `runs` holds the history in memory, and `coverage` matches rules to the tests in that history.
+- `runs` holds the history in memory, and `rule_matches` matches rules to the tests in it.
 - `findings` finds a test's flakes and streaks, and `breakages` finds what changed when it broke.
 - `remedy` chooses the action for a flaky test, and `release` says when a rule can go.
-- `new_rules` plans the rules to add, and `upkeep` plans the changes to existing rules.
+- `new_rules` plans the rules to add, and `rule_changes` plans the changes to existing rules.
 - `decide` puts all of this together, and `steps` defines what it returns.
 - `overview` lists the flaky and failing tests for `status` and `report`.
 """

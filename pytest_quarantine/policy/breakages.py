@@ -16,7 +16,7 @@ from pytest_quarantine.core import conditions
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.policy import runs
 from pytest_quarantine.policy.findings import Streak
-from pytest_quarantine.policy.runs import History, Observation, Run, among, platform_of
+from pytest_quarantine.policy.runs import History, Observation, Run, observations_in, platform_of
 
 # A suggested command names files instead of tests if there are more tests than this, and folders
 # if there are also more files than this.
@@ -43,7 +43,7 @@ class Breakage(NamedTuple):
     last_good: Run | None
     first_bad: Run
     # These are the package changes between the two runs that may have caused the failures.
-    changed: tuple[PackageChange, ...]
+    package_changes: tuple[PackageChange, ...]
 
 
 def find_breakages(history: History, streaks: Iterable[Streak]) -> list[Breakage]:
@@ -53,7 +53,7 @@ def find_breakages(history: History, streaks: Iterable[Streak]) -> list[Breakage
         run = history.runs[streak.first_bad]
         # Each shard of a build is a run of its own, so we group by commit if the commit is known.
         start = run.commit or streak.first_bad
-        key = (run.job_key, start, run.environment, streak.is_broken, streak.is_regression)
+        key = (run.job_key, start, run.packages_digest, streak.is_broken, streak.is_regression)
         groups[key].append(streak)
     return sorted(
         (_build_breakage(history, group) for group in groups.values()),
@@ -63,20 +63,20 @@ def find_breakages(history: History, streaks: Iterable[Streak]) -> list[Breakage
 
 def latest_failure(history: History, streak: Streak) -> Observation:
     """Return the test's observation in the streak's latest run, which may be a probe."""
-    latest = runs.newest_runs(streak.runs, 1)
-    ordinary = among(history.failures.get(streak.test, ()), latest)
-    probes = among(history.repeats.get(streak.test, ()), latest)
+    latest = runs.newest_runs(streak.failed_runs, 1)
+    ordinary = observations_in(history.failures.get(streak.test, ()), latest)
+    probes = observations_in(history.repeats.get(streak.test, ()), latest)
     return ordinary[0] if ordinary else probes[0]
 
 
-def commands(history: History, breakage: Breakage) -> Iterator[list[str]]:
+def arguments_to_mute(history: History, breakage: Breakage) -> Iterator[list[str]]:
     """Yield arguments for `add` that mute a breakage only under the new package versions.
 
     There is one list of arguments for each distinct error, and the commonest error comes first.
     Nothing is yielded unless a package change can be written as a version range.
     """
     version_options = []
-    for name, before, after in breakage.changed:
+    for name, before, after in breakage.package_changes:
         if after and (requirement := conditions.requirement_from_change(name, before, after)):
             version_options += ["--versions", requirement]
     if not version_options:
@@ -84,8 +84,8 @@ def commands(history: History, breakage: Breakage) -> Iterator[list[str]]:
     tests_by_error: dict[str | None, list[str]] = defaultdict(list)
     for streak in breakage.streaks:
         failure = latest_failure(history, streak)
-        if failure.is_own and not failure.muted:
-            tests_by_error[history.causes.signature(failure.cause)].append(streak.test)
+        if failure.is_coverable and not failure.muted:
+            tests_by_error[history.causes.error_pattern(failure.cause)].append(streak.test)
     platform = platform_of(breakage.first_bad.tags)
     for error in sorted(tests_by_error, key=lambda error: -len(tests_by_error[error])):
         tests = tests_by_error[error]
@@ -111,20 +111,20 @@ def _build_breakage(history: History, streaks: list[Streak]) -> Breakage:
     )
     changes = _package_changes(good.packages, bad.packages) if good else []
     # A package is not the cause if it is back at its old version and the test still fails.
-    current = history.runs[runs.latest_run(streak.runs)].packages
+    current = history.runs[runs.latest_run(streak.failed_runs)].packages
     suspects = (change for change in changes if current.get(change.package) != change.before)
     return Breakage(tuple(streaks), good, bad, tuple(suspects))
 
 
 def _last_good_runs(history: History, streak: Streak) -> int:
     """Return the set of passing runs that the streak's first run can be compared with."""
-    passes = history.ran(streak.test) & ~history.failed_runs.get(streak.test, 0)
+    passes = history.runs_with_result(streak.test) & ~history.failed_runs.get(streak.test, 0)
     if streak.last_good >= 0:
         return (history.matrix_siblings(streak.last_good) & passes) | (1 << streak.last_good)
     # The test never passed with these tags, as happens when a job moves to a new Python. We use
     # its last pass on the same platform instead.
     platform = platform_of(history.runs[streak.first_bad].tags)
-    earlier = runs.runs_before(passes & history.platforms[platform], streak.first_bad)
+    earlier = runs.runs_before(passes & history.runs_by_platform[platform], streak.first_bad)
     return runs.newest_runs(earlier, 1)
 
 

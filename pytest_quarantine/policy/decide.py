@@ -12,12 +12,12 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.policy import findings, release, steps
-from pytest_quarantine.policy.coverage import RuleCoverage
 from pytest_quarantine.policy.findings import SingleTestHistory
 from pytest_quarantine.policy.new_rules import NewRulePlanner
+from pytest_quarantine.policy.rule_changes import RuleChangePlanner
+from pytest_quarantine.policy.rule_matches import RuleMatches
 from pytest_quarantine.policy.runs import History
 from pytest_quarantine.policy.steps import Decision, Review, RuleGroup
-from pytest_quarantine.policy.upkeep import UpkeepPlanner
 
 
 def decide(
@@ -34,9 +34,9 @@ def decide(
     avoids adding a second rule for their tests. `forced_action` is the value of `sync --action`.
     """
     decision = Decision()
-    open_groups = [group for group in groups if group.closed is None]
-    closed_groups = [group for group in groups if group.closed is not None]
-    coverage = RuleCoverage(history, [*_rules_in(open_groups), *other_rules])
+    open_groups = [group for group in groups if group.closed_at is None]
+    closed_groups = [group for group in groups if group.closed_at is not None]
+    matches = RuleMatches(history, [*_rules_in(open_groups), *other_rules])
 
     # The first pass changes or releases the existing rules. A step can add platforms to a rule,
     # and the second pass must not add another rule for those platforms.
@@ -44,18 +44,20 @@ def decide(
     joinable_groups = []
     for group in open_groups:
         rule = group.rules[0]
-        is_expired = rules.has_expired(rule, steps.format_utc(now).date())
+        is_expired = rules.has_expired(rule, steps.to_datetime(now).date())
         if is_expired or not rule.managed or rule.action == Action.XFAIL:
             continue
-        tests = _tests_of(history, coverage, group)
+        tests = _tests_of(history, matches, group)
         own_ids = set(map(id, group.rules))
         overlapping_rules = [
             other
             for test in tests
-            for other in coverage.rules_of(test.id)
+            for other in matches.rules_of(test.id)
             if id(other) not in own_ids
         ]
-        if step := UpkeepPlanner(history, group, tests, now).plan(forced_action, overlapping_rules):
+        if step := RuleChangePlanner(history, group, tests, now).plan(
+            forced_action, overlapping_rules
+        ):
             decision.steps.append(step)
             planned_platforms |= dict.fromkeys(own_ids, step.rules[0].platforms)
         elif len(group.rules) >= history.policy.group_size and not (rule.params or rule.versions):
@@ -66,36 +68,38 @@ def decide(
     for test_id in history.observed_tests():
         test = SingleTestHistory(history, test_id)
         streaks = list(test.streaks())
-        decision.broken += (streak for streak in streaks if streak.is_broken)
+        decision.broken_streaks += (streak for streak in streaks if streak.is_broken)
         has_few_failures = len(history.failures.get(test_id, ())) < history.policy.min_flakes
         if has_few_failures or test.may_be_broken(streaks):
             continue
         covered_runs = 0
-        for rule in coverage.rules_of(test_id):
-            covered_runs |= history.where(planned_platforms.get(id(rule), rule.platforms))
+        for rule in matches.rules_of(test_id):
+            covered_runs |= history.runs_on_platforms(
+                planned_platforms.get(id(rule), rule.platforms)
+            )
         planner.consider(test, covered_runs)
     decision.steps += planner.plan(joinable_groups)
     return decision
 
 
-def review_entries(history: History, groups: Sequence[RuleGroup], now: float) -> dict[int, Review]:
+def review_groups(history: History, groups: Sequence[RuleGroup], now: float) -> dict[int, Review]:
     """Return a review of each rule group, by the group's key."""
-    coverage = RuleCoverage(history, _rules_in(groups))
-    return {group.key: _review(history, coverage, group, now) for group in groups}
+    matches = RuleMatches(history, _rules_in(groups))
+    return {group.key: _review(history, matches, group, now) for group in groups}
 
 
-def reviews(history: History, all_rules: Sequence[Rule], now: float) -> list[Review]:
+def review_rules(history: History, all_rules: Sequence[Rule], now: float) -> list[Review]:
     """Return a review of each rule, in the order of the rules."""
     groups = [RuleGroup(key, (rule,)) for key, rule in enumerate(all_rules)]
-    return list(review_entries(history, groups, now).values())
+    return list(review_groups(history, groups, now).values())
 
 
-def _review(history: History, coverage: RuleCoverage, group: RuleGroup, now: float) -> Review:
-    tests = _tests_of(history, coverage, group)
+def _review(history: History, matches: RuleMatches, group: RuleGroup, now: float) -> Review:
+    tests = _tests_of(history, matches, group)
     return Review(
         tuple(test.id for test in tests),
         findings.combine_flakiness(test.flakiness(now) for test in tests),
-        release.release_status(history, group.rules[0], tests, now, group.since),
+        release.release_status(history, group.rules[0], tests, now, group.requested_at),
         tuple(streak for test in tests for streak in test.streaks()),
     )
 
@@ -104,9 +108,7 @@ def _rules_in(groups: Iterable[RuleGroup]) -> list[Rule]:
     return [rule for group in groups for rule in group.rules]
 
 
-def _tests_of(
-    history: History, coverage: RuleCoverage, group: RuleGroup
-) -> list[SingleTestHistory]:
+def _tests_of(history: History, matches: RuleMatches, group: RuleGroup) -> list[SingleTestHistory]:
     """Return the history of each test that the group's rules name."""
-    test_ids = dict.fromkeys(test for rule in group.rules for test in coverage.tests_of(rule))
+    test_ids = dict.fromkeys(test for rule in group.rules for test in matches.tests_of(rule))
     return [SingleTestHistory(history, test_id) for test_id in test_ids]

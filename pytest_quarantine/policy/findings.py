@@ -16,10 +16,10 @@ from pytest_quarantine.policy.runs import (
     ALL_RUNS,
     History,
     Observation,
-    among,
     earliest_run,
     latest_run,
     newest_first,
+    observations_in,
     run_set,
     runs_before,
     runs_since,
@@ -42,15 +42,14 @@ class Flakiness(NamedTuple):
 
     # The oldest flake comes first.
     flakes: tuple[Observation, ...] = ()
-    # This is the number of runs that were counted. It is not a set of runs.
-    runs: int = 0
+    run_count: int = 0
     platforms: tuple[str, ...] = ()
 
     @property
     def rate(self) -> float:
-        return len(self.flakes) / self.runs if self.runs else 0.0
+        return len(self.flakes) / self.run_count if self.run_count else 0.0
 
-    def is_enough(self, history: History) -> bool:
+    def meets_policy(self, history: History) -> bool:
         """Return whether the number of flakes and their rate are high enough for a new rule."""
         policy = history.policy
         return len(self.flakes) >= policy.min_flakes and self.rate >= policy.min_rate
@@ -64,8 +63,8 @@ class Streak(NamedTuple):
     """
 
     test: str
-    # This is the set of failed runs.
-    runs: int
+    # This is a set of runs, as `runs` describes.
+    failed_runs: int
     # This is the number of the last run in which the test passed, or -1 if there is none.
     last_good: int
     # The streak is long enough that it is unlikely to be a series of flakes.
@@ -83,19 +82,27 @@ class Streak(NamedTuple):
     @property
     def first_bad(self) -> int:
         """The number of the streak's first run."""
-        return earliest_run(self.runs)
+        return earliest_run(self.failed_runs)
 
 
 class SingleTestHistory:
     """The results of one test in the history, from which its flakes and streaks are found."""
 
-    __slots__ = ("_failed_runs", "_failures", "_passes", "_retried_errors", "history", "id", "ran")
+    __slots__ = (
+        "_failed_runs",
+        "_failures",
+        "_passes",
+        "_retried_errors",
+        "history",
+        "id",
+        "runs_with_result",
+    )
 
     def __init__(self, history: History, test_id: str) -> None:
         self.history = history
         self.id = test_id
         # This is the set of ordinary runs in which the test passed or failed.
-        self.ran = history.ran(test_id)
+        self.runs_with_result = history.runs_with_result(test_id)
         self._failures: Sequence[Observation] = history.failures.get(test_id, ())
         self._retried_errors: set[str | None] | None = None
         self._failed_runs = history.failed_runs.get(test_id, 0)
@@ -106,22 +113,22 @@ class SingleTestHistory:
             for failure in self._failures:
                 if not failure.passed:
                     not_passes |= history.matrix_siblings(failure.run)
-        self._passes = self.ran & ~not_passes
+        self._passes = self.runs_with_result & ~not_passes
 
     def flakiness(self, end: float, runs: int = ALL_RUNS) -> Flakiness:
         """Return the test's flakes in the set `runs`, within the window that ends at time `end`."""
         flakes: list[Observation] = []
         run_count, platforms = 0, []
-        for window in self.history.windows(self.ran & runs, end):
-            if found := list(filter(self._is_flake, among(self._failures, window.runs))):
+        for window in self.history.windows(self.runs_with_result & runs, end):
+            if found := list(filter(self._is_flake, observations_in(self._failures, window.runs))):
                 flakes += found
-                run_count += window.size
+                run_count += window.run_count
                 platforms.append(window.platform)
         return Flakiness(tuple(sorted(flakes)), run_count, tuple(sorted(platforms)))
 
     def failures_since(self, moment: float) -> Sequence[Observation]:
         """Return the ordinary runs after the time `moment` in which an attempt failed."""
-        start = bisect.bisect_left(self._failures, (self.history.after(moment),))
+        start = bisect.bisect_left(self._failures, (self.history.first_run_after(moment),))
         return self._failures[start:]
 
     def streaks(self) -> Iterator[Streak]:
@@ -134,7 +141,9 @@ class SingleTestHistory:
             return
         # A streak needs a recent run. Otherwise, a job that was removed while the test was
         # failing would be reported for ever.
-        first_recent = history.after(history.latest - (history.policy.window_days + 1) * DAY)
+        first_recent = history.first_run_after(
+            history.latest_start - (history.policy.window_days + 1) * DAY
+        )
         if self._failed_runs >> first_recent:
             for job_runs in history.runs_by_job.values():
                 last_good = latest_run(self._passes & job_runs)
@@ -150,12 +159,13 @@ class SingleTestHistory:
         The bot gives such a test no new rule, and does not make its rule wider or stronger.
         """
         return any(
-            streak.runs.bit_count() > 1 or not self._is_flake(self._failure_in(streak.first_bad))
+            streak.failed_runs.bit_count() > 1
+            or not self._is_flake(self._failure_in(streak.first_bad))
             for streak in streaks
         )
 
     def _failure_in(self, run: int) -> Observation:
-        return among(self._failures, 1 << run)[0]
+        return observations_in(self._failures, 1 << run)[0]
 
     def _is_flake(self, failure: Observation) -> bool:
         """Return whether a run with a failed attempt was a flake, rather than a real fault.
@@ -171,7 +181,7 @@ class SingleTestHistory:
         Several failed runs in a row are flakes only in the first two cases. They must also be
         fewer than `broken_runs`, and a pass must have followed them.
         """
-        if not failure.is_own:
+        if not failure.is_coverable:
             return False
         if failure.passed:
             return True
@@ -180,7 +190,7 @@ class SingleTestHistory:
         passes = self._passes & job_runs
         can_pass = bool((failure.muted and passes) or passes & history.runs_of_same_code(run))
         if not can_pass:
-            had_rule = history.ruled(self.id) >> run & 1
+            had_rule = history.runs_with_rule(self.id) >> run & 1
             if not (had_rule and self._has_passed_on_retry(failure)):
                 return False
         # Find the failed runs between the pass before this run and the pass after it.
@@ -195,12 +205,12 @@ class SingleTestHistory:
 
     def _has_passed_on_retry(self, failure: Observation) -> bool:
         """Return whether, in any run, the test failed with this error and then passed a retry."""
-        signature = self.history.causes.signature
+        pattern_of = self.history.causes.error_pattern
         if self._retried_errors is None:
             self._retried_errors = {
-                signature(other.cause) for other in self._failures if other.passed
+                pattern_of(other.cause) for other in self._failures if other.passed
             }
-        return signature(failure.cause) in self._retried_errors
+        return pattern_of(failure.cause) in self._retried_errors
 
     def _classify_streak(self, failed: int, last_good: int) -> Streak:
         """Return the streak for the set `failed`, marked as broken or as a regression if it is."""
@@ -236,7 +246,7 @@ class SingleTestHistory:
             # The rule was there when the streak began. A managed rule is always taken to be for
             # flakes. Any other rule is if the test has passed under it, or if the test had failed
             # and recovered before. The last check is for JUnit files, whose passes name no rules.
-            passed_under_rule = last_good >= 0 and history.ruled(self.id) >> last_good & 1
+            passed_under_rule = last_good >= 0 and history.runs_with_rule(self.id) >> last_good & 1
             recovered_before = self._failures[0].run < last_good
             return bool(first_failure.managed or passed_under_rule or recovered_before)
         # The mute came during the streak. It may still have been meant for flakes, if the test
@@ -251,10 +261,10 @@ class SingleTestHistory:
         A skipped test has no ordinary runs, so only its probes can show that it has broken.
         """
         history = self.history
-        for platform_runs in history.platforms.values():
-            probes = among(history.repeats[self.id], platform_runs)
+        for platform_runs in history.runs_by_platform.values():
+            probes = observations_in(history.repeats[self.id], platform_runs)
             last_good_probe = max((probe.run for probe in probes if probe.passed), default=-1)
-            last_ordinary = latest_run(self.ran & platform_runs)
+            last_ordinary = latest_run(self.runs_with_result & platform_runs)
             start = max(last_good_probe, last_ordinary) + 1
             failed = run_set([probe.run for probe in probes if probe.run >= start])
             if failed.bit_count() < _FAILED_PROBES_UNTIL_BROKEN or not failed >> first_recent:
@@ -273,7 +283,7 @@ def combine_flakiness(per_test: Iterable[Flakiness]) -> Flakiness:
     parts = list(per_test)
     flakes = sorted(flake for part in parts for flake in part.flakes)
     platforms = sorted({platform for part in parts for platform in part.platforms})
-    return Flakiness(tuple(flakes), sum(part.runs for part in parts), tuple(platforms))
+    return Flakiness(tuple(flakes), sum(part.run_count for part in parts), tuple(platforms))
 
 
 def error_patterns(history: History, failures: Sequence[Observation]) -> list[str | None]:
@@ -282,19 +292,19 @@ def error_patterns(history: History, failures: Sequence[Observation]) -> list[st
     Of two patterns that are equally common, the one that occurred last comes first. None stands
     for the failures that have no pattern.
     """
-    counts = Counter(history.causes.signature(failure.cause) for failure in reversed(failures))
+    counts = Counter(history.causes.error_pattern(failure.cause) for failure in reversed(failures))
     return [pattern for pattern, _ in counts.most_common()]
 
 
-def examples(history: History, failures: Sequence[Observation]) -> list[tuple[str, int]]:
+def count_errors(history: History, failures: Sequence[Observation]) -> list[tuple[str, int]]:
     """Group failures by their `error` pattern, and return each group's latest error and size.
 
     The largest group comes first.
     """
     by_pattern: dict[str | None, list[str]] = {}
     for failure in reversed(failures):
-        if error := history.causes.error(failure.cause):
-            by_pattern.setdefault(history.causes.signature(failure.cause), []).append(error)
+        if error := history.causes.first_error(failure.cause):
+            by_pattern.setdefault(history.causes.error_pattern(failure.cause), []).append(error)
     groups = sorted(by_pattern.values(), key=len, reverse=True)
     return [(errors[0], len(errors)) for errors in groups]
 

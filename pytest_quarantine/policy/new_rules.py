@@ -16,11 +16,11 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.policy import findings, release, steps
-from pytest_quarantine.policy.coverage import RuleCoverage, is_exact_selector
 from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
 from pytest_quarantine.policy.remedy import Remedy, choose_remedy
+from pytest_quarantine.policy.rule_matches import RuleMatches, is_exact_selector
 from pytest_quarantine.policy.runs import History, runs_since
-from pytest_quarantine.policy.steps import Change, Decision, RuleGroup, Step
+from pytest_quarantine.policy.steps import Decision, RuleGroup, Step, StepKind
 
 # Trackers limit the length of an issue, so its `Test:` lines may total this many characters.
 _MAX_TEST_LINES_LENGTH = 30_000
@@ -58,10 +58,10 @@ class NewRulePlanner:
         self._forced_action = forced_action
         self._decision = decision
         closed_rules = [rule for group in closed_groups for rule in group.rules]
-        self._closed_coverage = coverage = RuleCoverage(history, closed_rules)
+        self._closed_matches = matches = RuleMatches(history, closed_rules)
         self._closed_by_test: dict[str, list[RuleGroup]] = defaultdict(list)
         for group in closed_groups:
-            for test in {test for rule in group.rules for test in coverage.tests_of(rule)}:
+            for test in {test for rule in group.rules for test in matches.tests_of(rule)}:
                 self._closed_by_test[test].append(group)
         self._candidates: list[Candidate] = []
 
@@ -72,16 +72,16 @@ class NewRulePlanner:
         rule counts too, because the bot must not undo a person's choice to let the rule expire.
         """
         history = self._history
-        if not test.ran & ~covered_runs:
+        if not test.runs_with_result & ~covered_runs:
             return
         closed_groups = self._closed_by_test.get(test.id, [])
         # Whoever removed the test's last rule, or closed its issue, knew about the flakes until
         # then. Only later flakes can bring a rule back.
-        start = (history.ruled(test.id) & ~covered_runs).bit_length()
+        start = (history.runs_with_rule(test.id) & ~covered_runs).bit_length()
         for group in closed_groups:
-            start = max(start, history.after(group.closed or 0))
+            start = max(start, history.first_run_after(group.closed_at or 0))
         flakiness = test.flakiness(self._now, runs_since(~covered_runs, start))
-        if not flakiness.is_enough(history):
+        if not flakiness.meets_policy(history):
             return
         self._decision.has_candidates = True
         if obstacle := _why_no_rule(test.id, closed_groups):
@@ -94,7 +94,7 @@ class NewRulePlanner:
         if release.release_status(history, rule, [test], self._now).is_stable:
             return
         reopenable = filter(self._can_reopen, closed_groups)
-        last_closed = max(reopenable, key=lambda group: group.closed or 0, default=None)
+        last_closed = max(reopenable, key=lambda group: group.closed_at or 0, default=None)
         self._candidates.append(Candidate(test.id, flakiness, remedy, last_closed))
 
     def plan(self, joinable_groups: Sequence[RuleGroup]) -> Iterator[Step]:
@@ -143,7 +143,7 @@ class NewRulePlanner:
         first = group.rules[0]
         if not first.managed or first.params or first.versions:
             return False
-        return all(len(self._closed_coverage.tests_of(rule)) < 2 for rule in group.rules)
+        return all(len(self._closed_matches.tests_of(rule)) < 2 for rule in group.rules)
 
     def _open_step(self, candidates: Sequence[Candidate], closed_group: RuleGroup | None) -> Step:
         """Return the step that opens one group for these tests, or that reopens `closed_group`."""
@@ -153,16 +153,18 @@ class NewRulePlanner:
         new_rules = [_new_rule(candidate.test, flakiness, remedy) for candidate in candidates]
         about_flakes = steps.describe_flakes(flakiness)
         if closed_group:
-            about_flakes += f" since it was closed on {steps.format_date(closed_group.closed or 0)}"
+            about_flakes += (
+                f" since it was closed on {steps.format_date(closed_group.closed_at or 0)}"
+            )
             old = closed_group.rules[0]
             new_rules = [
                 dataclasses.replace(rule, owner=old.owner, reason=old.reason) for rule in new_rules
             ]
         return Step(
-            Change.REOPEN if closed_group else Change.OPEN,
+            StepKind.REOPEN if closed_group else StepKind.OPEN,
             closed_group,
             tuple(new_rules),
-            (about_flakes, f"{remedy.action}, since {remedy.why}"),
+            (about_flakes, f"{remedy.action}, since {remedy.reason}"),
             tuple((candidate.test, candidate.flakiness) for candidate in candidates),
         )
 
@@ -199,7 +201,7 @@ def _join_step(group: RuleGroup, candidates: list[Candidate]) -> Step | None:
     evidence = (
         f"{plural(len(joining), 'more test')} with its error, {steps.describe_flakes(flakiness)}"
     )
-    return Step(Change.CHANGE, group, (*group.rules, *added), (evidence,))
+    return Step(StepKind.CHANGE, group, (*group.rules, *added), (evidence,))
 
 
 def _new_rule(test: str, flakiness: Flakiness, remedy: Remedy) -> Rule:
@@ -219,7 +221,7 @@ def _new_rule(test: str, flakiness: Flakiness, remedy: Remedy) -> Rule:
 def _costliest_first(candidate: Candidate) -> tuple[int, float, str]:
     """Return a sort key that ranks tests by the runs that their flakes failed, then by rate."""
     flakiness = candidate.flakiness
-    return -sum(flake.red for flake in flakiness.flakes), -flakiness.rate, candidate.test
+    return -sum(flake.fails_run for flake in flakiness.flakes), -flakiness.rate, candidate.test
 
 
 def _is_specific(error: str | None) -> bool:

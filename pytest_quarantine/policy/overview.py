@@ -12,32 +12,30 @@ from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory, Stre
 from pytest_quarantine.policy.runs import History
 
 
-class Flaky(NamedTuple):
+class FlakyTest(NamedTuple):
     """A test that has flaked recently, and what its flakes have cost."""
 
     test: str
-    # These are the test's recent flakes, and the number of runs that they occurred in.
-    seen: Flakiness
+    flakiness: Flakiness
     # This counts the flakes that failed their run.
-    red: int
-    # This is the time that was spent on retrying the flakes.
-    seconds: float
+    red_builds: int
+    retry_seconds: float
 
 
 class Overview(NamedTuple):
     """The flaky tests, with the costliest first, and the groups of tests that stopped passing."""
 
-    flaky: list[Flaky]
+    flaky_tests: list[FlakyTest]
     breakages: list[Breakage]
 
 
-def overview(history: History, now: float) -> Overview:
+def build_overview(history: History, now: float) -> Overview:
     """Find every test that has a recent flake or that is failing now.
 
     Flaky tests are sorted by the runs that they failed, then by the time spent on their retries,
     and then by their rate.
     """
-    flaky: list[Flaky] = []
+    flaky: list[FlakyTest] = []
     streaks: list[Streak] = []
     for test in history.observed_tests():
         test_history = SingleTestHistory(history, test)
@@ -47,8 +45,10 @@ def overview(history: History, now: float) -> Overview:
         )
         flakiness = test_history.flakiness(now)
         if flakiness.flakes:
-            red = sum(flake.red for flake in flakiness.flakes)
-            seconds = sum(flake.seconds for flake in flakiness.flakes)
-            flaky.append(Flaky(test, flakiness, red, seconds))
-    flaky.sort(key=lambda test: (-test.red, -round(test.seconds, 1), -test.seen.rate))
+            red_builds = sum(flake.fails_run for flake in flakiness.flakes)
+            seconds = sum(flake.retry_seconds for flake in flakiness.flakes)
+            flaky.append(FlakyTest(test, flakiness, red_builds, seconds))
+    flaky.sort(
+        key=lambda test: (-test.red_builds, -round(test.retry_seconds, 1), -test.flakiness.rate)
+    )
     return Overview(flaky, find_breakages(history, streaks))

@@ -2,7 +2,7 @@
 
 On each platform, and since its last failure, each test needs `release_days` days, enough passes of
 any kind, and enough passes in ordinary runs. A test that has the first two is called stable. A
-skipped test has no ordinary runs, so `upkeep` changes its rule to `mute` once the test is stable.
+skipped test has no ordinary runs, so `rule_changes` mutes it instead once it is stable.
 `status` and `report` show the same figures as the rule's progress.
 """
 
@@ -20,9 +20,9 @@ from pytest_quarantine.policy.runs import (
     ALL_RUNS,
     History,
     Observation,
-    among,
     earliest_run,
     latest_run,
+    observations_in,
     run_set,
     runs_before,
     runs_since,
@@ -45,26 +45,26 @@ class PlatformProgress(NamedTuple):
     platform: str
     # These are the passes since the last failure, including those in probes, and the target.
     passes: int
-    needed: int
-    # These are the passes in ordinary runs alone, and their target.
-    ordinary: int
+    passes_needed: int
+    # These count only the passes in ordinary runs.
+    ordinary_passes: int
     ordinary_needed: int
     # The `release_days` without a failure began at `since`, and are over at `until`. Both times
     # are 0 if no test of the rule has a result here.
     since: float = 0.0
     until: float = 0.0
     # This is the estimated time of the release. It is None if the tests run too rarely for one.
-    likely: float | None = None
+    estimated_release: float | None = None
     # The platform has had no run for `idle_days`, so it does not hold the release back.
     is_idle: bool = False
 
     def is_stable(self, now: float) -> bool:
         """Return whether the days and the passes are enough, ignoring the ordinary passes."""
-        return self.passes >= self.needed and now >= self.until
+        return self.passes >= self.passes_needed and now >= self.until
 
     def is_ready(self, now: float) -> bool:
         """Return whether every condition for a release is met on this platform."""
-        return self.is_stable(now) and self.ordinary >= self.ordinary_needed
+        return self.is_stable(now) and self.ordinary_passes >= self.ordinary_needed
 
 
 class ReleaseStatus(NamedTuple):
@@ -77,9 +77,9 @@ class ReleaseStatus(NamedTuple):
     is_ready: bool
 
     @property
-    def likely(self) -> float | None:
+    def estimated_release(self) -> float | None:
         """The estimated time of the release, or None if a platform in use has no estimate."""
-        times = [progress.likely for progress in self.platforms if not progress.is_idle]
+        times = [progress.estimated_release for progress in self.platforms if not progress.is_idle]
         return None if None in times else max(filter(None, times), default=None)
 
 
@@ -93,14 +93,18 @@ def release_status(
     """
     policy = history.policy
     usable_runs = _runs_with_versions(history, rule) & ~history.outages
-    first_recent = history.after(history.latest - policy.idle_days * DAY)
+    first_recent = history.first_run_after(history.latest_start - policy.idle_days * DAY)
 
     def distance_from_release(progress: PlatformProgress) -> tuple[bool, bool, float]:
-        return not progress.is_stable(now), not progress.is_ready(now), progress.likely or math.inf
+        return (
+            not progress.is_stable(now),
+            not progress.is_ready(now),
+            progress.estimated_release or math.inf,
+        )
 
     platforms = []
     for platform in rule.platforms or _platforms_with_failures(history, tests):
-        platform_runs = history.where([platform] if platform else [])
+        platform_runs = history.runs_on_platforms([platform] if platform else [])
         measured = [_measure(test, platform, platform_runs & usable_runs, since) for test in tests]
         # A test that has been deleted or renamed must not hold back the rule's other tests.
         current = [progress for progress, last_run in measured if last_run >= first_recent]
@@ -129,11 +133,13 @@ def _runs_with_versions(history: History, rule: Rule) -> int:
         return ALL_RUNS
     matches: dict[int, bool] = {}
     for run in history.runs:
-        if run.environment not in matches:
-            matches[run.environment] = conditions.versions_hold(
+        if run.packages_digest not in matches:
+            matches[run.packages_digest] = conditions.versions_hold(
                 tuple(rule.versions), conditions.version_lookup(run.packages)
             )
-    return run_set([number for number, run in enumerate(history.runs) if matches[run.environment]])
+    return run_set(
+        [number for number, run in enumerate(history.runs) if matches[run.packages_digest]]
+    )
 
 
 def _platforms_with_failures(history: History, tests: Sequence[SingleTestHistory]) -> list[str]:
@@ -150,12 +156,12 @@ def _platforms_with_failures(history: History, tests: Sequence[SingleTestHistory
         if observation.failed
     ]
     failed = run_set(numbers) & ~history.outages
-    return sorted(name for name, runs in history.platforms.items() if runs & failed) or [""]
+    return sorted(name for name, runs in history.runs_by_platform.items() if runs & failed) or [""]
 
 
 def _is_idle(history: History, platform_runs: int, now: float) -> bool:
     """Return whether a platform has had no run in the last `idle_days`."""
-    start = history.after(now - history.policy.idle_days * DAY)
+    start = history.first_run_after(now - history.policy.idle_days * DAY)
     # If the whole history is younger than that, it cannot show that a platform is out of use.
     return start > 0 and not platform_runs >> start
 
@@ -168,16 +174,16 @@ def _measure(
     A run that skipped the test by a rule counts as having it. The run is -1 if there is none.
     """
     history, policy = test.history, test.history.policy
-    probes = among(history.repeats.get(test.id, ()), runs)
-    ordinary = test.ran & runs
-    skipped = history.ruled(test.id) & runs & ~ordinary
+    probes = observations_in(history.repeats.get(test.id, ()), runs)
+    ordinary = test.runs_with_result & runs
+    skipped = history.runs_with_rule(test.id) & runs & ~ordinary
     present = ordinary | skipped | run_set([probe.run for probe in probes])
     failures = reversed(history.failures.get(test.id, ()))
     last_failure = max(
         next((failure.run for failure in failures if runs >> failure.run & 1), -1),
         next((probe.run for probe in reversed(probes) if probe.failed), -1),
     )
-    start = max(last_failure + 1, history.after(since) if since else 0)
+    start = max(last_failure + 1, history.first_run_after(since) if since else 0)
     needed, ordinary_needed = _passes_needed(test, runs, last_failure, probes)
     passing_runs = runs_since(ordinary, start)
     passes = passing_runs.bit_count() + sum(probe.passed for probe in probes if probe.run >= start)
@@ -191,7 +197,7 @@ def _measure(
     began = max(history.runs[first_run].started, since)
     progress = progress._replace(since=began, until=began + policy.release_days * DAY)
     estimate = _estimate_release_time(history, progress, ordinary, skipped, probes)
-    return progress._replace(likely=estimate), latest_run(present)
+    return progress._replace(estimated_release=estimate), latest_run(present)
 
 
 def _passes_needed(
@@ -209,7 +215,7 @@ def _passes_needed(
     # and so raise the number of passes needed.
     until_last_failure = runs_before(runs, last_failure + 1)
     flakiness = test.flakiness(history.runs[last_failure].started, until_last_failure)
-    failed, total = len(flakiness.flakes), flakiness.runs
+    failed, total = len(flakiness.flakes), flakiness.run_count
     if not failed and (failed_probes := [probe for probe in probes if probe.failed]):
         # The ordinary runs show no flake, so the rate comes from the attempts in the probes.
         counted = [probe for probe in probes if failed_probes[0].run <= probe.run <= last_failure]
@@ -251,7 +257,7 @@ def _probes_miss_the_flake(
     probe_passes = sum(probe.passed for probe in probes if first_flake < probe.run < last_failure)
     if probe_passes * flakiness.rate >= _SIGNIFICANT_EXPECTED_FAILURES:
         return True
-    return any(map(passed_only_alone, among(test.history.failures[test.id], runs)))
+    return any(map(passed_only_alone, observations_in(test.history.failures[test.id], runs)))
 
 
 def _estimate_release_time(
@@ -266,9 +272,9 @@ def _estimate_release_time(
     `ordinary` and `skipped` are the sets of runs that ran the test and that skipped it. The result
     is None if the test would never be ready at that pace, or not within ten years.
     """
-    start = history.after(history.latest - history.policy.window_days * DAY)
+    start = history.first_run_after(history.latest_start - history.policy.window_days * DAY)
     first_run = history.runs[min(start, len(history.runs) - 1)]
-    days = max(history.latest - first_run.started, DAY) / DAY
+    days = max(history.latest_start - first_run.started, DAY) / DAY
     ordinary_per_day = (ordinary >> start).bit_count() / days
     skips_per_day = (skipped >> start).bit_count() / days
     probe_attempts = sum(probe.failed + probe.passed for probe in probes if probe.run >= start)
@@ -277,17 +283,17 @@ def _estimate_release_time(
     passes_per_day = probe_attempts / days
     if not is_skipped:
         passes_per_day += ordinary_per_day
-    wait_for_passes = _seconds_to_collect(progress.needed - progress.passes, passes_per_day)
-    stable_at = max(progress.until, history.latest + wait_for_passes)
+    wait_for_passes = _seconds_to_collect(progress.passes_needed - progress.passes, passes_per_day)
+    stable_at = max(progress.until, history.latest_start + wait_for_passes)
     # The runs that skip the test today will run it once its rule has stepped down to `mute`.
     wait_for_ordinary = _seconds_to_collect(
-        progress.ordinary_needed - progress.ordinary, ordinary_per_day + skips_per_day
+        progress.ordinary_needed - progress.ordinary_passes, ordinary_per_day + skips_per_day
     )
     if is_skipped:
         ready_at = stable_at + wait_for_ordinary
     else:
-        ready_at = max(stable_at, history.latest + wait_for_ordinary)
-    return ready_at if ready_at < history.latest + _MAX_FORECAST_DAYS * DAY else None
+        ready_at = max(stable_at, history.latest_start + wait_for_ordinary)
+    return ready_at if ready_at < history.latest_start + _MAX_FORECAST_DAYS * DAY else None
 
 
 def _seconds_to_collect(missing_passes: int, passes_per_day: float) -> float:

@@ -1,8 +1,8 @@
 """Choose the mildest action that would have kept a test's flakes from failing the build.
 
 A `rerun` rule still lets a real fault fail the build. A `mute` rule hides one error, and a `skip`
-rule hides everything. `new_rules` uses the choice for a new rule, and `upkeep` uses it when an
-existing rule has proved too weak.
+rule hides everything. `new_rules` uses the choice for a new rule, and `rule_changes` uses it when
+an existing rule has proved too weak.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pytest_quarantine.policy.findings import Flakiness
 from pytest_quarantine.policy.runs import History, Observation
 
 # These are the actions that the bot uses, from the mildest to the strongest.
-LADDER = (Action.RERUN, Action.MUTE, Action.SKIP)
+ACTIONS_MILDEST_FIRST = (Action.RERUN, Action.MUTE, Action.SKIP)
 # A `rerun` rule gets enough retries that at most this share of runs should fail all attempts.
 _TARGET_FAILURE_RATE = 0.001
 # This matches the error with which pytest-timeout ends a test that hangs.
@@ -35,7 +35,7 @@ class Remedy(NamedTuple):
     error: str | None
     reruns: int | None
     # The reason is worded to follow the action, as in "rerun, since retries help".
-    why: str
+    reason: str
 
 
 def choose_remedy(
@@ -49,13 +49,13 @@ def choose_remedy(
     patterns = findings.error_patterns(history, flakiness.flakes)
     commonest = next(filter(None, patterns), None)
     reruns = _reruns_needed(flakiness)
-    action, why = _choose_action(history, flakiness, reruns)
+    action, reason = _choose_action(history, flakiness, reruns)
     if forced_action:
-        action, why = forced_action, "--action asks for it"
+        action, reason = forced_action, "--action asks for it"
     if action is Action.MUTE and commonest is None:
-        action, why = Action.RERUN, "no error was seen that a mute could be kept to"
+        action, reason = Action.RERUN, "no error was seen that a mute could be kept to"
     if action is not Action.RERUN:
-        return Remedy(action, commonest, None, why)
+        return Remedy(action, commonest, None, reason)
     # Retries cannot hide a test that always fails, so a `rerun` rule can safely cover all the
     # errors that were seen.
     error = commonest
@@ -64,12 +64,12 @@ def choose_remedy(
         error = error_pattern(
             [failure for cause in causes for failure in history.causes.failures(cause)]
         )
-    return Remedy(action, error, min(reruns, history.policy.most_reruns), why)
+    return Remedy(action, error, min(reruns, history.policy.most_reruns), reason)
 
 
 def passed_only_alone(observation: Observation) -> bool:
     """Return whether the test failed in the suite, and then passed alone in a new process."""
-    return bool(observation.fresh and observation.passed)
+    return bool(observation.fresh_attempts and observation.passed)
 
 
 def _choose_action(history: History, flakiness: Flakiness, reruns: int) -> tuple[Action, str]:
@@ -99,11 +99,11 @@ def _reruns_needed(flakiness: Flakiness) -> int:
     """
     flakes = flakiness.flakes
     failed_retries = sum(_failures_in_process(flake) - 1 for flake in flakes)
-    passed_retries = sum(1 for flake in flakes if flake.passed and not flake.fresh)
+    passed_retries = sum(1 for flake in flakes if flake.passed and not flake.fresh_attempts)
     retries = failed_retries + passed_retries
     # There may be few retries to learn from, or none. We add one imaginary retry that fails as
     # often as the test's attempts do overall.
-    overall_rate = (len(flakes) + failed_retries) / (flakiness.runs + retries)
+    overall_rate = (len(flakes) + failed_retries) / (flakiness.run_count + retries)
     retry_failure_rate = min((failed_retries + overall_rate) / (retries + 1), 0.99)
     estimate = math.ceil(
         math.log(_TARGET_FAILURE_RATE / flakiness.rate) / math.log(retry_failure_rate)
@@ -122,7 +122,7 @@ def _crashed_or_hung(history: History, observation: Observation) -> bool:
 
 def _failures_in_process(observation: Observation) -> int:
     """Return how many attempts failed in the run's own process, rather than in a new one."""
-    fresh_failures = observation.fresh
+    fresh_failures = observation.fresh_attempts
     if passed_only_alone(observation):
         fresh_failures -= 1
     return observation.failed - fresh_failures
@@ -130,5 +130,5 @@ def _failures_in_process(observation: Observation) -> int:
 
 def _failed_all_retries(observation: Observation) -> bool:
     """Return whether the test was retried in the run's own process, and never passed there."""
-    passed_in_process = observation.passed and not observation.fresh
+    passed_in_process = observation.passed and not observation.fresh_attempts
     return _failures_in_process(observation) > 1 and not passed_in_process

@@ -55,14 +55,14 @@ class Run(NamedTuple):
     # This maps the name of each installed package to its version.
     packages: Mapping[str, str] = {}
     # Runs with the same packages share this digest, which is quicker to compare.
-    environment: int = 0
+    packages_digest: int = 0
     had_retries: bool = False
-    # `tests` counts the tests that ran. `failed` counts the tests with a failed attempt that no
-    # rule took care of. The two numbers decide whether the run is an outage.
-    tests: int = 0
-    failed: int = 0
+    # These count the tests that ran, and the tests with a failed attempt that no rule took care
+    # of. The two numbers decide whether the run is an outage.
+    test_count: int = 0
+    failed_count: int = 0
     # This is the run's id in the database, which differs from its number in the `History`.
-    key: int = 0
+    database_id: int = 0
 
     @property
     def job_key(self) -> Hashable:
@@ -88,15 +88,15 @@ class Observation(NamedTuple):
     # `History.causes` returns the failures for this key.
     cause: int = 0
     # The test's verdict was one that fails the run.
-    red: bool = False
+    fails_run: bool = False
     muted: bool = False
     # This counts the attempts that were made alone, in a new process.
-    fresh: int = 0
+    fresh_attempts: int = 0
     # This is the time that retrying cost, which is the time of all attempts but the last.
-    seconds: float = 0.0
+    retry_seconds: float = 0.0
     # This is False for a failure that no rule could cover, such as an unexpected success or an
     # error in the teardown of a fixture that other tests share.
-    is_own: bool = True
+    is_coverable: bool = True
     # A managed rule applied to the test in this run.
     managed: bool = False
 
@@ -106,10 +106,10 @@ class FailureCauses(Protocol):
 
     def failures(self, cause: int) -> tuple[Failure, ...]: ...
 
-    def signature(self, cause: int) -> str | None:
+    def error_pattern(self, cause: int) -> str | None:
         """Return the `error` pattern that a rule for these failures would get, if there is one."""
 
-    def error(self, cause: int) -> str:
+    def first_error(self, cause: int) -> str:
         """Return the error of the first failure, or "" if no error is known."""
 
 
@@ -118,41 +118,40 @@ class Window(NamedTuple):
 
     platform: str
     runs: int
-    # This is the number of runs in `runs`.
-    size: int
+    run_count: int
 
 
 class History:
     """The runs of trunk, and the results of each test in those runs.
 
-    A new history is empty. Add the runs with `extend` and the observations with `observe`.
+    A new history is empty. Add the runs with `add_runs`, and then call `add_observation`.
     """
 
     def __init__(
         self,
         policy: Policy,
         tests: Sequence[str],
-        ran: Callable[[str], int],
-        ruled: Callable[[str], int],
+        runs_with_result: Callable[[str], int],
+        runs_with_rule: Callable[[str], int],
         causes: FailureCauses,
     ) -> None:
         self.policy = policy
         self.tests = tests
         # Given a test, this returns the ordinary runs in which the test passed or failed.
-        self.ran = ran
+        self.runs_with_result = runs_with_result
         # Given a test, this returns the ordinary runs in which a rule skipped the test, or would
         # have muted or retried a failure.
-        self.ruled = ruled
+        self.runs_with_rule = runs_with_rule
         self.causes = causes
         # This maps a rule's selector to the tests that it matched in recorded runs. A selector
         # can match through an alias, which cannot be worked out from the test's id.
-        self.reached: dict[str, list[str]] = defaultdict(list)
+        self.tests_by_selector: dict[str, list[str]] = defaultdict(list)
         self.runs: list[Run] = []
         # This is the set of runs that were outages.
         self.outages = 0
         # These map each `Run.job_key`, and each platform, to its set of runs.
         self.runs_by_job: dict[Hashable, int] = defaultdict(int)
-        self.platforms: dict[str, int] = defaultdict(int)
+        self.runs_by_platform: dict[str, int] = defaultdict(int)
         # These map a test to its observations, oldest first. `failures` has the ordinary runs in
         # which an attempt failed, and `repeats` has the probes and stress runs.
         self.failures: dict[str, list[Observation]] = defaultdict(list)
@@ -169,7 +168,7 @@ class History:
         self._related_cache: dict[Hashable, int] = {}
         self._window_cache: dict[tuple[int, float], list[Window]] = {}
 
-    def extend(self, runs: Iterable[Run]) -> None:
+    def add_runs(self, runs: Iterable[Run]) -> None:
         """Add runs, which must be in order of time and later than the runs already added."""
         numbers_by_job: dict[tuple[frozenset[str], str], list[int]] = defaultdict(list)
         outages, policy = [], self.policy
@@ -177,24 +176,27 @@ class History:
             self.runs.append(run)
             self._start_times.append(run.started)
             numbers_by_job[run.tags, run.job].append(number)
-            self._related_runs[run.job_key, run.commit, run.environment].append(number)
+            self._related_runs[run.job_key, run.commit, run.packages_digest].append(number)
             if run.batch:
                 siblings = self._related_runs[run.job_key, run.batch]
                 if siblings:
                     self.has_matrix_siblings = True
                 siblings.append(number)
-            if run.failed >= policy.outage_tests and run.failed > policy.outage_share * run.tests:
+            if (
+                run.failed_count >= policy.outage_tests
+                and run.failed_count > policy.outage_share * run.test_count
+            ):
                 outages.append(number)
         self.outages |= run_set(outages)
         for (tags, job), numbers in numbers_by_job.items():
             added = run_set(numbers)
             self.runs_by_job[tags, job] |= added
             self._runs_by_tags[tags] |= added
-            self.platforms[platform_of(tags)] |= added
+            self.runs_by_platform[platform_of(tags)] |= added
         self._related_cache.clear()
         self._window_cache.clear()
 
-    def observe(self, test: str, observation: Observation, repeated: bool = False) -> None:
+    def add_observation(self, test: str, observation: Observation, repeated: bool = False) -> None:
         """Add a test's next observation. Set `repeated` if it is from a probe or a stress run."""
         if repeated:
             self.repeats[test].append(observation)
@@ -216,18 +218,18 @@ class History:
         return tests
 
     @property
-    def latest(self) -> float:
+    def latest_start(self) -> float:
         """The time at which the newest run started, or 0 if there are no runs."""
         return self._start_times[-1] if self._start_times else 0.0
 
-    def after(self, moment: float) -> int:
+    def first_run_after(self, moment: float) -> int:
         """Return the number of the first run that started after `moment`.
 
         If no run did, the result is the number that the next run will get.
         """
         return bisect.bisect_right(self._start_times, moment)
 
-    def where(self, platforms: Sequence[str]) -> int:
+    def runs_on_platforms(self, platforms: Sequence[str]) -> int:
         """Return the set of runs that match a rule's `platforms`. An empty list matches all."""
         wanted = tuple(platforms)
         matching = 0
@@ -244,9 +246,9 @@ class History:
         Outages are left out. The caller must remove any runs after `end` from `runs`.
         """
         if (runs, end) not in self._window_cache:
-            start = self.after(end - self.policy.window_days * DAY)
+            start = self.first_run_after(end - self.policy.window_days * DAY)
             windows = self._window_cache[runs, end] = []
-            for platform, platform_runs in self.platforms.items():
+            for platform, platform_runs in self.runs_by_platform.items():
                 if usable := runs & platform_runs & ~self.outages:
                     counted = newest_runs(usable, self.policy.window_runs)
                     counted |= runs_since(usable, start)
@@ -259,7 +261,7 @@ class History:
         The set is empty if the commit is not known.
         """
         run = self.runs[number]
-        return self._related((run.job_key, run.commit, run.environment)) if run.commit else 0
+        return self._related((run.job_key, run.commit, run.packages_digest)) if run.commit else 0
 
     def matrix_siblings(self, number: int) -> int:
         """Return the set of run `number` and the runs that started with it under its `job_key`.
@@ -286,7 +288,7 @@ def platform_of(tags: frozenset[str]) -> str:
     return "+".join([*sorted(tags & conditions.SYSTEMS), *own_tags])
 
 
-def among(observations: Sequence[Observation], runs: int) -> list[Observation]:
+def observations_in(observations: Sequence[Observation], runs: int) -> list[Observation]:
     """Return the observations that were made in the set `runs`. They must be sorted by run."""
     if not runs:
         return []

@@ -32,14 +32,14 @@ class RuleGroup(NamedTuple):
     rules: tuple[Rule, ...]
     # This is when a person opened or reopened the issue, or 0 if no such time is known. Earlier
     # passes do not count toward a release.
-    since: float = 0.0
+    requested_at: float = 0.0
     # This is when the issue was closed. It is None for an open issue and for a rule in a file.
-    closed: float | None = None
+    closed_at: float | None = None
     # The issue was closed as not planned or as a duplicate, so its tests must get no new rule.
     declined: bool = False
 
 
-class Change(StrEnum):
+class StepKind(StrEnum):
     """What a step does to a rule group. `sync` prints these values in its plan."""
 
     OPEN = "open"
@@ -51,15 +51,15 @@ class Change(StrEnum):
 class Step(NamedTuple):
     """One edit that the policy wants to make to the rules, with the evidence for it."""
 
-    change: Change
+    kind: StepKind
     # This is the group to edit, or None if the step opens a new group.
-    entry: RuleGroup | None
+    group: RuleGroup | None
     # These are the group's rules after the step. For a release, they are the rules that end.
     rules: tuple[Rule, ...]
     # These lines tell the user why the step is taken.
     evidence: tuple[str, ...]
     # A step that opens or reopens a group lists each test here, with its flakes.
-    flakiness: tuple[tuple[str, Flakiness], ...] = ()
+    flakiness_by_test: tuple[tuple[str, Flakiness], ...] = ()
 
     def covers(self, history: History, observation: Observation) -> bool:
         """Return whether the `error` of this step's rules matches an observation's failures."""
@@ -72,8 +72,7 @@ class Review(NamedTuple):
     # These are the recorded tests that the group's rules match.
     tests: tuple[str, ...]
     flakiness: Flakiness
-    # This says how close the group is to its release.
-    standing: ReleaseStatus
+    release_status: ReleaseStatus
     streaks: tuple[Streak, ...]
 
 
@@ -86,19 +85,24 @@ class Decision:
     # does not download them otherwise.
     has_candidates: bool = False
     # These are the streaks of all broken tests, whether or not the tests have a rule.
-    broken: list[Streak] = field(default_factory=list)
+    broken_streaks: list[Streak] = field(default_factory=list)
     # Each note tells the user why a flaky test got no rule.
     notes: list[str] = field(default_factory=list)
 
 
-def format_utc(seconds: float) -> datetime.datetime:
+def to_datetime(seconds: float) -> datetime.datetime:
     """Convert seconds since 1970 to a datetime in UTC."""
     return datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc)
 
 
 def format_date(seconds: float) -> str:
     """Format seconds since 1970 as a date in UTC, such as "2027-02-01"."""
-    return format_utc(seconds).date().isoformat()
+    return to_datetime(seconds).date().isoformat()
+
+
+def format_time(seconds: float) -> str:
+    """Format seconds since 1970 as a date and time in UTC, such as "2027-02-01 17:40"."""
+    return f"{to_datetime(seconds):%Y-%m-%d %H:%M}"
 
 
 def format_days(first: float, last: float) -> str:
@@ -114,31 +118,31 @@ def on_platforms(*platforms: str) -> str:
 
 def describe_flakes(flakiness: Flakiness) -> str:
     """Return text such as "flaky in 3 of 100 runs on linux (3%, likely 1% to 8.5%)"."""
-    rate = statistics.describe_rate(len(flakiness.flakes), flakiness.runs)
-    return f"{describe_reason(flakiness)}{on_platforms(*flakiness.platforms)} ({rate})"
+    rate = statistics.describe_rate(len(flakiness.flakes), flakiness.run_count)
+    return f"{describe_flake_count(flakiness)}{on_platforms(*flakiness.platforms)} ({rate})"
 
 
-def describe_reason(flakiness: Flakiness) -> str:
+def describe_flake_count(flakiness: Flakiness) -> str:
     """Return text such as "flaky in 3 of 100 runs", which is short enough for a `reason`."""
-    return f"flaky in {len(flakiness.flakes):,} of {plural(flakiness.runs, 'run')}"
+    return f"flaky in {len(flakiness.flakes):,} of {plural(flakiness.run_count, 'run')}"
 
 
 def describe_outlook(rule: Rule, review: Review, now: float) -> str:
     """Return one line that says when a rule can be released, or what prevents its release."""
-    status = review.standing
-    if rules.has_expired(rule, format_utc(now).date()):
+    status = review.release_status
+    if rules.has_expired(rule, to_datetime(now).date()):
         return f"expired on {rule.expires}"
     if not review.tests:
         return "no recorded run has such a test"
-    if any(streak.runs.bit_count() > 1 for streak in review.streaks):
+    if any(streak.failed_runs.bit_count() > 1 for streak in review.streaks):
         return "failing now"
     unmanaged_hint = "" if rule.managed else "; it is not managed, so that is left to you"
     if status.is_ready:
         return f"ready for release{unmanaged_hint}"
     if status.is_stable and rule.action == Action.SKIP:
         return f"ready to step down to mute{unmanaged_hint}"
-    if status.likely:
-        return f"likely to be ready on {format_date(max(status.likely, now))}"
+    if status.estimated_release:
+        return f"likely to be ready on {format_date(max(status.estimated_release, now))}"
     missing = "probes (--quarantine-probe=N)" if rule.action == Action.SKIP else "runs"
     return f"not ready, and will not be without more {missing}"
 
@@ -153,8 +157,8 @@ def describe_progress(progress: PlatformProgress) -> str:
         return f"no runs{on_platform} for a long time, so they are left out"
     if not progress.since:
         return f"no result{on_platform} yet"
-    passes = _format_count(progress.passes, progress.needed)
-    ordinary = _format_count(progress.ordinary, progress.ordinary_needed)
+    passes = _format_count(progress.passes, progress.passes_needed)
+    ordinary = _format_count(progress.ordinary_passes, progress.ordinary_needed)
     since = format_date(progress.since)
     return f"{passes} passes{on_platform} since {since}, {ordinary} in ordinary runs"
 

@@ -60,7 +60,7 @@ def check_rules(
     """
     all_rules = [*project.rules, *(rule for test in project.tests for rule in test.marker_rules)]
     known_tags = _known_tags(project) | extra_tags
-    problems = [RuleProblem("source", message) for message in project.failures]
+    problems = [RuleProblem("source", message) for message in project.source_failures]
     problems += [RuleProblem("bad", message) for message in project.bad_entries]
     first_of_its_kind: dict[object, Rule] = {}
     for rule in all_rules:

@@ -27,7 +27,7 @@ from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.values import Action, parse_action
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import issue_body, toml_editing
-from pytest_quarantine.project.loading import Project, selector_of
+from pytest_quarantine.project.loading import Project, parse_typed_selector
 from pytest_quarantine.records import reading
 from pytest_quarantine.sources.loading import Loader, base_of
 from pytest_quarantine.sources.locations import Location
@@ -220,7 +220,9 @@ def _reload_tracker(location: Location, project: Project, opened_urls: list[str]
     settings = project.settings.changed(
         sources=(location.where,), expected_failures=(), cache_ttl=0
     )
-    loaded = Loader(settings, project.rootdir, Path.cwd(), lambda: project.cache).load(None, None)
+    loaded = Loader(settings, project.rootdir, Path.cwd(), lambda: project.cache_folder).load(
+        None, None
+    )
     counted_urls = {rule.issue for rule in RuleIndex(loaded.rules)}
     for url in opened_urls:
         if url not in counted_urls and not loaded.failures:
@@ -229,8 +231,8 @@ def _reload_tracker(location: Location, project: Project, opened_urls: list[str]
 
 def _checked_selector(project: Project, typed: str) -> str:
     """Return a typed selector as seen from the rootdir, and raise UsageError if it is invalid."""
-    test = project.from_rootdir(typed)
-    selector_of(test)
+    test = project.relative_to_rootdir(typed)
+    parse_typed_selector(test)
     return test
 
 
@@ -278,7 +280,10 @@ def _comparable_selector(rule: Rule) -> object:
 def _failed_tests(project: Project, record: str | None) -> list[reading.RecordedTest]:
     """Return the tests that failed the run in `record`, or the last bad run if that is None."""
     return [
-        entry for run in project.records(record) for entry in run.entries if entry.verdict.fails_run
+        entry
+        for run in project.read_records(record)
+        for entry in run.entries
+        if entry.verdict.fails_run
     ]
 
 

@@ -61,7 +61,7 @@ def update_directory(
     directory_tags = frozenset(location.platform.split("+")) - {""}
     outcomes = _RecordedOutcomes(directory_tags)
     for record_path in record_paths:
-        for path in reading.files_in(Path(record_path)):
+        for path in reading.find_records(Path(record_path)):
             on_progress(f"reading {path}")
             outcomes.add(reading.read(path, str(path)).entries)
     if not outcomes.tag_sets:

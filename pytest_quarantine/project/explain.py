@@ -18,7 +18,12 @@ from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Plan
-from pytest_quarantine.project.loading import CollectedTest, Project, load_project, selector_of
+from pytest_quarantine.project.loading import (
+    CollectedTest,
+    Project,
+    load_project,
+    parse_typed_selector,
+)
 
 _ACTIONS_STRONGEST_FIRST = (Action.SKIP, Action.MUTE, Action.XFAIL, Action.RERUN)
 _EFFECT_ON_A_FAILURE = {Action.MUTE: "muted", Action.XFAIL: "expected", Action.RERUN: "retried"}
@@ -68,8 +73,8 @@ def collect_for_selector(typed_selector: str, pytest_args: Sequence[str]) -> Pro
 
 def explain_selector(project: Project, typed_selector: str) -> SelectorExplanation:
     """Explain each test that a selector names. The project's tests must have been collected."""
-    selector_text = project.from_rootdir(typed_selector)
-    selector = selector_of(selector_text)
+    selector_text = project.relative_to_rootdir(typed_selector)
+    selector = parse_typed_selector(selector_text)
     matcher = RuleIndex([Rule(selector_text)])
     tests = [test for test in project.tests if matcher.select(test.target, test.aliases)]
     was_collected = True

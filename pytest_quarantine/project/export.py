@@ -30,8 +30,8 @@ def load_for_export(pytest_args: Sequence[str], sources: Sequence[str], output: 
     says that `output` was not written.
     """
     project = load_project(pytest_args, sources or None, imports=not sources, cache_ttl=0)
-    if project.failures or project.errors:
-        problems = dict.fromkeys([*project.failures, *project.errors])
+    if project.source_failures or project.errors:
+        problems = dict.fromkeys([*project.source_failures, *project.errors])
         raise InputError("\n".join([*problems, f"{output} was not written"]))
     return project
 
@@ -82,7 +82,7 @@ def _refuse_to_replace_unread_list(project: Project, output: Path) -> None:
     """Raise InputError if `output` is a quarantine.toml whose contents are not in the export."""
     if output.name == DEFAULT_FILE and output.is_file() and output.stat().st_size:
         name = relative(output.absolute(), Path.cwd())
-        if not any(source.startswith(f"{name} (") for source in project.sources):
+        if not any(source.startswith(f"{name} (") for source in project.source_descriptions):
             raise InputError(
                 f"{name} would be lost; name it as a source too, or choose another file"
             )

@@ -84,10 +84,10 @@ def choose_record(query: FailureQuery, project: Project) -> Record:
     From a folder, we take the latest record in which the test failed the run, or else the latest in
     which it was flaky or muted, or else the latest of all. If no test is named, any test counts.
     """
-    records = project.records(query.record_path)
+    records = project.read_records(query.record_path)
     if len(records) == 1:
         return records[0]
-    matcher = _matcher_for(project.from_rootdir(query.test)) if query.test else None
+    matcher = _matcher_for(project.relative_to_rootdir(query.test)) if query.test else None
 
     def rank(record: Record) -> tuple[bool, bool, float]:
         verdicts = {
@@ -115,7 +115,9 @@ def build_contexts(
         return context
 
     if query.test:
-        test = _resolve_test(project.from_rootdir(query.test), query.pytest_args, project, record)
+        test = _resolve_test(
+            project.relative_to_rootdir(query.test), query.pytest_args, project, record
+        )
         # A record can have a test more than once, and then we prefer an entry that failed.
         entries = [*_failed_entries(record), *record.entries] if record else []
         entry = next((entry for entry in entries if entry.test == test), None)
@@ -144,7 +146,7 @@ def _failed_entries(record: Record) -> list[RecordedTest]:
 def _matcher_for(selector: str) -> RuleIndex:
     """Return an index that matches tests as a rule with this selector would."""
     # This call raises a usage error for a malformed selector.
-    loading.selector_of(selector)
+    loading.parse_typed_selector(selector)
     return RuleIndex([Rule(selector)])
 
 

@@ -44,7 +44,7 @@ class Project:
         """Convert the JSON that `plugin.children.project_query` wrote."""
         self.rootdir = Path(answer["rootdir"])
         # This is our folder in pytest's cache. It is None if pytest's cache is switched off.
-        self.cache = Path(answer["cache"]) if answer["cache"] else None
+        self.cache_folder = Path(answer["cache"]) if answer["cache"] else None
         self.settings = Settings.from_data(answer["settings"])
         self.today = datetime.datetime.now(datetime.timezone.utc).date()
         self.conditions = RunConditions(
@@ -62,14 +62,14 @@ class Project:
             rules.with_default(rule, self.settings.action) for rule in self.rules_as_written
         ]
         # Each source has a short description, such as `quarantine.toml (3 rules)`.
-        self.sources: list[str] = answer["sources"]
+        self.source_descriptions: list[str] = answer["sources"]
         # A pytest run would continue after these warnings, and would stop at these errors.
         self.warnings: list[str] = answer["warnings"]
         self.errors: list[str] = answer["errors"]
         # The next two lists sort the problems by cause instead. A bad entry is one invalid rule,
         # and a failure is a whole source that could not be read.
         self.bad_entries: list[str] = answer["bad_entries"]
-        self.failures: list[str] = answer["failures"]
+        self.source_failures: list[str] = answer["failures"]
 
         # The next three lists are empty unless the project was loaded with `collect=True`.
         self.tests = [_parse_test(*test) for test in answer["tests"]]
@@ -85,7 +85,7 @@ class Project:
         if self.errors:
             raise InputError("\n".join(error.replace("\n", " ") for error in self.errors))
 
-    def from_rootdir(self, test: str) -> str:
+    def relative_to_rootdir(self, test: str) -> str:
         """Return a selector with its path made relative to the rootdir, as rules need it.
 
         pytest prints test ids relative to the current folder, and users paste those ids. A
@@ -104,18 +104,18 @@ class Project:
         """Return `name` as a path or, without a name, the record of the project's last bad run."""
         if name:
             return Path(name)
-        if self.cache is None or not (self.cache / writing.LAST_RUN).exists():
+        if self.cache_folder is None or not (self.cache_folder / writing.LAST_RUN).exists():
             raise InputError(
                 f"no run with a failure is on record for {self.rootdir}; run pytest first"
             )
-        return self.cache / writing.LAST_RUN
+        return self.cache_folder / writing.LAST_RUN
 
-    def records(self, name: str | None) -> list[reading.Record]:
+    def read_records(self, name: str | None) -> list[reading.Record]:
         """Read the run record at `name`, or all run records in the folder `name`.
 
         Without a name, this reads the record of the project's last bad run.
         """
-        paths = reading.files_in(self.record_path(name))
+        paths = reading.find_records(self.record_path(name))
         if not paths:
             raise InputError(f"{name}: it holds no run record")
         return [reading.read(path, str(path)) for path in paths]
@@ -159,7 +159,7 @@ def load_project(
     return Project(ask_child_pytest(request, pytest_args, imports))
 
 
-def selector_of(text: str) -> selectors.Selector:
+def parse_typed_selector(text: str) -> selectors.Selector:
     """Parse a selector from the command line, and raise UsageError if it is invalid."""
     try:
         return selectors.parse_selector(text)

@@ -60,7 +60,7 @@ class ReplayPlan(NamedTuple):
     def taken_from_record(self) -> list[str]:
         """The options, and the names of the variables, that the record adds to the replay."""
         context = self.context
-        return [*context.recorded_options, *context.seed_options, *context.variables]
+        return [*context.recorded_options, *context.seed_options, *context.recorded_variables]
 
 
 class ReplayOutcome(NamedTuple):
@@ -112,8 +112,8 @@ def run_replay(plan: ReplayPlan) -> ReplayResult:
 def _recipe(options: ReplayOptions, project: Project, context: ExperimentContext) -> Recipe:
     """Return the recorded order, if there is one, with the user's conditions added."""
     recorded = context.recorded_recipe or Recipe()
-    after = [project.from_rootdir(test) for test in options.after or ()]
-    imports = [project.from_rootdir(file) for file in options.imports or ()]
+    after = [project.relative_to_rootdir(test) for test in options.after or ()]
+    imports = [project.relative_to_rootdir(file) for file in options.imports or ()]
     for file in map(file_of, (*after, *imports)):
         if not os.path.isfile(project.rootdir / file):  # noqa: PTH113 (never raises)
             raise InputError(f"{file}: no such file")
@@ -142,11 +142,11 @@ def _wait_for(experiment: RunningExperiment) -> None:
 def _outcome(plan: ReplayPlan, experiment: RunningExperiment) -> ReplayOutcome | InputError:
     """Say how the replay ended, or return the error that explains why the test never ran."""
     outcomes = experiment.outcomes
-    if experiment.at is not None:
+    if experiment.in_progress is not None:
         ending = crashes.describe_exit(experiment.returncode)
-        return ReplayOutcome(False, f"pytest ended ({ending}) in {experiment.at}.")
-    if plan.needs_all_earlier_tests and experiment.before is not None:
-        missing = set(plan.recipe.before) - set(experiment.before)
+        return ReplayOutcome(False, f"pytest ended ({ending}) in {experiment.in_progress}.")
+    if plan.needs_all_earlier_tests and experiment.earlier_tests is not None:
+        missing = set(plan.recipe.before) - set(experiment.earlier_tests)
         if missing:
             return InputError(f"no test has the id {min(missing)}")
     if not outcomes:
@@ -166,8 +166,8 @@ def _differences_from_record(plan: ReplayPlan, experiment: RunningExperiment) ->
     context, record = plan.context, plan.record
     if not (record and context.recorded_test):
         return
-    if experiment.before is not None:
-        missing = len(plan.recipe.before) - len(experiment.before)
+    if experiment.earlier_tests is not None:
+        missing = len(plan.recipe.before) - len(experiment.earlier_tests)
         if missing:
             yield f"{plural(missing, 'earlier test')} could not be found here"
     worker = record.worker(context.recorded_test.worker)

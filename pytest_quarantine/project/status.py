@@ -18,7 +18,7 @@ from pytest_quarantine.core.values import Action
 from pytest_quarantine.history import opening
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, decide, findings
-from pytest_quarantine.policy.overview import Flaky, overview
+from pytest_quarantine.policy.overview import FlakyTest, build_overview
 from pytest_quarantine.policy.runs import History
 from pytest_quarantine.policy.steps import Review
 from pytest_quarantine.project.loading import Project
@@ -34,7 +34,7 @@ class BreakageSummary(NamedTuple):
     is_regression: bool
     tests: list[str]
     # This is the longest series of failed runs that any of the tests has.
-    failed_runs: int
+    failed_run_count: int
     # This is the headline of the first test's latest error.
     error: str
     # These come from `suggested_commands`.
@@ -61,11 +61,11 @@ class ProjectStatus:
         self.run_count = len(history.runs)
         self.outage_count = history.outages.bit_count()
         # This counts the runs that are not runs of trunk, by the reason.
-        self.left_out_runs = stored.left_out
+        self.left_out_runs = stored.left_out_runs
         self.runs_description = opening.describe_runs(stored)
         self.warnings = opening.history_warnings(stored, now)
         # The costliest flaky test comes first.
-        self.flaky_tests, found_breakages = overview(history, now)
+        self.flaky_tests, found_breakages = build_overview(history, now)
         self.breakages = [summarize_breakage(history, breakage) for breakage in found_breakages]
         self.has_regression = any(summary.is_regression for summary in self.breakages)
         self.broken_tests = {
@@ -78,20 +78,20 @@ class ProjectStatus:
         rules = [rule for rule in project.rules if rule.action != Action.XFAIL]
         self.reviewed_rules = [
             ReviewedRule(rule, review)
-            for rule, review in zip(rules, decide.reviews(history, rules, now), strict=True)
+            for rule, review in zip(rules, decide.review_rules(history, rules, now), strict=True)
         ]
 
-    def meets_policy(self, flaky: Flaky) -> bool:
+    def meets_policy(self, flaky: FlakyTest) -> bool:
         """Say whether a test has flaked often enough for the policy to call it flaky."""
-        return flaky.seen.is_enough(self._history)
+        return flaky.flakiness.meets_policy(self._history)
 
-    def last_flake_time(self, flaky: Flaky) -> float:
+    def last_flake_time(self, flaky: FlakyTest) -> float:
         """Return the start of the latest run in which a test flaked, in seconds since 1970."""
-        return self._history.runs[flaky.seen.flakes[-1].run].started
+        return self._history.runs[flaky.flakiness.flakes[-1].run].started
 
-    def error_counts(self, flaky: Flaky) -> list[tuple[str, int]]:
+    def error_counts(self, flaky: FlakyTest) -> list[tuple[str, int]]:
         """Return one example of each kind of error that a test had, and how often it had that."""
-        return findings.examples(self._history, flaky.seen.flakes)
+        return findings.count_errors(self._history, flaky.flakiness.flakes)
 
 
 @contextlib.contextmanager
@@ -111,8 +111,8 @@ def summarize_breakage(history: History, breakage: breakages.Breakage) -> Breaka
         state=first_streak.state,
         is_regression=first_streak.is_regression,
         tests=[streak.test for streak in breakage.streaks],
-        failed_runs=max(streak.runs.bit_count() for streak in breakage.streaks),
-        error=headline(history.causes.error(latest_failure.cause)),
+        failed_run_count=max(streak.failed_runs.bit_count() for streak in breakage.streaks),
+        error=headline(history.causes.first_error(latest_failure.cause)),
         commands=suggested_commands(history, breakage),
     )
 
@@ -124,5 +124,5 @@ def suggested_commands(history: History, breakage: breakages.Breakage) -> list[s
     """
     return [
         shell.command_line(["pytest-quarantine", "add", *arguments], {}, shell.LOCAL_SHELL)
-        for arguments in breakages.commands(history, breakage)
+        for arguments in breakages.arguments_to_mute(history, breakage)
     ]

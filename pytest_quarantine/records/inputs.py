@@ -19,7 +19,7 @@ from typing import IO, NamedTuple
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.records import junit, reading
-from pytest_quarantine.records.junit_ids import Ids
+from pytest_quarantine.records.junit_ids import JUnitIdResolver
 
 MAX_BYTES = 128 << 20
 _CHUNK_BYTES = 8 << 20
@@ -46,7 +46,7 @@ class InputFile(NamedTuple):
     # This is true if the user named the file itself, and false if we found it in a folder or zip.
     was_named: bool = False
 
-    def record(self, origin: junit.JUnitOrigin, ids: Ids) -> reading.Record:
+    def parse(self, origin: junit.JUnitOrigin, ids: JUnitIdResolver) -> reading.Record:
         """Read and parse the file, or raise InputError. The arguments matter only for JUnit.
 
         The first character decides the format. The suffix decides only if that is not `<` or `{`.
@@ -58,7 +58,7 @@ class InputFile(NamedTuple):
         return reading.parse(data, self.name, quickly=True)
 
 
-def files(names: Iterable[str]) -> list[tuple[Path, bool]]:
+def find_files(names: Iterable[str]) -> list[tuple[Path, bool]]:
     """Return the files at or below these paths, each with whether the user named it directly.
 
     XML files come last. Records hold exact test ids, which help to recover the ids in JUnit files.
@@ -73,7 +73,7 @@ def files(names: Iterable[str]) -> list[tuple[Path, bool]]:
     return sorted(found, key=lambda path_and_flag: path_and_flag[0].suffix.lower() == ".xml")
 
 
-def within(path: Path, was_named: bool) -> Iterator[InputFile]:
+def inputs_in_file(path: Path, was_named: bool) -> Iterator[InputFile]:
     """Yield the file itself as an input or, if it is a zip, each input that it holds.
 
     A file that cannot be opened is yielded too, and raises InputError when it is read. The caller

@@ -19,7 +19,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import parse_time
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.records import reading, writing
-from pytest_quarantine.records.junit_ids import Ids
+from pytest_quarantine.records.junit_ids import JUnitIdResolver
 from pytest_quarantine.records.reading import (
     AppliedRule,
     Record,
@@ -45,7 +45,7 @@ _TYPE_NAME = re.compile(r"[\w.$]+")
 _MODULE_PREFIX = re.compile(r"^[a-z_][\w.]*\.(?=[A-Z]\w*(:|$))")
 
 
-class ForeignError(InputError):
+class NotJUnitError(InputError):
     """The file is valid XML but not JUnit. A coverage report is the usual example."""
 
 
@@ -57,14 +57,16 @@ class JUnitOrigin(NamedTuple):
     tags: Tags
 
 
-def parse(data: bytes, name: str, origin: JUnitOrigin, ids: Ids, modified: float) -> Record:
+def parse(
+    data: bytes, name: str, origin: JUnitOrigin, ids: JUnitIdResolver, modified: float
+) -> Record:
     """Parse the content of a JUnit file, or raise InputError. Messages call the file `name`.
 
     `modified` is the file's modification time. It becomes the run's start time if the XML has none.
     """
     root = _parse_xml(data, name)
     if root.tag not in ("testsuites", "testsuite"):
-        raise ForeignError(f"{name}: it is XML, but not JUnit: its root is <{root.tag}>")
+        raise NotJUnitError(f"{name}: it is XML, but not JUnit: its root is <{root.tag}>")
     started = _start_time(root)
     # The run's id is a hash of the file. Two runs can write the same bytes if the file has no
     # timestamp, so in that case the commit and the tags go into the hash too.
@@ -80,7 +82,7 @@ def parse(data: bytes, name: str, origin: JUnitOrigin, ids: Ids, modified: float
         Provenance(commit=origin.commit, branch=origin.branch),
         {None: RecordedWorker(origin.tags, {})},
         list(_read_tests(root, origin.tags, ids)),
-        is_whole=True,
+        is_complete=True,
         is_junit=True,
     )
 
@@ -121,7 +123,7 @@ def _start_time(root: Element) -> float | None:
     return None
 
 
-def _read_tests(root: Element, tags: Tags, ids: Ids) -> Iterator[RecordedTest]:
+def _read_tests(root: Element, tags: Tags, ids: JUnitIdResolver) -> Iterator[RecordedTest]:
     """Yield one result for each test id, merging the testcases that have the same id."""
     # pytest always writes an outer `testsuites` element, and Surefire never does.
     may_be_pytest = root.tag == "testsuites"

@@ -21,7 +21,7 @@ _USUAL_MODULE_NAME = re.compile(r"test_\w*|\w+_test|tests|conftest")
 _MAX_PARTS = 50
 
 
-class Ids:
+class JUnitIdResolver:
     """Finds the test id for a JUnit testcase.
 
     The test's file is looked for among the tests that the history has, and on disk below `rootdir`.

@@ -89,7 +89,7 @@ class Record:
     entries: list[RecordedTest] = field(default_factory=list)
     # With `parse(quickly=True)`, the ids of plain passes go here instead of into `entries`. They
     # are grouped by worker, except that workers with equal tags may share one group.
-    passes: dict[str, list[str]] = field(default_factory=dict)
+    plain_passes: dict[str, list[str]] = field(default_factory=dict)
     # Two runs that had the same rules have the same digest.
     list_digest: str = ""
     reruns: int = 0
@@ -101,7 +101,7 @@ class Record:
     # pytest collected these files, in this order.
     files: tuple[str, ...] = ()
     # This is false if the record has no `end` line, as when its run was killed.
-    is_whole: bool = False
+    is_complete: bool = False
     is_junit: bool = False
 
     def worker(self, name: str) -> RecordedWorker:
@@ -113,7 +113,7 @@ class _UnsupportedVersionError(InputError):
     """The file is a run record, but this release cannot read its version of the format."""
 
 
-def files_in(path: Path) -> list[Path]:
+def find_records(path: Path) -> list[Path]:
     """Return the records below a folder, oldest first. Any other path is returned as it is."""
     if not path.is_dir():
         return [path]
@@ -133,8 +133,8 @@ def parse(data: bytes, name: str, quickly: bool = False) -> Record:
     """Parse the content of a record, or raise InputError. Messages call the file `name`.
 
     A plain pass is a test that had no rule and passed its first attempt. With `quickly`, plain
-    passes are found by a regular expression and put in `Record.passes`. That is much faster than
-    parsing their JSON, but it loses their durations and their order among the other tests.
+    passes are found by a regular expression and put in `Record.plain_passes`. That is much faster
+    than parsing their JSON, but it loses their durations and their order among the other tests.
     """
     text = data.decode(json.detect_encoding(data), "replace")
     if not quickly:
@@ -213,17 +213,17 @@ def _is_json(line: str) -> bool:
 
 
 def _add_passes(record: Record, tests: list[str], workers: list[str]) -> None:
-    """Fill in `record.passes` from two parallel lists: the tests, and the worker of each."""
+    """Fill in `record.plain_passes` from two parallel lists: the tests, and the worker of each."""
     if not tests:
         return
     # The history only tells workers apart by their tags. If all have the same tags, as they usually
     # do, we put every pass under the first worker and save a loop over the tests.
     has_only_controller = len(record.workers) == 1
     if has_only_controller or len({record.worker(name).tags for name in set(workers)}) == 1:
-        record.passes[workers[0]] = tests
+        record.plain_passes[workers[0]] = tests
     else:
         for test, worker in zip(tests, workers, strict=True):
-            record.passes.setdefault(worker, []).append(test)
+            record.plain_passes.setdefault(worker, []).append(test)
 
 
 def _parse_run_line(line: Any, name: str) -> Record:
@@ -257,7 +257,7 @@ def _add_line(record: Record, line: Any) -> None:
         record.workers[str(line["worker"])] = _parse_worker(line, record.workers[None].packages)
         record.files = record.files or tuple(map(str, line.get("files", ())))
     elif kind == "end":
-        record.is_whole = True
+        record.is_complete = True
     elif kind == "run" or "verdict" in line:
         # A second `run` line means that two records were joined, which would mix two commits. A
         # verdict under an unknown kind is a test's result, which we must not drop silently.

@@ -55,7 +55,7 @@ def build_cards(
     summary: Overview,
     reviews: Sequence[tuple[Rule, Review]],
     commands_for: Callable[[breakages.Breakage], list[str]],
-    gaps: Sequence[str],
+    record_problems: Sequence[str],
     now: float,
 ) -> list[AttentionCard]:
     """Return the cards that have at least one entry. `page.render` describes the arguments."""
@@ -65,18 +65,21 @@ def build_cards(
             by_state[state].append(entry)
     by_state["failing"] += _failed_stress_runs(history)
 
-    today = steps.format_utc(now).date()
+    today = steps.to_datetime(now).date()
     in_force, expired, ready = [], [], []
     for rule, review in reviews:
         if rules.has_expired(rule, today):
             expired.append(_rule_entry(rule, review, f"expired on {rule.expires}"))
             continue
         in_force.append((rule, review))
-        if review.standing.is_ready:
-            progress = steps.describe_progress(review.standing.platforms[0])
+        if review.release_status.is_ready:
+            progress = steps.describe_progress(review.release_status.platforms[0])
             ready.append(_rule_entry(rule, review, progress))
     new_flakes = list(_new_flakes(history, summary, in_force))
-    unreliable_runs = [*_outages(history), *(CardEntry(message, "", "") for message in gaps)]
+    unreliable_runs = [
+        *_outages(history),
+        *(CardEntry(message, "", "") for message in record_problems),
+    ]
 
     cards = [
         AttentionCard(
@@ -115,10 +118,10 @@ def _breakage_entries(
         failure = breakages.latest_failure(history, streak)
         # A muted failure is known already, so it needs a person only if it is a regression.
         if streak.is_regression or not failure.muted:
-            streaks_by_error[history.causes.signature(failure.cause)].append(streak)
+            streaks_by_error[history.causes.error_pattern(failure.cause)].append(streak)
     for streaks in streaks_by_error.values():
         first = streaks[0]
-        error = headline(history.causes.error(breakages.latest_failure(history, first).cause))
+        error = headline(history.causes.first_error(breakages.latest_failure(history, first).cause))
         commands = commands_for(breakage._replace(streaks=tuple(streaks)))
         command = commands[0] if commands else ""
         description = _describe_breakage(breakage, other_tests=len(streaks) - 1)
@@ -132,8 +135,10 @@ def _describe_breakage(breakage: breakages.Breakage, other_tests: int) -> str:
     description = f"since {steps.format_date(first_bad.started)}"
     if first_bad.commit:
         description += f" ({first_bad.commit[:10]})"
-    if breakage.changed:
-        description += ", with " + ", ".join(map(str, breakage.changed[:_MAX_CHANGED_PACKAGES]))
+    if breakage.package_changes:
+        description += ", with " + ", ".join(
+            map(str, breakage.package_changes[:_MAX_CHANGED_PACKAGES])
+        )
     if other_tests:
         description = f"and {plural(other_tests, 'more test')}, {description}"
     return description
@@ -143,10 +148,12 @@ def _failed_stress_runs(history: History) -> Iterator[CardEntry]:
     """Yield the tests whose latest result is a repeated run that turned the build red."""
     for test in history.repeats:
         latest = latest_failed_repeat(history, test)
-        if latest and latest.red:
+        if latest and latest.fails_run:
             attempts = latest.failed + latest.passed
             description = f"failed {latest.failed} of {attempts} runs under stress"
-            yield CardEntry(test, test, description, headline(history.causes.error(latest.cause)))
+            yield CardEntry(
+                test, test, description, headline(history.causes.first_error(latest.cause))
+            )
 
 
 def _new_flakes(
@@ -157,17 +164,17 @@ def _new_flakes(
     for rule, review in in_force:
         for test in review.tests:
             rules_of_test[test].append(rule)
-    for test, flakiness, *_ in summary.flaky:
+    for test, flakiness, *_ in summary.flaky_tests:
         latest = flakiness.flakes[-1]
         if latest.muted or any(_covers(history, rule, latest) for rule in rules_of_test[test]):
             continue
-        error = headline(history.causes.error(latest.cause))
+        error = headline(history.causes.first_error(latest.cause))
         yield CardEntry(test, test, steps.describe_flakes(flakiness), error)
 
 
 def _covers(history: History, rule: Rule, flake: Observation) -> bool:
     """Say whether a rule matches a flake's platform and error. A `skip` rule covers any error."""
-    is_on_platform = history.where(rule.platforms) >> flake.run & 1
+    is_on_platform = history.runs_on_platforms(rule.platforms) >> flake.run & 1
     if not is_on_platform:
         return False
     return rule.action == Action.SKIP or findings.is_covered(history, flake, rule.error)
@@ -182,10 +189,10 @@ def _rule_entry(rule: Rule, review: Review, status: str) -> CardEntry:
 
 def _outages(history: History) -> Iterator[CardEntry]:
     """Yield the recent runs in which so many tests failed that the policy ignores them."""
-    first_recent = history.after(history.latest - history.policy.window_days * DAY)
+    first_recent = history.first_run_after(history.latest_start - history.policy.window_days * DAY)
     for index in runs.newest_first(runs.runs_since(history.outages, first_recent)):
         run = history.runs[index]
-        name = f"An outage at {steps.format_utc(run.started):%Y-%m-%d %H:%M}"
+        name = f"An outage at {steps.to_datetime(run.started):%Y-%m-%d %H:%M}"
         yield CardEntry(
-            name, "", f"{run.failed:,} of {plural(run.tests, 'test')} failed an attempt"
+            name, "", f"{run.failed_count:,} of {plural(run.test_count, 'test')} failed an attempt"
         )

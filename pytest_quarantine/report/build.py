@@ -79,9 +79,9 @@ def write_report(
             runs.stored,
             shown_rules,
             name=settings.repository_name(policy.repository) or project.rootdir.name,
-            about=runs.description,
-            notes=[*project.failures, *runs.history_warnings],
-            gaps=[*runs.unreadable_files, *runs.cut_off_runs],
+            runs_description=runs.description,
+            notes=[*project.source_failures, *runs.history_warnings],
+            record_problems=[*runs.unreadable_files, *runs.cut_off_runs],
             owner_of=Owners(project.rootdir).of,
             commands_for=functools.partial(suggested_commands, runs.stored.history),
             now=now,
@@ -121,7 +121,7 @@ def _open_records(
             raise InputError("\n".join(summary.errors))
         # The user asked about exactly these runs. Each one therefore counts, even if it is not a
         # run of trunk, or if so many of its tests failed that it looks like an outage.
-        stored = StoredHistory(connection, policy._replace(outage_share=1), now, everything=True)
+        stored = StoredHistory(connection, policy._replace(outage_share=1), now, include_all=True)
         runs = stored.history.runs
         description = plural(len(runs), "run") if records or not runs else "The last bad run"
         if runs:

@@ -18,7 +18,7 @@ import jinja2
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, decide, steps
-from pytest_quarantine.policy.overview import overview
+from pytest_quarantine.policy.overview import build_overview
 from pytest_quarantine.report import attention, trends
 from pytest_quarantine.report.rows import TableBuilder
 
@@ -28,31 +28,31 @@ def render(
     rules: Sequence[Rule],
     *,
     name: str,
-    about: str,
+    runs_description: str,
     notes: Sequence[str],
-    gaps: Sequence[str],
+    record_problems: Sequence[str],
     owner_of: Callable[[str], str | None],
     commands_for: Callable[[breakages.Breakage], list[str]],
     now: float,
 ) -> str:
     """Return the HTML of the report. The history's database must still be open.
 
-    - `name` is the project's name, and `about` says which runs the page shows.
+    - `name` is the project's name, and `runs_description` says which runs the page shows.
     - `notes` are warnings for the top of the page.
-    - `gaps` are messages about records that are damaged or cut off.
+    - `record_problems` are messages about records that are damaged or cut off.
     - `owner_of` returns the owners of a test file.
     - `commands_for` returns the `add` commands that would mute a group of broken tests.
     """
     history = stored.history
-    summary = overview(history, now)
-    reviews = list(zip(rules, decide.reviews(history, rules, now), strict=True))
+    summary = build_overview(history, now)
+    reviews = list(zip(rules, decide.review_rules(history, rules, now), strict=True))
     return _load_template().render(
         name=name,
-        about=about,
-        created=f"{steps.format_utc(now):%Y-%m-%d %H:%M}",
+        about=runs_description,
+        created=f"{steps.to_datetime(now):%Y-%m-%d %H:%M}",
         notes=notes,
         has_runs=bool(history.runs),
-        cards=attention.build_cards(history, summary, reviews, commands_for, gaps, now),
+        cards=attention.build_cards(history, summary, reviews, commands_for, record_problems, now),
         charts=trends.build_charts(stored),
         data=TableBuilder(stored, summary, reviews, owner_of, now).build(),
         style=_read_asset("page.css"),

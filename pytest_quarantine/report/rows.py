@@ -35,9 +35,9 @@ from pytest_quarantine.policy.runs import (
     History,
     Observation,
     Run,
-    among,
     newest_first,
     newest_runs,
+    observations_in,
     run_set,
 )
 from pytest_quarantine.policy.steps import Review
@@ -89,7 +89,7 @@ class TableBuilder:
         self._history = stored.history
         self._now = now
         self._owner_of = functools.cache(owner_of)
-        self._flaky = {flaky.test: flaky for flaky in summary.flaky}
+        self._flaky = {flaky.test: flaky for flaky in summary.flaky_tests}
         # A test may be in several breakages. The most serious comes last, and replaces the others.
         self._streaks = {
             streak.test: streak
@@ -136,7 +136,7 @@ class TableBuilder:
         count_runs = functools.cache(self._count_runs_by_platform)
         by_file: dict[str, list[Any]] = {}
         for test in history.tests:
-            if test not in excluded and (ran := history.ran(test)):
+            if test not in excluded and (ran := history.runs_with_result(test)):
                 file, _, name = test.partition("::")
                 if file not in by_file:
                     by_file[file] = [self._owner_of(file) or ""]
@@ -146,7 +146,7 @@ class TableBuilder:
     def _count_runs_by_platform(self, ran: int) -> int:
         """Count a set of runs by platform, and return the index of the result in `counts`."""
         counts = []
-        for platform, platform_runs in self._history.platforms.items():
+        for platform, platform_runs in self._history.runs_by_platform.items():
             if count := (ran & platform_runs).bit_count():
                 counts.append((platform, count))
         return self._counts.add(tuple(counts))
@@ -154,7 +154,7 @@ class TableBuilder:
     def _row(self, test: str) -> dict[str, Any]:
         history = self._history
         flaky, rule_indexes = self._flaky.get(test), self._rule_indexes.get(test, [])
-        flakiness = flaky.seen if flaky else Flakiness()
+        flakiness = flaky.flakiness if flaky else Flakiness()
         failures = history.failures.get(test)
         row: dict[str, Any] = {
             "id": test,
@@ -173,8 +173,8 @@ class TableBuilder:
                 "shown": statistics.percent(flakiness.rate),
                 "flakes": steps.describe_flakes(flakiness),
                 # The flakes turned this many builds red, and their retries took this long.
-                "red": flaky.red,
-                "seconds": round(flaky.seconds, 1),
+                "red": flaky.red_builds,
+                "seconds": round(flaky.retry_seconds, 1),
             }
         return row
 
@@ -195,7 +195,7 @@ class TableBuilder:
             return streak.state
         if repeat := latest_failed_repeat(self._history, test):
             return "flaky" if repeat.passed else "failing"
-        if any(review.standing.is_ready for _, review in self._reviews_of(test)):
+        if any(review.release_status.is_ready for _, review in self._reviews_of(test)):
             return "healthy"
         if streak or (flakiness.flakes and all(flake.muted for flake in flakiness.flakes)):
             return "muted"
@@ -210,19 +210,21 @@ class TableBuilder:
         `RESULT_NAMES` in page.js says what the letters mean.
         """
         history = self._history
-        ran, repeats = history.ran(test), history.repeats.get(test, [])
-        with_result = ran | history.ruled(test) | run_set([repeat.run for repeat in repeats])
+        ran, repeats = history.runs_with_result(test), history.repeats.get(test, [])
+        with_result = (
+            ran | history.runs_with_rule(test) | run_set([repeat.run for repeat in repeats])
+        )
         strips = []
-        for platform, platform_runs in history.platforms.items():
+        for platform, platform_runs in history.runs_by_platform.items():
             runs = newest_runs(with_result & platform_runs, _RUNS_PER_STRIP)
             if not runs:
                 continue
             # Each run starts as passed or skipped. The stored results then correct the exceptions.
             oldest_first = reversed(list(newest_first(runs)))
             letters = {index: "p" if ran >> index & 1 else "s" for index in oldest_first}
-            for repeat in among(repeats, runs):
+            for repeat in observations_in(repeats, runs):
                 letters[repeat.run] = "x" if repeat.failed else "o"
-            for failure in among(history.failures.get(test, ()), runs):
+            for failure in observations_in(history.failures.get(test, ()), runs):
                 letters[failure.run] = _failure_letter(failure)
             span = self._spans.add(tuple(map(self._runs.add, letters)))
             strips.append((platform, span, "".join(letters.values())))
@@ -238,7 +240,7 @@ class TableBuilder:
         by_pattern: dict[str | None, list[Observation]] = defaultdict(list)
         for result in results[-_RESULTS_SEARCHED_FOR_ERRORS:]:
             if result.failed:
-                by_pattern[history.causes.signature(result.cause)].append(result)
+                by_pattern[history.causes.error_pattern(result.cause)].append(result)
         latest_first = sorted(by_pattern.values(), key=lambda failures: -failures[-1].run)
         errors = []
         for failures in latest_first[:_ERRORS_PER_TEST]:
@@ -259,7 +261,7 @@ class TableBuilder:
         tracebacks = _SharedValues()
         # The texts of one run are stored together. Going run by run unpacks each run only once.
         for pending in sorted(self._pending_errors, key=lambda pending: pending.latest.run):
-            error, traceback, repro = self._stored.detail(pending.test, pending.latest)
+            error, traceback, repro = self._stored.failure_detail(pending.test, pending.latest)
             pending.fields.update(
                 error=clip(error, max_length // 2),
                 repro=repro,
@@ -269,9 +271,9 @@ class TableBuilder:
 
     def _rule_fields(self, rule: Rule, review: Review) -> Mapping[str, Any]:
         """Return a rule's fields and its progress toward release, for the details of a test."""
-        if rules.has_expired(rule, steps.format_utc(self._now).date()):
+        if rules.has_expired(rule, steps.to_datetime(self._now).date()):
             flag = "expired"
-        elif review.standing.is_ready:
+        elif review.release_status.is_ready:
             flag = "ready"
         else:
             flag = ""
@@ -288,10 +290,10 @@ class TableBuilder:
             "progress": [
                 (
                     steps.describe_progress(progress),
-                    min(progress.passes, progress.needed),
-                    progress.needed,
+                    min(progress.passes, progress.passes_needed),
+                    progress.passes_needed,
                 )
-                for progress in review.standing.platforms
+                for progress in review.release_status.platforms
             ],
         }
 
@@ -302,7 +304,7 @@ def latest_failed_repeat(history: History, test: str) -> Observation | None:
     if not repeats:
         return None
     latest = repeats[-1]
-    ordinary_runs_since = history.ran(test) >> latest.run
+    ordinary_runs_since = history.runs_with_result(test) >> latest.run
     return latest if latest.failed and not ordinary_runs_since else None
 
 
@@ -317,7 +319,7 @@ def _rule_indexes_by_test(
     # A file or folder that a rule skipped whole gets a row too, so we match the rules to its path.
     index_of_rule = {id(rule): index for index, (rule, _) in enumerate(reviews)}
     matcher = RuleIndex(rule for rule, _ in reviews)
-    for path in filter(stored.history.ruled, stored.paths):
+    for path in filter(stored.history.runs_with_rule, stored.uncollected_paths):
         indexes[path] += (index_of_rule[id(rule)] for rule in matcher.select(Target(path)))
     return indexes
 
@@ -325,7 +327,7 @@ def _rule_indexes_by_test(
 def _is_skipped(history: History, test: str) -> bool:
     """Say whether a rule has skipped a test since the test last ran without a rule."""
     # Later runs are higher bits, so the latest run that is in only one of the two sets decides.
-    return history.ruled(test) > history.ran(test)
+    return history.runs_with_rule(test) > history.runs_with_result(test)
 
 
 def _severity(breakage: Breakage) -> tuple[bool, bool]:
@@ -337,11 +339,15 @@ def _severity(breakage: Breakage) -> tuple[bool, bool]:
 def _failure_letter(failure: Observation) -> str:
     if failure.muted:
         return "m"
-    return "f" if failure.red else "k"
+    return "f" if failure.fails_run else "k"
 
 
 def _run_fields(run: Run) -> list[str]:
-    return [f"{steps.format_utc(run.started):%Y-%m-%d %H:%M}", run.commit[:10], _safe_link(run.url)]
+    return [
+        f"{steps.to_datetime(run.started):%Y-%m-%d %H:%M}",
+        run.commit[:10],
+        _safe_link(run.url),
+    ]
 
 
 def _safe_link(text: str) -> str:

@@ -56,12 +56,12 @@ def build_charts(stored: StoredHistory) -> list[BarChart]:
         for failure in failures:
             if failure.passed or failure.muted:
                 flakes_in_run[failure.run] += 1
-            retry_seconds_in_run[failure.run] += failure.seconds
+            retry_seconds_in_run[failure.run] += failure.retry_seconds
 
     def flakes_per_thousand(indexes: Sequence[int]) -> float:
         # An outage is left out, because its failures are not the fault of the tests.
         counted = [index for index in indexes if not history.outages >> index & 1]
-        results = sum(runs[index].tests for index in counted)
+        results = sum(runs[index].test_count for index in counted)
         return 1000 * sum(flakes_in_run[index] for index in counted) / max(results, 1)
 
     def retry_seconds(indexes: Sequence[int]) -> float:
@@ -101,7 +101,7 @@ def _split_into_periods(start_times: Sequence[float]) -> list[_Period]:
     first_day, last_day = int(start_times[0] // DAY), int(start_times[-1] // DAY)
     if last_day - first_day < 2:
         single_runs = [
-            _Period(f"{steps.format_utc(started):%H:%M}", [index])
+            _Period(f"{steps.to_datetime(started):%H:%M}", [index])
             for index, started in enumerate(start_times)
         ]
         return single_runs[-_MAX_BARS:]

@@ -27,14 +27,14 @@ class SimulatedScheduler:
     def __init__(self, fails, others, rng, jobs=1, seconds=0.0):
         self._fails, self._rng, self._jobs, self._seconds = fails, rng, jobs, seconds
         self.others = tuple(f"t.py::test_{n}" for n in range(others))
-        self.started = 0
+        self.started_count = 0
 
     def run(self, recipes, purpose, mode=ExperimentMode.PLAIN):
         return [self._run_one(recipe, mode) for recipe in recipes]
 
     def _run_one(self, recipe, mode):
-        self.started += 1
-        if self.started > 600:
+        self.started_count += 1
+        if self.started_count > 600:
             raise OutOfBudgetError
         if recipe.hash_seed is None:
             recipe = recipe._replace(hash_seed=self._rng.randrange(9999))
@@ -62,7 +62,9 @@ def diagnose(fails, others=30, seed=0, is_recorded=False, **options):
     scheduler = SimulatedScheduler(fails, others, random.Random(seed), **options)
     seeds = Recipe(hash_seed=seed, seed=seed)
     recorded = seeds._replace(before=scheduler.others) if is_recorded else None
-    return Strategy(scheduler, TEST, seeds, recorded, not is_recorded).diagnose(), scheduler.started
+    return Strategy(
+        scheduler, TEST, seeds, recorded, not is_recorded
+    ).diagnose(), scheduler.started_count
 
 
 @pytest.mark.parametrize("decided_per_process", [False, True])

@@ -10,7 +10,7 @@ import pytest
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.history import database
 from pytest_quarantine.history.loading import StoredHistory
-from pytest_quarantine.history.storing import Store
+from pytest_quarantine.history.storing import HistoryWriter
 from pytest_quarantine.policy.settings import DAY, Policy
 from pytest_quarantine.records import reading
 
@@ -36,7 +36,10 @@ def contents(location):
     """Return, for each test, how often it ran and how often it failed."""
     with database.connect(location) as connection:
         history = StoredHistory(connection, Policy(), time.time()).history
-    return {t: (history.ran(t).bit_count(), len(history.failures[t])) for t in history.tests}
+    return {
+        t: (history.runs_with_result(t).bit_count(), len(history.failures[t]))
+        for t in history.tests
+    }
 
 
 def start_ingest(location, *paths):
@@ -100,9 +103,9 @@ def test_a_failure_in_the_middle_of_a_record_stores_none_of_it(location, monkeyp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Store, "_add_results", interrupt)
+    monkeypatch.setattr(HistoryWriter, "_add_results", interrupt)
     with database.connect(location, creates=True) as connection, pytest.raises(KeyboardInterrupt):
-        Store(connection, 0).add(reading.parse(Runs().add("FP").texts[0].encode(), "run"))
+        HistoryWriter(connection, 0).add(reading.parse(Runs().add("FP").texts[0].encode(), "run"))
     assert contents(location) == {}
 
 
@@ -129,12 +132,12 @@ def test_any_id_and_error_can_be_stored(project, location):
 def test_details_are_kept_for_90_days_and_counts_for_longer(location):
     runs = Runs(10).add("FP")
     with database.connect(location, creates=True) as connection:
-        Store(connection, runs.now).add(reading.parse(runs.texts[0].encode(), "run"))
+        HistoryWriter(connection, runs.now).add(reading.parse(runs.texts[0].encode(), "run"))
         details = []
         for days in (89, 91):
-            Store(connection, runs.now + days * DAY).drop_old_details()
+            HistoryWriter(connection, runs.now + days * DAY).drop_old_details()
             stored = StoredHistory(connection, Policy(), runs.now)
-            details.append(stored.detail(TEST, stored.history.failures[TEST][0]))
+            details.append(stored.failure_detail(TEST, stored.history.failures[TEST][0]))
     assert details == [(ERROR, f"E   {ERROR}", "python -m pytest it"), (ERROR, "", "")]
 
 

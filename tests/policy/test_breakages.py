@@ -12,9 +12,9 @@ def test_the_packages_that_changed_are_named_even_in_an_outage():
     runs = Runs().add(dict.fromkeys(tests, "P"), packages={"np": "1.0", "x": "1", "same": "1"})
     runs.add(failed, packages={"np": "2.0.dev1+cpu", "x": "2", "same": "1"})
     history = runs.add(failed, 4, packages={"np": "2.0.dev2", "x": "1", "same": "1"}).history()
-    (found,) = breakages.find_breakages(history, decide(history, [], runs.now).broken)
+    (found,) = breakages.find_breakages(history, decide(history, [], runs.now).broken_streaks)
     assert (found.last_good.commit, found.first_bad.commit) == ("c0", "c1")
-    assert list(breakages.commands(history, found)) == [
+    assert list(breakages.arguments_to_mute(history, found)) == [
         [
             *(f"tests/test_{n}.py" for n in range(3)),
             *("--action=mute", "--versions", "np>=2.0.dev1"),

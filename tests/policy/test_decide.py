@@ -16,7 +16,7 @@ def test_a_second_decision_finds_nothing_to_do_and_hides_no_steady_failure():
         rng, runs, groups = random.Random(seed), Runs(), {}
         for _ in range(6):
             rates = {f"t.py::test_{n}": rng.choice([0, 0, 0.3]) for n in range(7)}
-            ruled = {r.test for e in groups.values() if e.closed is None for r in e.rules}
+            ruled = {r.test for e in groups.values() if e.closed_at is None for r in e.rules}
             for _ in range(25):
                 outcome = {
                     t: rng.choice(kinds) if rng.random() < p else "P" for t, p in rates.items()
@@ -30,10 +30,10 @@ def test_a_second_decision_finds_nothing_to_do_and_hides_no_steady_failure():
                 runs.add({**outcome, "t.py::test_steady": "FFF"}, hours=15, tags=tags)
             history = runs.history(release_passes=10, release_most_passes=10, release_ordinary=3)
             for step in decide(history, list(groups.values()), runs.now).steps:
-                changes.add(step.change)
-                key = step.entry.key if step.entry else len(groups)
-                closed = runs.now if step.change == "release" else None
-                groups[key] = RuleGroup(key, step.rules, closed=closed)
+                changes.add(step.kind)
+                key = step.group.key if step.group else len(groups)
+                closed = runs.now if step.kind == "release" else None
+                groups[key] = RuleGroup(key, step.rules, closed_at=closed)
                 assert all("steady" not in r.test for r in step.rules)
                 assert all(r.error for r in step.rules if r.action == "mute")
             assert decide(history, list(groups.values()), runs.now).steps == [], seed

@@ -42,7 +42,7 @@ def test_a_matrix_job_that_always_fails_is_broken_and_not_flaky():
         run_fields = {"commit": f"x{n // 2}", "pipeline": f"{n // 2}.{n % 2}"}
         runs.add("FFF", **run_fields).add("P", **run_fields)
     decision = plan(runs)
-    assert (decision.steps, len(decision.broken)) == ([], 1)
+    assert (decision.steps, len(decision.broken_streaks)) == ([], 1)
 
 
 @pytest.mark.parametrize(("failures", "passes"), [(3, 0), (9, 0), (5, 3)])
@@ -71,7 +71,7 @@ def test_final_failures_stress_runs_and_xfails_get_no_rule(outcome):
 )
 def test_five_failed_runs_over_two_commits_are_broken_and_get_no_rule(runs, commit, broken):
     decision = plan(flaky_runs().add("FFF", runs, **commit), forced=Action.SKIP)
-    assert (decision.steps, len(decision.broken)) == ([], broken)
+    assert (decision.steps, len(decision.broken_streaks)) == ([], broken)
 
 
 def test_one_python_can_be_broken_while_another_passes():
@@ -79,47 +79,50 @@ def test_one_python_can_be_broken_while_another_passes():
     for _ in range(5):
         runs.add("FFF", tags=["linux", "py3.14"]).add("P")
     decision = plan(runs)
-    assert (decision.steps, len(decision.broken)) == ([], 1)
+    assert (decision.steps, len(decision.broken_streaks)) == ([], 1)
 
 
 def test_a_job_that_is_gone_does_not_stay_broken():
-    assert plan(Runs().add("FFF", 5, job="old").add("P", 10, 24)).broken == []
+    assert plan(Runs().add("FFF", 5, job="old").add("P", 10, 24)).broken_streaks == []
 
 
 def test_a_muted_flake_that_stops_passing_is_a_likely_regression():
     runs = flaky_runs().add(result("F", rule="mute"), 5)
     decision = plan(runs, rule("mute", error=SIGNATURE))
-    assert (decision.steps, [streak.is_regression for streak in decision.broken]) == ([], [True])
+    assert (decision.steps, [streak.is_regression for streak in decision.broken_streaks]) == (
+        [],
+        [True],
+    )
 
 
 def test_a_test_that_was_muted_because_it_broke_is_not_a_regression():
     runs = Runs().add("P", 9).add("FFF", 2).add(result("F", rule="mute"), 9)
-    assert [streak.is_regression for streak in plan(runs, rule("mute")).broken] == [False]
+    assert [streak.is_regression for streak in plan(runs, rule("mute")).broken_streaks] == [False]
 
 
 def test_a_broken_test_under_a_managed_mute_is_a_regression():
     """No pass is recorded, as happens after the history is lost or for a new parameter."""
     for managed in (True, False):
         runs = Runs().add(result("F", rule="mute", managed=managed), 5)
-        assert [streak.is_regression for streak in plan(runs).broken] == [managed]
+        assert [streak.is_regression for streak in plan(runs).broken_streaks] == [managed]
 
 
 def test_a_regression_is_found_when_passes_do_not_name_their_rules():
     """A JUnit file does not say which rules applied to a test that passed."""
     muted = result("F", rule="mute")
-    assert plan(Runs().add("P").add(muted).add("P").add(muted, 5)).broken[0].is_regression
+    assert plan(Runs().add("P").add(muted).add("P").add(muted, 5)).broken_streaks[0].is_regression
 
 
 def test_ten_muted_failures_on_one_commit_are_a_regression():
     runs = flaky_runs().add(result("F", rule="mute"), 9, commit="c")
-    assert plan(runs).broken == []
-    assert plan(runs.add(result("F", rule="mute"), commit="c")).broken[0].is_regression
+    assert plan(runs).broken_streaks == []
+    assert plan(runs.add(result("F", rule="mute"), commit="c")).broken_streaks[0].is_regression
 
 
 @pytest.mark.parametrize(("last", "is_regression"), [("P", True), ("FFF", False)])
 def test_failed_probes_are_a_regression_unless_the_test_failed_before_its_skip(last, is_regression):
     runs = flaky_runs().add(last).add(result("FFF", rule="skip", mode="probe", managed=True), 2)
-    assert [streak.is_regression for streak in plan(runs).broken] == [is_regression]
+    assert [streak.is_regression for streak in plan(runs).broken_streaks] == [is_regression]
 
 
 def test_a_test_that_has_just_failed_on_another_platform_gets_no_rule():
@@ -132,5 +135,5 @@ def test_a_test_that_has_just_failed_on_another_platform_gets_no_rule():
 
 def test_probes_show_a_regression_under_a_skip():
     runs = flaky_runs().add(result("PFP", mode="probe")).add(result("FFF", mode="probe"))
-    assert plan(runs, rule("skip")).broken == []
-    assert plan(runs.add(result("FFF", mode="probe")), rule("skip")).broken[0].is_regression
+    assert plan(runs, rule("skip")).broken_streaks == []
+    assert plan(runs.add(result("FFF", mode="probe")), rule("skip")).broken_streaks[0].is_regression

@@ -42,19 +42,19 @@ def test_a_rule_that_a_person_removed_comes_back_only_on_new_flakes():
 
 def test_a_closed_issue_is_reopened_only_for_later_flakes():
     runs = flaky_runs()
-    closed = RuleGroup(7, (rule("skip", owner="@me"),), closed=runs.now)
+    closed = RuleGroup(7, (rule("skip", owner="@me"),), closed_at=runs.now)
     assert steps(runs.add("FP", 2), closed) == []
     (step,) = plan(runs.add("FP"), closed).steps
-    assert (step.change, step.entry.key, step.rules[0].owner) == ("reopen", 7, "@me")
+    assert (step.kind, step.group.key, step.rules[0].owner) == ("reopen", 7, "@me")
 
 
 def test_an_issue_closed_as_not_planned_prevents_a_new_rule():
-    decision = plan(flaky_runs(), RuleGroup(7, (RERUN,), closed=1, declined=True))
+    decision = plan(flaky_runs(), RuleGroup(7, (RERUN,), closed_at=1, declined=True))
     assert (decision.steps, "issue 7 was closed as not" in decision.notes[0]) == ([], True)
 
 
 def test_an_unmanaged_issue_stays_closed_and_a_new_issue_is_opened():
-    assert steps(flaky_runs(), RuleGroup(7, (rule("skip", managed=False),), closed=1)) == [
+    assert steps(flaky_runs(), RuleGroup(7, (rule("skip", managed=False),), closed_at=1)) == [
         ("open", RERUN)
     ]
 
@@ -68,7 +68,7 @@ def test_five_tests_with_one_specific_error_share_an_issue():
 def test_a_later_test_with_the_same_error_joins_the_shared_issue():
     (opened,) = plan(many_flaky_tests(5)).steps
     (step,) = plan(many_flaky_tests(6), RuleGroup(1, opened.rules)).steps
-    assert (step.change, step.rules[:5], len(step.rules)) == ("change", opened.rules, 6)
+    assert (step.kind, step.rules[:5], len(step.rules)) == ("change", opened.rules, 6)
 
 
 def test_one_sync_opens_at_most_ten_issues():

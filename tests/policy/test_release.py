@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_quarantine.core import statistics
-from pytest_quarantine.policy.decide import reviews
+from pytest_quarantine.policy.decide import review_rules
 from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.policy.steps import RuleGroup
 
@@ -30,8 +30,8 @@ def test_a_release_takes_150_passes_and_14_days(passes, days, released):
 
 def test_a_rare_flake_needs_more_passes():
     runs = Runs().add("P", 150).add("FP", 3)
-    (review,) = reviews(healed_runs(150, 15, runs=runs).history(), [RERUN], runs.now)
-    needed = review.standing.platforms[0].needed
+    (review,) = review_rules(healed_runs(150, 15, runs=runs).history(), [RERUN], runs.now)
+    needed = review.release_status.platforms[0].passes_needed
     assert statistics.passes_to_rule_out(3 / 153, 0.999) <= needed <= 1000
     assert steps(runs, RERUN) == []
     assert steps(healed_runs(needed - 150, 5, runs=runs), RERUN) == [("release", RERUN)]
@@ -79,7 +79,7 @@ def test_each_platform_needs_its_own_passes_unless_it_is_idle():
     runs = healed_runs(200, 20, runs=Runs().add("FP", tags=MAC).add("FP", 5))
     assert steps(runs, both) == []
     (step,) = plan(runs.add("P", 11, 24), both).steps
-    assert step.change == "release"
+    assert step.kind == "release"
     assert "no runs on macos" in step.evidence[1]
     # A run on macOS that skips the test puts macOS back in use, but adds no pass.
     assert steps(runs.add(result("S", rule="skip"), tags=MAC), both) == []
@@ -99,7 +99,7 @@ def test_every_test_of_a_rule_must_be_healthy():
 
 def test_passes_before_a_person_asked_for_the_rule_do_not_count():
     runs = healed_runs(200, 20)
-    assert steps(runs, RuleGroup(1, (RERUN,), since=runs.now - DAY)) == []
+    assert steps(runs, RuleGroup(1, (RERUN,), requested_at=runs.now - DAY)) == []
 
 
 def test_only_runs_with_the_versions_of_the_rule_count():
@@ -116,5 +116,5 @@ def test_a_rule_that_matches_its_test_by_an_alias_is_released():
 
 def test_the_estimated_release_date_is_accurate_to_a_day():
     runs = healed_runs(60, 10)
-    (review,) = reviews(runs.history(), [RERUN], runs.now)
-    assert abs(review.standing.likely - healed_runs(90, 15, runs=runs).now) < DAY
+    (review,) = review_rules(runs.history(), [RERUN], runs.now)
+    assert abs(review.release_status.estimated_release - healed_runs(90, 15, runs=runs).now) < DAY

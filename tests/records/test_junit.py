@@ -4,7 +4,7 @@ import pytest
 
 from pytest_quarantine.core.error_patterns import error_pattern
 from pytest_quarantine.records import junit
-from pytest_quarantine.records.junit_ids import Ids
+from pytest_quarantine.records.junit_ids import JUnitIdResolver
 
 from support import data
 
@@ -19,7 +19,9 @@ SUITE = """
 
 def read_junit(path, rootdir, known=()):
     origin = junit.JUnitOrigin(None, None, frozenset())
-    record = junit.parse(path.read_bytes(), path.name, origin, Ids(rootdir, lambda: known), 0)
+    record = junit.parse(
+        path.read_bytes(), path.name, origin, JUnitIdResolver(rootdir, lambda: known), 0
+    )
     return {entry.test: entry for entry in record.entries}
 
 

@@ -17,9 +17,9 @@ def test_quick_and_full_parsing_agree_wherever_a_record_is_cut_off():
         (text,) = Runs().add({**tests, TEST: result("P", rule="mute")}).texts
         content = text[: rng.randrange(text.index("\n"), len(text) + 1)].encode()
         quick, full = (reading.parse(content, "r", quickly) for quickly in (True, False))
-        found = [*(e.test for e in quick.entries), *quick.passes.get("main", [])]
+        found = [*(e.test for e in quick.entries), *quick.plain_passes.get("main", [])]
         assert sorted(found) == sorted(entry.test for entry in full.entries)
-        assert len(found) >= content.count(b"\n") - 1 - full.is_whole
+        assert len(found) >= content.count(b"\n") - 1 - full.is_complete
 
 
 def test_a_record_with_a_wrong_value_is_read_or_refused_but_never_crashes():

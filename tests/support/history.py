@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pytest_quarantine.history import database
 from pytest_quarantine.history.loading import StoredHistory
-from pytest_quarantine.history.storing import Store
+from pytest_quarantine.history.storing import HistoryWriter
 from pytest_quarantine.policy.settings import DAY, Policy
 from pytest_quarantine.records import reading
 
@@ -95,7 +95,7 @@ class Runs:
 
     def history(self, **numbers):
         with database.connect(database.IN_MEMORY, creates=True) as connection:
-            store = Store(connection, self.now)
+            store = HistoryWriter(connection, self.now)
             for text in self.texts:
                 store.add(reading.parse(text.encode(), "run", quickly=True))
             return StoredHistory(connection, Policy(**numbers), self.now).history

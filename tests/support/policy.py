@@ -47,4 +47,4 @@ def plan(runs, *existing, others=(), forced=None, later=0, **policy):
 
 def steps(runs, *existing, **options):
     """Return each planned step as a tuple of its kind and rules, such as `("open", RERUN)`."""
-    return [(step.change, *step.rules) for step in plan(runs, *existing, **options).steps]
+    return [(step.kind, *step.rules) for step in plan(runs, *existing, **options).steps]

@@ -114,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
     sample_rule = _parse_fields(fields)
     project = loading.load_project(args.pytest_args, [], imports=False)
     result = editing.add_rules(
-        project, args.to, fields, tests=args.tests, record=args.record, announce=console.say
+        project, args.to, fields, tests=args.tests, record=args.record, announce=console.print_line
     )
     lines = [
         f"{_EDIT_PHRASES[kind]} {result.target_name}: {format_rule(rule)}"
@@ -122,16 +122,16 @@ def run(args: argparse.Namespace) -> int:
     ]
     # A test that was named twice, or that failed in several records, can give the same line twice.
     for line in dict.fromkeys(lines):
-        console.say(line)
+        console.print_line(line)
     if result.edits and result.defaults_to_skip:
         hint = "a skipped test hides every failure in it; --action mute keeps it running"
-        console.complain(f"no action was given, and the default is skip: {hint}", "note")
+        console.print_error(f"no action was given, and the default is skip: {hint}", "note")
     if rules.has_expired(sample_rule, project.today):
-        console.warn(f"{sample_rule.expires} is past, so the rule does not apply")
+        console.print_warning(f"{sample_rule.expires} is past, so the rule does not apply")
     if not (result.edits or result.errors):
-        console.say("No test failed in that run, so there is nothing to add.")
+        console.print_line("No test failed in that run, so there is nothing to add.")
     for error in result.errors:
-        console.complain(error)
+        console.print_error(error)
     return 1 if result.errors else 0
 
 

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(str(error)) from None
     collect = not args.no_collect
     if collect:
-        console.working("collecting tests")
+        console.show_activity("collecting tests")
     project = loading.load_project(
         args.pytest_args, args.sources or None, collect=collect, imports=collect
     )
@@ -86,11 +86,13 @@ def _parse_field_name(text: str) -> str:
 
 def _show_text(result: CheckResult) -> None:
     for problem in result.problems:
-        console.say(problem.message)
+        console.print_line(problem.message)
     if result.unchecked:
         unchecked = plural(len(result.unchecked), "rule")
-        console.say(f"Not checked: {unchecked} for tests not collected here.")
-    console.say(f"{plural(result.rule_count, 'rule')}, {plural(len(result.problems), 'finding')}")
+        console.print_line(f"Not checked: {unchecked} for tests not collected here.")
+    console.print_line(
+        f"{plural(result.rule_count, 'rule')}, {plural(len(result.problems), 'finding')}"
+    )
 
 
 def _show_json(result: CheckResult) -> None:
@@ -99,4 +101,4 @@ def _show_json(result: CheckResult) -> None:
         for problem in result.problems
     ]
     unchecked = [rules.to_shown(rule) for rule in result.unchecked]
-    console.say_json({"rules": result.rule_count, "findings": findings, "unchecked": unchecked})
+    console.print_json({"rules": result.rule_count, "findings": findings, "unchecked": unchecked})

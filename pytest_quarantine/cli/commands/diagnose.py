@@ -70,13 +70,15 @@ def run(args: argparse.Namespace) -> int:
     contexts = find_failed_tests(experiment_commands.failure_query(args))
     if left_out := len(contexts[_MAX_TESTS:]):
         note = f"{plural(left_out, 'more test')} failed; name each to diagnose it"
-        console.complain(note, "note")
+        console.print_error(note, "note")
     exit_code = 0
     with experiment_commands.sigterm_as_interrupt():
-        for result in diagnose_tests(contexts[:_MAX_TESTS], deadline, args.jobs, console.ticker):
+        for result in diagnose_tests(
+            contexts[:_MAX_TESTS], deadline, args.jobs, console.experiment_progress
+        ):
             if isinstance(result, InputError):
                 for line in str(result).splitlines():
-                    console.complain(line)
+                    console.print_error(line)
                 exit_code = 1
                 continue
             _print_explanation(result, args)
@@ -89,11 +91,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_explanation(explanation: Explanation, args: argparse.Namespace) -> None:
     if args.json:
-        console.say_json(explanation.to_json(), on_one_line=True)
+        console.print_json(explanation.to_json(), on_one_line=True)
     elif args.markdown:
-        console.say_lines(explanation.to_markdown() + "\n")
+        console.print_lines(explanation.to_markdown() + "\n")
     else:
-        console.say(explanation.test)
+        console.print_line(explanation.test)
         for label, text in explanation.labelled_lines():
             # A repro command is never shortened, because it must work when it is pasted.
-            console.say(f"{label:<9} {text}", 2, whole=label == "repro")
+            console.print_line(f"{label:<9} {text}", 2, whole=label == "repro")

@@ -38,19 +38,19 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     update = update_directory(
-        args.directory, args.records, dry_run=args.dry_run, on_progress=console.working
+        args.directory, args.records, dry_run=args.dry_run, on_progress=console.show_activity
     )
     if args.json:
         changes = [_change_as_json(change) for change in update.changes]
-        console.say_json({"changes": changes, "notes": update.notes})
+        console.print_json({"changes": changes, "notes": update.notes})
         return 0
     for change in update.changes:
         platforms = f" (on {', '.join(change.platforms)})" if change.platforms else ""
-        console.say(f"{change.kind} {change.file}{platforms}")
+        console.print_line(f"{change.kind} {change.file}{platforms}")
     for note in update.notes:
-        console.warn(note)
+        console.print_warning(note)
     total = plural(len(update.changes), "change")
-    console.say(f"{total} would be made" if args.dry_run else total)
+    console.print_line(f"{total} would be made" if args.dry_run else total)
     return 0
 
 

@@ -34,18 +34,20 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    console.working("collecting tests")
+    console.show_activity("collecting tests")
     project = explain.collect_for_selector(args.test, args.pytest_args)
     rule_output.show_source_problems(project)
     explanation = explain.explain_selector(project, args.test)
     tags = sorted(project.conditions.tags)
     if args.json:
         tests = [_test_as_json(test) for test in explanation.tests]
-        console.say_json({"tags": tags, "tests": tests, "similar_tests": explanation.similar_tests})
+        console.print_json(
+            {"tags": tags, "tests": tests, "similar_tests": explanation.similar_tests}
+        )
     else:
         _show_explanation(explanation)
-        console.say(f"Tags here: {', '.join(tags)}")
-        console.say(f"Sources: {', '.join(project.sources) or 'none'}")
+        console.print_line(f"Tags here: {', '.join(tags)}")
+        console.print_line(f"Sources: {', '.join(project.source_descriptions) or 'none'}")
     return 0 if explanation.tests else 1
 
 
@@ -54,25 +56,25 @@ def _show_explanation(explanation: SelectorExplanation) -> None:
     for test in tests[:_MAX_TESTS_SHOWN]:
         _show_test(test)
     if len(tests) > _MAX_TESTS_SHOWN:
-        console.say(f"and {len(tests) - _MAX_TESTS_SHOWN:,} more (--json has them all)")
+        console.print_line(f"and {len(tests) - _MAX_TESTS_SHOWN:,} more (--json has them all)")
     if not tests:
-        console.say(f"No collected test is named {explanation.selector}.")
+        console.print_line(f"No collected test is named {explanation.selector}.")
     for similar_test in explanation.similar_tests:
-        console.say(f"Did you mean {similar_test}?", indent=2)
+        console.print_line(f"Did you mean {similar_test}?", indent=2)
 
 
 def _show_test(test: ExplainedTest) -> None:
     note = "" if test.was_collected else " (its file was not collected here)"
-    console.say(f"{test.test_id}: {test.effect}{note}")
+    console.print_line(f"{test.test_id}: {test.effect}{note}")
     for rule, why_not in test.naming_rules:
         applies = f"does not apply: {why_not}" if why_not else "applies"
-        console.say(f"{rules.origin(rule)} ({rule.action} {rule.test}) {applies}", indent=2)
+        console.print_line(f"{rules.origin(rule)} ({rule.action} {rule.test}) {applies}", indent=2)
         if background := ", ".join(filter(None, (rule.reason, rule.issue, rule.owner))):
-            console.say(background, indent=4)
+            console.print_line(background, indent=4)
     if not test.naming_rules:
-        console.say("No rule names it.", indent=2)
+        console.print_line("No rule names it.", indent=2)
     for rule in test.near_misses:
-        console.say(f"Near miss: {rules.origin(rule)} is for {rule.test}", indent=2)
+        console.print_line(f"Near miss: {rules.origin(rule)} is for {rule.test}", indent=2)
 
 
 def _test_as_json(test: ExplainedTest) -> dict[str, Any]:

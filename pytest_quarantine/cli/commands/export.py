@@ -46,11 +46,11 @@ def run(args: argparse.Namespace) -> int:
     project = export.load_for_export(args.pytest_args, args.sources, args.output)
     rule_output.show_source_problems(project)
     text, rule_count = export.format_export(
-        project, args.output, args.format, args.action, warn=console.warn
+        project, args.output, args.format, args.action, warn=console.print_warning
     )
     if args.output == "-":
         sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
     else:
         export.write_output_file(Path(args.output), text)
-        console.say(f"wrote {plural(rule_count, 'rule')} to {args.output}")
+        console.print_line(f"wrote {plural(rule_count, 'rule')} to {args.output}")
     return 0

@@ -75,18 +75,18 @@ def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
 
 def _show_text(summary: IngestSummary, location: str) -> None:
     for warning in summary.warnings:
-        console.warn(warning)
+        console.print_warning(warning)
     for error in summary.errors:
-        console.complain(error)
+        console.print_error(error)
     runs, results = plural(summary.added_runs, "run"), plural(summary.added_results, "result")
-    line = f"loaded {runs} with {results} into {database.shown(location)}"
+    line = f"loaded {runs} with {results} into {database.shown_location(location)}"
     if summary.known_runs:
         line += f"; {summary.known_runs:,} had been loaded before"
-    console.say(line)
+    console.print_line(line)
 
 
 def _show_json(summary: IngestSummary) -> None:
-    console.say_json(
+    console.print_json(
         {
             "added": summary.added_runs,
             "results": summary.added_results,

@@ -34,20 +34,20 @@ def run(args: argparse.Namespace) -> int:
     tags = sorted(project.conditions.tags)
     if args.json:
         rules_json = [rule_output.rule_as_json(rule, why_not) for rule, why_not in listed]
-        console.say_json({"tags": tags, "rules": rules_json})
+        console.print_json({"tags": tags, "rules": rules_json})
     else:
         for rule, why_not in listed:
             _show_rule(rule, why_not)
         in_force = sum(why_not is None for _, why_not in listed)
         total = plural(len(listed), "rule")
-        console.say(f"{total}, {in_force:,} in force here ({', '.join(tags)})")
-    return 1 if project.failures else 0
+        console.print_line(f"{total}, {in_force:,} in force here ({', '.join(tags)})")
+    return 1 if project.source_failures else 0
 
 
 def _show_rule(rule: Rule, why_not: str | None) -> None:
-    console.say(f"{rule.action:<5} {rule.test}")
+    console.print_line(f"{rule.action:<5} {rule.test}")
     if details := rule_output.format_rule_details(rule):
-        console.say(details, _DETAIL_INDENT)
-    console.say(f"from {rules.origin(rule)}", _DETAIL_INDENT)
+        console.print_line(details, _DETAIL_INDENT)
+    console.print_line(f"from {rules.origin(rule)}", _DETAIL_INDENT)
     if why_not:
-        console.say(f"not here: {why_not}", _DETAIL_INDENT)
+        console.print_line(f"not here: {why_not}", _DETAIL_INDENT)

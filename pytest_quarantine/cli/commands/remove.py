@@ -30,9 +30,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = loading.load_project(args.pytest_args, [], imports=False)
-    result = editing.remove_rules(project, args.to, args.tests, announce=console.say)
+    result = editing.remove_rules(project, args.to, args.tests, announce=console.print_line)
     for rule in result.removed:
-        console.say(f"removed from {result.target_name}: {format_rule(rule)}")
+        console.print_line(f"removed from {result.target_name}: {format_rule(rule)}")
     for error in result.errors:
-        console.complain(error)
+        console.print_error(error)
     return 1 if result.errors else 0

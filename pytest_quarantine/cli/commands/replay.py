@@ -73,21 +73,21 @@ def run(args: argparse.Namespace) -> int:
     with experiment_commands.sigterm_as_interrupt():
         outcome, notes = run_replay(plan)
     for note in notes:
-        console.complain(note, "note")
+        console.print_error(note, "note")
     if isinstance(outcome, InputError):
         raise outcome
-    console.say(outcome.summary)
+    console.print_line(outcome.summary)
     return 0 if outcome.succeeded else 1
 
 
 def _print_plan(plan: ReplayPlan) -> None:
     if plan.other_failures:
         others = plural(plan.other_failures, "other test")
-        console.complain(f"{others} failed too; name one", "note")
+        console.print_error(f"{others} failed too; name one", "note")
     earlier_tests = len(plan.recipe.before)
     position = f"after {plural(earlier_tests, 'test')}" if earlier_tests else "alone"
-    console.say(f"Replaying {plan.context.test} {position}.")
+    console.print_line(f"Replaying {plan.context.test} {position}.")
     if plan.taken_from_record:
-        console.say(f"From the record: {' '.join(plan.taken_from_record)}")
+        console.print_line(f"From the record: {' '.join(plan.taken_from_record)}")
     # pytest writes to the same stream, so our lines must be out before it starts.
     sys.stdout.flush()

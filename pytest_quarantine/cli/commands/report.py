@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         track_progress=console.file_progress,
     )
     for error in errors:
-        console.complain(error)
+        console.print_error(error)
     # The description may start with a capital letter, because the page also uses it as a heading.
-    console.say(f"wrote {output}: {description[0].lower()}{description[1:]}")
+    console.print_line(f"wrote {output}: {description[0].lower()}{description[1:]}")
     return 1 if errors else 0

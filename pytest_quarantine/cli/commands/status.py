@@ -17,7 +17,7 @@ from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.text import format_duration, plural
 from pytest_quarantine.history import opening
 from pytest_quarantine.policy import steps
-from pytest_quarantine.policy.overview import Flaky
+from pytest_quarantine.policy.overview import FlakyTest
 from pytest_quarantine.project import loading
 from pytest_quarantine.project.status import ProjectStatus, ReviewedRule, open_status
 
@@ -66,54 +66,55 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_text(status: ProjectStatus, limit: int) -> None:
-    console.say(status.runs_description)
+    console.print_line(status.runs_description)
     _show_section(status.breakages, show_breakage, limit)
     _show_section(status.flaky_tests, lambda flaky: _show_flaky_test(status, flaky), limit)
     reviewed_rules = sorted(status.reviewed_rules, key=_nearest_release_first)
     _show_section(reviewed_rules, lambda reviewed: _show_rule(reviewed, status.now), limit)
-    console.say()
-    console.say(_format_totals(status))
+    console.print_line()
+    console.print_line(_format_totals(status))
     for warning in status.warnings:
-        console.warn(warning)
+        console.print_warning(warning)
 
 
 def _show_section(entries: Sequence[T], show_entry: Callable[[T], None], limit: int) -> None:
     """Print a blank line and then up to `limit` entries. A limit of 0 prints every entry."""
     if not entries:
         return
-    console.say()
+    console.print_line()
     shown = entries[:limit] if limit else entries
     for entry in shown:
         show_entry(entry)
     if len(entries) > len(shown):
-        console.say(f"and {len(entries) - len(shown):,} more (--limit 0 shows them)")
+        console.print_line(f"and {len(entries) - len(shown):,} more (--limit 0 shows them)")
 
 
-def _show_flaky_test(status: ProjectStatus, flaky: Flaky) -> None:
+def _show_flaky_test(status: ProjectStatus, flaky: FlakyTest) -> None:
     label = "FLAKY" if status.meets_policy(flaky) else "SEEN"
-    console.say(f"{label:<{DETAIL_INDENT}}{flaky.test}")
-    console.say(steps.describe_flakes(flaky.seen), DETAIL_INDENT)
-    cost = f"{plural(flaky.red, 'red build')}, {format_duration(flaky.seconds)} in retries"
+    console.print_line(f"{label:<{DETAIL_INDENT}}{flaky.test}")
+    console.print_line(steps.describe_flakes(flaky.flakiness), DETAIL_INDENT)
+    red_builds = plural(flaky.red_builds, "red build")
+    cost = f"{red_builds}, {format_duration(flaky.retry_seconds)} in retries"
     last_date = steps.format_date(status.last_flake_time(flaky))
-    console.say(f"{cost}, last on {last_date}", DETAIL_INDENT)
+    console.print_line(f"{cost}, last on {last_date}", DETAIL_INDENT)
     for error, count in status.error_counts(flaky)[:_MAX_ERRORS_SHOWN]:
-        console.say(f"{count} x {headline(error)}", DETAIL_INDENT)
+        console.print_line(f"{count} x {headline(error)}", DETAIL_INDENT)
 
 
 def _nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
     """Return a sort key that puts ready rules first, and the others by their likely date."""
-    standing = reviewed.review.standing
-    return not standing.is_ready, standing.likely or math.inf
+    status = reviewed.review.release_status
+    return not status.is_ready, status.estimated_release or math.inf
 
 
 def _show_rule(reviewed: ReviewedRule, now: float) -> None:
     rule, review = reviewed.rule, reviewed.review
-    console.say(f"{'RULE':<{DETAIL_INDENT}}{rule.action} {rule.test}")
+    console.print_line(f"{'RULE':<{DETAIL_INDENT}}{rule.action} {rule.test}")
     outlook = steps.describe_outlook(rule, review, now)
-    console.say(f"{outlook} ({rule.issue or rules.origin(rule)})", DETAIL_INDENT)
+    console.print_line(f"{outlook} ({rule.issue or rules.origin(rule)})", DETAIL_INDENT)
     if review.tests:
-        for progress in review.standing.platforms:
-            console.say(steps.describe_progress(progress), DETAIL_INDENT)
+        for progress in review.release_status.platforms:
+            console.print_line(steps.describe_progress(progress), DETAIL_INDENT)
 
 
 def _format_totals(status: ProjectStatus) -> str:
@@ -123,7 +124,7 @@ def _format_totals(status: ProjectStatus) -> str:
     if rarely_flaky_count:
         flaky_total += f" and {rarely_flaky_count:,} seen to flake"
     rule_total = plural(len(status.reviewed_rules), "rule")
-    retry_time = format_duration(sum(flaky.seconds for flaky in status.flaky_tests))
+    retry_time = format_duration(sum(flaky.retry_seconds for flaky in status.flaky_tests))
     return (
         f"{flaky_total}, {len(status.broken_tests):,} broken, {rule_total}; "
         f"{retry_time} lost to retries"
@@ -131,7 +132,7 @@ def _format_totals(status: ProjectStatus) -> str:
 
 
 def _show_json(status: ProjectStatus) -> None:
-    console.say_json(
+    console.print_json(
         {
             "runs": status.run_count,
             "outages": status.outage_count,
@@ -144,39 +145,39 @@ def _show_json(status: ProjectStatus) -> None:
     )
 
 
-def _flaky_test_as_json(status: ProjectStatus, flaky: Flaky) -> dict[str, Any]:
-    flakiness = flaky.seen
+def _flaky_test_as_json(status: ProjectStatus, flaky: FlakyTest) -> dict[str, Any]:
+    flakiness = flaky.flakiness
     return {
         "test": flaky.test,
         "meets_policy": status.meets_policy(flaky),
         "flakes": len(flakiness.flakes),
-        "runs": flakiness.runs,
+        "runs": flakiness.run_count,
         "rate": flakiness.rate,
-        "interval": statistics.interval(len(flakiness.flakes), flakiness.runs),
+        "interval": statistics.interval(len(flakiness.flakes), flakiness.run_count),
         "platforms": list(filter(None, flakiness.platforms)),
         "errors": [{"error": error, "count": count} for error, count in status.error_counts(flaky)],
-        "red_builds": flaky.red,
-        "retry_seconds": round(flaky.seconds, 3),
-        "last": steps.format_utc(status.last_flake_time(flaky)).isoformat(),
+        "red_builds": flaky.red_builds,
+        "retry_seconds": round(flaky.retry_seconds, 3),
+        "last": steps.to_datetime(status.last_flake_time(flaky)).isoformat(),
     }
 
 
 def _rule_as_json(reviewed: ReviewedRule) -> dict[str, Any]:
-    standing = reviewed.review.standing
+    status = reviewed.review.release_status
     progress_by_platform = [
         {
             "platform": progress.platform or None,
             "passes": progress.passes,
-            "needed": progress.needed,
-            "ordinary": progress.ordinary,
+            "needed": progress.passes_needed,
+            "ordinary": progress.ordinary_passes,
             "since": steps.format_date(progress.since) if progress.since else None,
             "idle": progress.is_idle,
         }
-        for progress in standing.platforms
+        for progress in status.platforms
     ]
     return rules.to_shown(reviewed.rule) | {
         "tests": len(reviewed.review.tests),
-        "ready": standing.is_ready,
-        "likely_date": standing.likely and steps.format_date(standing.likely),
+        "ready": status.is_ready,
+        "likely_date": status.estimated_release and steps.format_date(status.estimated_release),
         "progress": progress_by_platform,
     }

@@ -44,7 +44,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--action",
-        choices=[action.value for action in remedy.LADDER],
+        choices=[action.value for action in remedy.ACTIONS_MILDEST_FIRST],
         help="Give this action to every new rule. By default, a new rule gets the mildest action "
         "that is enough for its test.",
     )
@@ -71,38 +71,38 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_text(result: SyncResult, was_applied: bool) -> None:
-    console.say(result.runs_description)
+    console.print_line(result.runs_description)
     for edit in result.edits:
         _show_edit(edit)
     for summary in result.breakages:
         show_breakage(summary)
     step_count = plural(len(result.edits), "step")
     if not result.edits:
-        console.say(f"Nothing to do in {result.target_name}.")
+        console.print_line(f"Nothing to do in {result.target_name}.")
     elif was_applied:
-        console.say(f"{step_count} carried out.")
+        console.print_line(f"{step_count} carried out.")
     else:
-        console.say(f"{step_count} planned; --apply carries that out.")
+        console.print_line(f"{step_count} planned; --apply carries that out.")
     for warning in result.warnings:
-        console.warn(warning)
+        console.print_warning(warning)
     for error in result.errors:
-        console.complain(error)
+        console.print_error(error)
 
 
 def _show_edit(edit: SyncEdit) -> None:
-    console.say(f"{edit.kind:<7} {edit.place}".rstrip())
+    console.print_line(f"{edit.kind:<7} {edit.place}".rstrip())
     for rule in edit.rules[:_MAX_RULES_SHOWN]:
         # For a tracker, the line above has already given the link to the rule's issue.
         without_issue = dataclasses.replace(rule, issue=None)
-        console.say(rule_output.format_rule(without_issue), _DETAIL_INDENT)
+        console.print_line(rule_output.format_rule(without_issue), _DETAIL_INDENT)
     if len(edit.rules) > _MAX_RULES_SHOWN:
-        console.say(f"and {len(edit.rules) - _MAX_RULES_SHOWN:,} more", _DETAIL_INDENT)
+        console.print_line(f"and {len(edit.rules) - _MAX_RULES_SHOWN:,} more", _DETAIL_INDENT)
     for line in edit.evidence:
-        console.say(line, _DETAIL_INDENT)
+        console.print_line(line, _DETAIL_INDENT)
 
 
 def _show_json(result: SyncResult, was_applied: bool) -> None:
-    console.say_json(
+    console.print_json(
         {
             "applied": was_applied,
             "steps": [_edit_as_json(edit) for edit in result.edits],

@@ -69,7 +69,7 @@ def find_pass(
         if passing or len(samples) >= max_tries:
             return passing
         results = log.run([recipe] * log.scheduler.parallelism(), "with other seeds")
-        if not any(result.failures for result in results):
+        if not any(result.failed_by_run for result in results):
             # The test no longer runs at all, so more tries would add no samples.
             return None
 
@@ -80,14 +80,14 @@ def check_repeated_run(log: ExperimentLog, failed: ExperimentResult) -> Diagnosi
     In `failed`, the test passed its first run and failed a later one. Each process is its own
     control here, because we compare its last run with its first.
     """
-    recipe = ALONE._replace(times=failed.failures.index(True) + 1)
+    recipe = ALONE._replace(times=failed.failed_by_run.index(True) + 1)
     results: list[ExperimentResult] = []
 
     def run_pair() -> tuple[bool, bool]:
         result = log.run_one(recipe, f"{recipe.times} times in one process")
         results.append(result)
-        last_run_failed = result.failures[recipe.times - 1 :] == (True,)
-        first_run_passed = result.failures[:1] == (False,)
+        last_run_failed = result.failed_by_run[recipe.times - 1 :] == (True,)
+        first_run_passed = result.failed_by_run[:1] == (False,)
         return last_run_failed, not first_run_passed
 
     if evidence.differs_from_control(run_pair, only_clean=True):
@@ -96,7 +96,7 @@ def check_repeated_run(log: ExperimentLog, failed: ExperimentResult) -> Diagnosi
             Cause.NOT_REPEATABLE, recipe, repeats, first_runs, (log.test,), failed.error
         )
     # If the test now fails at once in a new process, a file that it left may be the reason.
-    fails_at_once = results[0].failures[:1] == (True,)
+    fails_at_once = results[0].failed_by_run[:1] == (True,)
     if fails_at_once and remove_files_if_outcome_changed(log):
         return check_repeated_run(log, failed)
     return None
@@ -104,10 +104,10 @@ def check_repeated_run(log: ExperimentLog, failed: ExperimentResult) -> Diagnosi
 
 def check_sets_itself_up(log: ExperimentLog) -> Diagnosis | None:
     """Check whether a test that fails alone passes its second run, which its first run set up."""
-    if all(log.first.failures):
+    if all(log.first.failed_by_run):
         return None
     results = log.run([ALONE._replace(times=2)] * 2, "twice in one process")
-    if not all(result.failures == (True, False) for result in results):
+    if not all(result.failed_by_run == (True, False) for result in results):
         return None
     first_runs, second_runs = count_failures(log.samples_of(ALONE)), ExperimentCount(0, 2)
     return Diagnosis(
@@ -151,7 +151,7 @@ def sample_failure_rate(log: ExperimentLog) -> None:
     """Run the test alone until the log has enough results to state how often it fails."""
     while len(log.samples_of(ALONE)) < _SAMPLES_FOR_A_RATE:
         result = log.run_one(_REPEATED, "measuring the failure rate", ExperimentMode.TIME_LIMITED)
-        if not result.failures:
+        if not result.failed_by_run:
             break
 
 
@@ -164,7 +164,7 @@ def remove_files_if_outcome_changed(log: ExperimentLog) -> bool:
     """
     if not log.scheduler.has_leftover_files():
         return False
-    failed_at_first = log.first.failures[0]
+    failed_at_first = log.first.failed_by_run[0]
     for _ in range(_CHECKS_BEFORE_REMOVING_FILES):
         if not log.run_one(ALONE, "alone again").has_outcome(failed=not failed_at_first):
             return False

@@ -144,7 +144,7 @@ class OrderChecks:
         # Luck rarely fails the very first order of a test that passed alone. Luck is less likely
         # still if the test passed once and then failed every repeat.
         failed_every_repeat = (False, *[True] * (evidence.FIRST_REPEATS - 1))
-        return 2 if self._log.first.failures == failed_every_repeat else 3
+        return 2 if self._log.first.failed_by_run == failed_every_repeat else 3
 
 
 class _ControlChangedError(Exception):
@@ -175,13 +175,13 @@ class _CulpritSearch:
         is the number of clean pairs that confirm the culprit after a long search.
         """
         scheduler = self._log.scheduler
-        started_before = scheduler.started
+        started_before = scheduler.started_count
         suspects = self._suspects
         if can_use_checkpoints and self._effect_is_failure:
             suspects = self._narrow_by_checkpoints()
         while len(suspects) > 1:
-            suspects = self._narrow_by_splitting(suspects, scheduler.started - started_before)
-        is_long = scheduler.started - started_before > _SHORT_SEARCH_EXPERIMENTS
+            suspects = self._narrow_by_splitting(suspects, scheduler.started_count - started_before)
+        is_long = scheduler.started_count - started_before > _SHORT_SEARCH_EXPERIMENTS
         pairs = pairs_if_long if is_long else evidence.CLEAN_PAIRS
         return self._confirm(suspects, pairs, only_clean=True)
 
@@ -241,10 +241,10 @@ class _CulpritSearch:
             result = self._log.run_one(recipe, purpose, ExperimentMode.CHECKPOINTS)
             if not result.failed:
                 break
-            if result.failures[0]:
+            if result.failed_by_run[0]:
                 # The test failed before any other test ran, so an import must be the culprit.
                 return self._other_files(files) or suspects
-            suspects = tests = groups[result.failures.index(True) - 1]
+            suspects = tests = groups[result.failed_by_run.index(True) - 1]
             files = self._recipe(tests).files
         return suspects
 

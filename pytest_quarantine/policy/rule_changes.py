@@ -1,6 +1,6 @@
 """Plan the next change to an existing managed rule.
 
-`decide` makes an `UpkeepPlanner` for each open group that the bot may change. The planner can:
+`decide` makes a `RuleChangePlanner` for each open group that the bot may change. The planner can:
 
 - widen the rule to another platform on which the test has flaked;
 - step it up to more retries, more errors or a stronger action, if flakes got past it;
@@ -20,13 +20,24 @@ from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.policy import findings, release, steps
 from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
-from pytest_quarantine.policy.remedy import LADDER, Remedy, choose_remedy, passed_only_alone
-from pytest_quarantine.policy.runs import ALL_RUNS, History, Observation, among, platform_of
+from pytest_quarantine.policy.remedy import (
+    ACTIONS_MILDEST_FIRST,
+    Remedy,
+    choose_remedy,
+    passed_only_alone,
+)
+from pytest_quarantine.policy.runs import (
+    ALL_RUNS,
+    History,
+    Observation,
+    observations_in,
+    platform_of,
+)
 from pytest_quarantine.policy.settings import DAY
-from pytest_quarantine.policy.steps import Change, RuleGroup, Step
+from pytest_quarantine.policy.steps import RuleGroup, Step, StepKind
 
 
-class UpkeepPlanner:
+class RuleChangePlanner:
     """Works out the step, if any, for one open rule group. Call `plan` only once."""
 
     def __init__(
@@ -61,18 +72,18 @@ class UpkeepPlanner:
                 self._step_up()
         if not self._changes and not self._failed_too_recently(recent_failures):
             status = release.release_status(
-                self._history, self._rule, self._tests, self._now, group.since
+                self._history, self._rule, self._tests, self._now, group.requested_at
             )
             self._evidence += map(steps.describe_progress, status.platforms)
             if status.is_ready:
-                return Step(Change.RELEASE, group, group.rules, tuple(self._evidence))
+                return Step(StepKind.RELEASE, group, group.rules, tuple(self._evidence))
             if status.is_stable and self._rule.action == Action.SKIP:
                 self._changes["action"] = Action.MUTE
                 self._evidence.append("mute, so that it can prove itself among the other tests")
         if not self._changes:
             return None
         new_rules = tuple(dataclasses.replace(rule, **self._changes) for rule in group.rules)
-        return Step(Change.CHANGE, group, new_rules, tuple(self._evidence))
+        return Step(StepKind.CHANGE, group, new_rules, tuple(self._evidence))
 
     def _may_hide_more(self) -> bool:
         """Return whether it is safe to widen the rule or to step it up.
@@ -97,14 +108,14 @@ class UpkeepPlanner:
         history = self._history
         if not history.policy.release_days or self._rule.versions:
             return False
-        counted_runs = history.where(self._rule.platforms) & ~history.outages
-        return bool(among(recent_failures[-1:], counted_runs))
+        counted_runs = history.runs_on_platforms(self._rule.platforms) & ~history.outages
+        return bool(observations_in(recent_failures[-1:], counted_runs))
 
     def _flakiness_in(self, runs: int) -> Flakiness:
         return findings.combine_flakiness(test.flakiness(self._now, runs) for test in self._tests)
 
     def _recent_flakes(self, flakiness: Flakiness) -> list[Observation]:
-        start = self._history.after(self._recent_since)
+        start = self._history.first_run_after(self._recent_since)
         return [flake for flake in flakiness.flakes if flake.run >= start]
 
     def _widen(self, overlapping_rules: Sequence[Rule]) -> None:
@@ -112,7 +123,7 @@ class UpkeepPlanner:
         history, rule = self._history, self._rule
         uncovered_runs = ALL_RUNS
         for existing in (rule, *overlapping_rules):
-            uncovered_runs &= ~history.where(existing.platforms)
+            uncovered_runs &= ~history.runs_on_platforms(existing.platforms)
         flakiness = self._flakiness_in(uncovered_runs)
         flakes = [
             flake
@@ -122,7 +133,7 @@ class UpkeepPlanner:
         # One flake is enough for a rule that hides little. A `skip`, or a `mute` with no error,
         # hides every failure, so it needs as many flakes as a new rule would.
         hides_little = rule.action == Action.RERUN or (rule.action == Action.MUTE and rule.error)
-        if not (hides_little or flakiness.is_enough(history)):
+        if not (hides_little or flakiness.meets_policy(history)):
             return
         added = sorted({platform_of(history.runs[flake.run].tags) for flake in flakes} - {""})
         if added:
@@ -135,10 +146,10 @@ class UpkeepPlanner:
         """Make the rule stronger if recent flakes got past it."""
         history, rule = self._history, self._rule
         platforms = self._changes.get("platforms", rule.platforms)
-        flakiness = self._flakiness_in(history.where(platforms))
+        flakiness = self._flakiness_in(history.runs_on_platforms(platforms))
         runs_with_rule = 0
         for test in self._tests:
-            runs_with_rule |= history.ruled(test.id)
+            runs_with_rule |= history.runs_with_rule(test.id)
         missed = [
             flake
             for flake in self._recent_flakes(flakiness)
@@ -150,7 +161,7 @@ class UpkeepPlanner:
         # A `mute` rule never is, because it would then hide a failure that may be real.
         error = rule.error
         has_other_errors = not any(findings.is_covered(history, flake, error) for flake in missed)
-        if has_other_errors and rule.action == Action.RERUN and flakiness.is_enough(history):
+        if has_other_errors and rule.action == Action.RERUN and flakiness.meets_policy(history):
             error = self._changes["error"] = choose_remedy(history, flakiness, Action.RERUN).error
             self._evidence.append(
                 f"{steps.describe_flakes(flakiness)}, also with an error that it did not cover"
@@ -174,9 +185,11 @@ class UpkeepPlanner:
         """Change the rule to the remedy if the remedy has a stronger action or more retries."""
         rule = self._rule
         reruns = DEFAULT_RERUNS if rule.reruns is None else rule.reruns
-        if LADDER.index(remedy.action) > LADDER.index(Action(rule.action)):
+        if ACTIONS_MILDEST_FIRST.index(remedy.action) > ACTIONS_MILDEST_FIRST.index(
+            Action(rule.action)
+        ):
             self._changes |= {"action": remedy.action, "reruns": None, "error": remedy.error}
-            self._evidence.append(f"{remedy.action}, since {remedy.why}")
+            self._evidence.append(f"{remedy.action}, since {remedy.reason}")
         elif rule.action == remedy.action == Action.RERUN and (remedy.reruns or 0) > reruns:
             self._changes["reruns"] = remedy.reruns
             self._evidence.append(f"{remedy.reruns} retries in place of {reruns}")
@@ -184,4 +197,4 @@ class UpkeepPlanner:
 
 def _needs_stronger_rule(observation: Observation) -> bool:
     """Return whether a failure failed the run, or passed only on a retry in a new process."""
-    return observation.red or passed_only_alone(observation)
+    return observation.fails_run or passed_only_alone(observation)

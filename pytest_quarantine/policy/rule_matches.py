@@ -1,8 +1,8 @@
 """Match rules to the tests in the history.
 
 The plugin matches rules to collected tests, but the policy has only the recorded test ids.
-`decide` uses `RuleCoverage` to find the tests whose results bear on a rule, and the tests that
-already have a rule. This module has nothing to do with code coverage.
+`decide` uses `RuleMatches` to find the tests whose results bear on a rule, and the tests that
+already have a rule.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.policy.runs import History
 
 
-class RuleCoverage:
+class RuleMatches:
     """Looks up the recorded tests that a rule names, and the rules that name a test.
 
     A rule's platforms, versions and error play no part here. Rules are looked up by identity, so
@@ -34,7 +34,7 @@ class RuleCoverage:
                 self._add(rule, test)
         # The recorded runs also know the tests that a selector matched through an alias.
         for rule in all_rules:
-            for test in history.reached.get(rule.test, ()):
+            for test in history.tests_by_selector.get(rule.test, ()):
                 if params_fit(rule, Target.from_id(test).params):
                     self._add(rule, test)
 
