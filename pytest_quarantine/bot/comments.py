@@ -246,7 +246,7 @@ def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) 
 
 def _format_run(run: Run) -> str:
     """Return a run's start time as a link to its CI job, followed by its platform and commit."""
-    started = link(f"{steps.to_datetime(run.started):%Y-%m-%d %H:%M} UTC", run.url)
+    started = link(f"{steps.format_time(run.started)} UTC", run.url)
     commit = f", commit {code(run.commit[:10])}" if run.commit else ""
     return f"{started}{steps.on_platforms(platform_of(run.tags))}{commit}"
 

@@ -46,9 +46,6 @@ Arguments after -- are passed to pytest, as in `-- --quarantine-platform=rocm`.
 The exit code is 0 on success, 1 if the command failed or found a problem, and
 2 if its arguments are wrong."""
 
-# A shell reports this exit code for a process that Ctrl-C has ended.
-_EXIT_INTERRUPTED = 130
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return its exit code.
@@ -69,8 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         command_parsers[args.command].error(str(error))
     except InputError as error:
-        for line in str(error).splitlines():
-            console.print_error(line)
+        console.print_input_error(error)
         return 1
     except BrokenPipeError:
         # The reader has closed the pipe, as `| head` does. Python flushes stdout once more while
@@ -78,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
-        return _EXIT_INTERRUPTED
+        return console.EXIT_INTERRUPTED
     return exit_code
 
 
@@ -127,7 +123,7 @@ def _build_parsers(
 def _declare_command(name: str, parser: argparse.ArgumentParser) -> None:
     """Import a command's module, and give its parser the help text and the arguments."""
     module = importlib.import_module(f"{__name__}.commands.{name}")
-    parser.description = getattr(module, "DESCRIPTION", COMMAND_SUMMARIES[name])
+    parser.description = module.DESCRIPTION
     parser.epilog = f"example:\n  pytest-quarantine {name} {module.EXAMPLE}"
     parser.set_defaults(run_command=module.run)
     module.declare(parser)

@@ -75,7 +75,7 @@ def _describe_failed_runs(summary: BreakageSummary) -> str:
 
 
 def _format_run(run: Run) -> str:
-    started = f"{steps.to_datetime(run.started):%Y-%m-%d %H:%M}"
+    started = steps.format_time(run.started)
     return "  ".join(filter(None, (started, run.commit[:10], run.url)))
 
 

@@ -16,9 +16,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import defuse_ci_commands, one_line
 
 T = TypeVar("T")
+
+# A shell reports this exit code for a process that Ctrl-C has ended.
+EXIT_INTERRUPTED = 130
 
 _MAX_LINE_LENGTH = 5000
 _MAX_PROGRESS_LABEL_LENGTH = 30
@@ -53,14 +57,26 @@ def print_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     print(defuse_ci_commands(text, r"\u005b"))
 
 
-def print_error(line: str, label: str = "error") -> None:
-    """Print a message to stderr, after a label such as `error`, `warning` or `note`."""
-    print(f"{label}: {one_line(line, _MAX_LINE_LENGTH)}", file=sys.stderr)
+def print_error(line: str) -> None:
+    _print_message("error", line)
+
+
+def print_input_error(error: InputError) -> None:
+    """Print each line of an exception's message as an error of its own."""
+    for line in str(error).splitlines():
+        print_error(line)
 
 
 def print_warning(line: str) -> None:
-    """Print a message to stderr, after the label `warning`."""
-    print_error(line, "warning")
+    _print_message("warning", line)
+
+
+def print_note(line: str) -> None:
+    _print_message("note", line)
+
+
+def _print_message(label: str, line: str) -> None:
+    print(f"{label}: {one_line(line, _MAX_LINE_LENGTH)}", file=sys.stderr)
 
 
 def show_activity(activity: str) -> None:

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from pytest_quarantine.history.database import Database
 from pytest_quarantine.history.encoding import FailureDetail, storable
 from pytest_quarantine.policy.runs import Observation
 from pytest_quarantine.policy.settings import DAY
+from pytest_quarantine.policy.steps import format_time
 from pytest_quarantine.records.reading import Record, RecordedTest, Tags
 
 # Tracebacks and repro commands are kept for this many days.
@@ -331,7 +331,7 @@ def shard_warnings(database: Database, since: float) -> Iterator[str]:
         list_count = len({shard.list_digest for shard in shards})
         first, last = shards[0], shards[-1]
         if list_count > 1 and last.started >= since and (build or _are_shards(database, shards)):
-            when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(first.started))
+            when = format_time(first.started)
             run_name = ", ".join(filter(None, (when, commit[:10], first.ci_url)))
             yield (
                 f"the shards of one run ({run_name}) used {list_count} different lists; "

@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.matching import RuleIndex, Target, params_fit
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Plan
 from pytest_quarantine.project.loading import (
     CollectedTest,
     Project,
+    file_to_collect,
     load_project,
     parse_typed_selector,
 )
@@ -64,9 +63,8 @@ def collect_for_selector(typed_selector: str, pytest_args: Sequence[str]) -> Pro
     If the selector starts with an existing Python file, that file is passed to pytest, so that the
     whole suite does not have to be collected.
     """
-    file = file_of(typed_selector)
-    # pytest rejects a path argument that contains a bracket.
-    if file.endswith(".py") and "[" not in file and Path(file).is_file():
+    file = file_to_collect(typed_selector)
+    if file and file.endswith(".py"):
         pytest_args = [*pytest_args, file]
     return load_project(pytest_args, collect=True)
 

@@ -18,7 +18,7 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.formats import native, pytorch, toml_editing
 from pytest_quarantine.project.loading import Project, load_project
 from pytest_quarantine.sources.loading import policy_in
-from pytest_quarantine.system.files import DEFAULT_FILE, relative, replace_file
+from pytest_quarantine.system.files import DEFAULT_FILE, relative
 
 EXPORT_FORMATS = ("json", "toml", "pytorch")
 
@@ -67,15 +67,6 @@ def format_export(
     # If the output replaces a quarantine.toml, that file's `[policy]` table is kept.
     policy = policy_in(path) if path.name == DEFAULT_FILE else None
     return toml_editing.text_of(exported, policy), len(exported)
-
-
-def write_output_file(path: Path, text: str) -> None:
-    """Write a command's output file atomically, and create its folder if that is missing."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, text.encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        raise InputError(f"{path}: it cannot be written: {error.strerror}") from None
 
 
 def _refuse_to_replace_unread_list(project: Project, output: Path) -> None:

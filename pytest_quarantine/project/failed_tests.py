@@ -71,9 +71,8 @@ def locate_project(query: FailureQuery) -> Project:
         is_path = not argument.startswith("-") and os.path.exists(path)  # noqa: PTH110 (never raises)
         if is_path or previous in _LOCATION_OPTIONS or flag in _LOCATION_OPTIONS:
             kept.append(argument)
-    # Failing that, the test's own file leads to the rootdir. pytest refuses a path with a bracket.
-    file = (query.test or "").partition("::")[0]
-    if not kept and "[" not in file and os.path.isfile(file):  # noqa: PTH113 (never raises)
+    # If the user gave none of those, the test's own file leads to the rootdir.
+    if not kept and (file := loading.file_to_collect(query.test or "")):
         kept.append(file)
     return loading.load_project(kept, [], imports=False, enabled=False)
 

@@ -7,9 +7,10 @@ only pytest knows how its ini file, conftest files and plugins combine. The answ
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -159,10 +160,29 @@ def load_project(
     return Project(ask_child_pytest(request, pytest_args, imports))
 
 
+def file_to_collect(selector: str) -> str | None:
+    """Return the existing file that a typed selector starts with, if pytest accepts its path.
+
+    pytest rejects a path argument that contains a bracket.
+    """
+    file = selectors.file_of(selector)
+    return file if "[" not in file and os.path.isfile(file) else None  # noqa: PTH113 (never raises)
+
+
 def parse_typed_selector(text: str) -> selectors.Selector:
     """Parse a selector from the command line, and raise UsageError if it is invalid."""
-    try:
+    with as_usage_error():
         return selectors.parse_selector(text)
+
+
+@contextlib.contextmanager
+def as_usage_error() -> Iterator[None]:
+    """Turn an InputError into a UsageError, in a block that parses command-line arguments.
+
+    The command then prints its usage and exits with 2 instead of 1.
+    """
+    try:
+        yield
     except InputError as error:
         raise UsageError(str(error)) from None
 

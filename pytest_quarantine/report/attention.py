@@ -192,7 +192,7 @@ def _outages(history: History) -> Iterator[CardEntry]:
     first_recent = history.first_run_after(history.latest_start - history.policy.window_days * DAY)
     for index in runs.newest_first(runs.runs_since(history.outages, first_recent)):
         run = history.runs[index]
-        name = f"An outage at {steps.to_datetime(run.started):%Y-%m-%d %H:%M}"
+        name = f"An outage at {steps.format_time(run.started)}"
         yield CardEntry(
             name, "", f"{run.failed_count:,} of {plural(run.test_count, 'test')} failed an attempt"
         )

@@ -21,12 +21,12 @@ from pytest_quarantine.history import database, ingest, opening
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import settings, steps
 from pytest_quarantine.policy.settings import Policy
-from pytest_quarantine.project.export import write_output_file
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.owners import Owners
 from pytest_quarantine.project.status import suggested_commands
 from pytest_quarantine.records import junit
 from pytest_quarantine.report import page
+from pytest_quarantine.system.files import write_output_file
 
 
 class WrittenReport(NamedTuple):

@@ -49,7 +49,7 @@ def render(
     return _load_template().render(
         name=name,
         about=runs_description,
-        created=f"{steps.to_datetime(now):%Y-%m-%d %H:%M}",
+        created=steps.format_time(now),
         notes=notes,
         has_runs=bool(history.runs),
         cards=attention.build_cards(history, summary, reviews, commands_for, record_problems, now),

@@ -344,7 +344,7 @@ def _failure_letter(failure: Observation) -> str:
 
 def _run_fields(run: Run) -> list[str]:
     return [
-        f"{steps.to_datetime(run.started):%Y-%m-%d %H:%M}",
+        steps.format_time(run.started),
         run.commit[:10],
         _safe_link(run.url),
     ]

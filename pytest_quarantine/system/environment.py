@@ -157,9 +157,14 @@ def find_provenance(environ: Mapping[str, str], folder: Path) -> Provenance:
         commit = ask_git(folder, "rev-parse", "--verify", "-q", "HEAD")
     branch = from_ci.branch or ask_git(folder, "symbolic-ref", "--short", "-q", "HEAD")
     if branch:
-        branch = branch.removeprefix("refs/heads/").removeprefix("origin/")
+        branch = short_branch_name(branch)
     repository = repository_url(environ, folder)
     return from_ci._replace(repository=repository, commit=commit, branch=branch)
+
+
+def short_branch_name(branch: str) -> str:
+    """Return `main` for `refs/heads/main` or `origin/main`, as CI variables often spell it."""
+    return branch.removeprefix("refs/heads/").removeprefix("origin/")
 
 
 def repository_url(environ: Mapping[str, str], folder: Path) -> str | None:

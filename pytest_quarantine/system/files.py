@@ -14,6 +14,8 @@ from os import sep
 from os.path import relpath
 from pathlib import Path
 
+from pytest_quarantine.core.errors import InputError
+
 DEFAULT_FILE = "quarantine.toml"
 # The top folder of a Git, Mercurial, Jujutsu or Sapling repository holds one of these.
 _REPOSITORY_MARKERS = (".git", ".hg", ".jj", ".sl")
@@ -82,3 +84,12 @@ def replace_file(path: Path, content: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_output_file(path: Path, text: str) -> None:
+    """Write a command's output file atomically, and create its folder if that is missing."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise InputError(f"{path}: it cannot be written: {error.strerror}") from None

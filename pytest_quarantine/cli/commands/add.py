@@ -8,7 +8,7 @@ from typing import Any
 from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.cli.rule_output import format_rule
 from pytest_quarantine.core import rules
-from pytest_quarantine.core.errors import InputError, UsageError
+from pytest_quarantine.core.errors import UsageError
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.project import editing, loading
 from pytest_quarantine.project.editing import EditKind
@@ -125,7 +125,7 @@ def run(args: argparse.Namespace) -> int:
         console.print_line(line)
     if result.edits and result.defaults_to_skip:
         hint = "a skipped test hides every failure in it; --action mute keeps it running"
-        console.print_error(f"no action was given, and the default is skip: {hint}", "note")
+        console.print_note(f"no action was given, and the default is skip: {hint}")
     if rules.has_expired(sample_rule, project.today):
         console.print_warning(f"{sample_rule.expires} is past, so the rule does not apply")
     if not (result.edits or result.errors):
@@ -140,7 +140,5 @@ def _parse_fields(fields: dict[str, Any]) -> Rule:
 
     This reports a bad value before we start pytest or open the list.
     """
-    try:
+    with loading.as_usage_error():
         return rules.from_fields({**fields, "test": "test"}, Origin())
-    except InputError as error:
-        raise UsageError(str(error)) from None

@@ -18,8 +18,7 @@ from pytest_quarantine.diagnose.explanation import Explanation
 from pytest_quarantine.diagnose.runner import diagnose_tests
 from pytest_quarantine.project.failed_tests import find_failed_tests
 
-EXAMPLE = "tests/test_api.py::test_resume --budget 600 -- tests"
-_DESCRIPTION = """\
+DESCRIPTION = """\
 Find out why a test is flaky, and print a command that makes it fail.
 
 The test runs many times in new processes: alone, after other tests, with
@@ -29,13 +28,14 @@ are tried, or the whole suite if there are none.
 
 The exit code is 0 if the test passed every time, and 1 if it failed or could
 not be run."""
+
+EXAMPLE = "tests/test_api.py::test_resume --budget 600 -- tests"
+
 _MAX_TESTS = 5
 _MAX_DEFAULT_JOBS = 4
-_EXIT_INTERRUPTED = 130
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = _DESCRIPTION
     experiment_commands.add_failure_arguments(
         parser, f"By default, up to {_MAX_TESTS} tests that failed in the record are diagnosed."
     )
@@ -70,20 +70,19 @@ def run(args: argparse.Namespace) -> int:
     contexts = find_failed_tests(experiment_commands.failure_query(args))
     if left_out := len(contexts[_MAX_TESTS:]):
         note = f"{plural(left_out, 'more test')} failed; name each to diagnose it"
-        console.print_error(note, "note")
+        console.print_note(note)
     exit_code = 0
     with experiment_commands.sigterm_as_interrupt():
         for result in diagnose_tests(
             contexts[:_MAX_TESTS], deadline, args.jobs, console.experiment_progress
         ):
             if isinstance(result, InputError):
-                for line in str(result).splitlines():
-                    console.print_error(line)
+                console.print_input_error(result)
                 exit_code = 1
                 continue
             _print_explanation(result, args)
             if result.was_interrupted:
-                exit_code = _EXIT_INTERRUPTED
+                exit_code = console.EXIT_INTERRUPTED
             elif not result.only_passed:
                 exit_code = 1
     return exit_code

@@ -10,6 +10,7 @@ from pytest_quarantine.cli import console, rule_output, shared_options
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.project import export
+from pytest_quarantine.system.files import write_output_file
 
 DESCRIPTION = """\
 Fetch every source afresh, and write all the rules to one file. Use this to give
@@ -51,6 +52,6 @@ def run(args: argparse.Namespace) -> int:
     if args.output == "-":
         sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
     else:
-        export.write_output_file(Path(args.output), text)
+        write_output_file(Path(args.output), text)
         console.print_line(f"wrote {plural(rule_count, 'rule')} to {args.output}")
     return 0

@@ -7,11 +7,12 @@ import time
 
 from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.core import conditions
-from pytest_quarantine.core.errors import InputError, UsageError
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.history import database, ingest, opening
 from pytest_quarantine.history.ingest import IngestSummary
+from pytest_quarantine.project import loading
 from pytest_quarantine.records import junit
+from pytest_quarantine.system.environment import short_branch_name
 
 DESCRIPTION = """\
 Load run records and JUnit XML files into the history, which is the database
@@ -63,13 +64,10 @@ def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
     tag_names = [
         name for platform in args.platform or () for name in platform.replace("+", ",").split(",")
     ]
-    try:
+    with loading.as_usage_error():
         tags = frozenset(map(conditions.parse_tag, tag_names))
-    except InputError as error:
-        raise UsageError(str(error)) from None
     commit = (args.commit or "").strip()
-    # The variables of CI systems often spell a branch as `refs/heads/main` or `origin/main`.
-    branch = (args.branch or "").strip().removeprefix("refs/heads/").removeprefix("origin/")
+    branch = short_branch_name((args.branch or "").strip())
     return junit.JUnitOrigin(commit or None, branch or None, tags)
 
 

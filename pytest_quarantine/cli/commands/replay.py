@@ -14,8 +14,7 @@ from pytest_quarantine.core.errors import InputError, UsageError
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.project.replay import ReplayOptions, ReplayPlan, plan_replay, run_replay
 
-EXAMPLE = "tests/test_api.py::test_resume --record run.jsonl -- --pdb"
-_DESCRIPTION = """\
+DESCRIPTION = """\
 Run a failed test again, after the tests that came before it.
 
 The order, seeds and options come from a run record. Afterwards, notes say how
@@ -23,11 +22,13 @@ this machine differs from the one in the record. Arguments after -- go to
 pytest.
 
 The exit code is 0 only if the test passed and no test before it failed."""
+
+EXAMPLE = "tests/test_api.py::test_resume --record run.jsonl -- --pdb"
+
 _MAX_TIMES = 100_000
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = _DESCRIPTION
     experiment_commands.add_failure_arguments(
         parser, "By default, the first test that failed in the record is replayed."
     )
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
     with experiment_commands.sigterm_as_interrupt():
         outcome, notes = run_replay(plan)
     for note in notes:
-        console.print_error(note, "note")
+        console.print_note(note)
     if isinstance(outcome, InputError):
         raise outcome
     console.print_line(outcome.summary)
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
 def _print_plan(plan: ReplayPlan) -> None:
     if plan.other_failures:
         others = plural(plan.other_failures, "other test")
-        console.print_error(f"{others} failed too; name one", "note")
+        console.print_note(f"{others} failed too; name one")
     earlier_tests = len(plan.recipe.before)
     position = f"after {plural(earlier_tests, 'test')}" if earlier_tests else "alone"
     console.print_line(f"Replaying {plan.context.test} {position}.")
