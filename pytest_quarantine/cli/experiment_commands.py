@@ -7,6 +7,7 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
+from pytest_quarantine.cli import console
 from pytest_quarantine.project.failed_tests import FailureQuery
 
 
@@ -28,7 +29,7 @@ def add_failure_arguments(parser: argparse.ArgumentParser, without_test: str) ->
 
 def failure_query(args: argparse.Namespace) -> FailureQuery:
     """Return the parsed TEST, --record and pytest arguments in the form that `project` takes."""
-    return FailureQuery(args.test, args.record, args.pytest_args)
+    return FailureQuery(args.test, args.record, args.pytest_args, console.show_activity)
 
 
 @contextlib.contextmanager

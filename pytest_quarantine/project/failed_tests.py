@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class FailureQuery(NamedTuple):
     # This is a run record or a folder of records. Without it, the last bad run is meant.
     record_path: str | None
     pytest_args: Sequence[str]
+    # This is called with a few words when a slow step begins, such as collecting the suite.
+    on_progress: Callable[[str], None]
 
 
 def find_failed_tests(query: FailureQuery) -> list[ExperimentContext]:
@@ -114,9 +116,7 @@ def build_contexts(
         return context
 
     if query.test:
-        test = _resolve_test(
-            project.relative_to_rootdir(query.test), query.pytest_args, project, record
-        )
+        test = _resolve_test(project.relative_to_rootdir(query.test), query, project, record)
         # A record can have a test more than once, and then we prefer an entry that failed.
         entries = [*_failed_entries(record), *record.entries] if record else []
         entry = next((entry for entry in entries if entry.test == test), None)
@@ -150,7 +150,7 @@ def _matcher_for(selector: str) -> RuleIndex:
 
 
 def _resolve_test(
-    selector: str, pytest_args: Sequence[str], project: Project, record: Record | None
+    selector: str, query: FailureQuery, project: Project, record: Record | None
 ) -> str:
     """Return the id of the one test that a selector names.
 
@@ -167,7 +167,8 @@ def _resolve_test(
     if not matches and looks_like_id:
         return selector
     if not matches:
-        tests = loading.load_project(pytest_args, [], collect=True, enabled=False).tests
+        query.on_progress("collecting tests")
+        tests = loading.load_project(query.pytest_args, [], collect=True, enabled=False).tests
         matches = [test.target.id for test in tests if matcher.select(test.target, test.aliases)]
     if not matches:
         raise InputError(f"no collected test is named {selector}")

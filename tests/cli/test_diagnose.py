@@ -1,5 +1,7 @@
 """The `diagnose` command stops cleanly, prints safe Markdown and explains mistakes in its use."""
 
+import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -48,6 +50,26 @@ def test_an_interruption_prints_what_is_known_and_leaves_no_process(project, sto
         ["ps", "-o", "stat=", "-p", ",".join(project.events)], capture_output=True
     )
     assert states.stdout.replace(b"Z", b"").strip(b" \n+s") == b""
+
+
+@posix_only
+@pytest.mark.parametrize("command", [["diagnose", "--budget=1"], ["replay", "--times=1"]])
+def test_a_terminal_is_told_that_a_short_name_needs_the_tests_collected(project, command):
+    project.tests("def test_victim(): pass")
+    terminal, stderr = os.openpty()
+    with subprocess.Popen(
+        [sys.executable, "-m", "pytest_quarantine", *command, "test_victim"],
+        env=project.environment(),
+        stdout=subprocess.DEVNULL,
+        stderr=stderr,
+    ):
+        os.close(stderr)
+        shown = b""
+        # On Linux, reading raises an error once the other end of the terminal is closed.
+        with open(terminal, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+            while chunk := screen.read(1024):
+                shown += chunk
+    assert shown.startswith(b"collecting tests...")
 
 
 def test_markdown_quotes_the_error_as_code_and_adds_no_field_to_an_issue(project):
