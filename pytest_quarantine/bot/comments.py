@@ -3,8 +3,9 @@
 Any text that came from a test or a person goes inside a code span or a code block. There it cannot
 mention a user, link to an issue or trigger one of GitLab's quick actions.
 
-The status comment is a stored format. Later syncs read its stamp, and the stamp has a digest of its
-wording. If you change that wording, the bot will rewrite its comment on every open issue.
+The status comment is a stored format. Later syncs read its stamp, and the stamp has a digest of the
+comment's first part (see `status_comment`). If you change the wording of that part, the bot will
+rewrite its comment on every open issue.
 """
 
 from __future__ import annotations
@@ -97,10 +98,10 @@ def new_issue_text(stored: StoredHistory, step: Step) -> str:
         *_failure_paragraphs(stored, shown_test, shown_flake),
         f"{subject} {how_flaky}. The action is {action_and_reason}. The latest flakes were",
         _bullet_list([_format_run(stored.history.runs[number]) for number in run_numbers]),
-        "**To re-enable it**, close this issue, or put `Fixes` and its number in a pull request, "
-        "whose runs then have to prove the fix. It is also closed by itself once it has passed "
-        "for long enough. Edit the lines below to change the rule, or add `Managed: no` to keep "
-        "it as it is.",
+        "**To end the quarantine**, close this issue. You can also put `Fixes` and this issue's "
+        "number in a pull request, whose runs must then prove the fix. The bot closes this issue "
+        "itself once the flakes have stopped for long enough. Edit the lines below to change the "
+        "rule, or add `Managed: no` to stop the bot from changing it.",
         OPENED_BY_BOT_MARK,
     ]
     return "\n\n".join(paragraphs)
@@ -109,7 +110,10 @@ def new_issue_text(stored: StoredHistory, step: Step) -> str:
 def release_text(step: Step) -> str:
     """Return the status comment for an issue that the bot has just closed."""
     evidence = _bullet_list(step.evidence)
-    return f"**Released.** The test counts again.\n\n{evidence}\n\nReopen this issue to undo that."
+    return (
+        f"**Released.** The quarantine has ended, so failures count again.\n\n{evidence}\n\n"
+        "Reopen this issue to undo that."
+    )
 
 
 def status_comment(
@@ -132,7 +136,7 @@ def status_comment(
     history = stored.history
     findings = list(_problem_paragraphs(problems, has_rules=group is not None))
     figures: list[str] = []
-    summary = "what is wrong with it" if problems else "what was understood, and its progress"
+    summary = "the issue's mistakes" if problems else "the issue's rule and progress toward release"
     if group and review:
         regressions = [streak for streak in review.streaks if streak.is_regression]
         if regressions:
@@ -240,7 +244,7 @@ def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) 
         yield folded_traceback(clip(traceback, _MAX_TRACEBACK_LENGTH))
     # A shortened command would not work, so we leave out one that is too long.
     if 0 < len(repro) <= _MAX_REPRO_LENGTH:
-        yield "To run it here"
+        yield "This command runs the test on your machine."
         yield fenced(repro, "sh")
 
 

@@ -197,7 +197,10 @@ class IssueStore(RuleStore):
         for existing in self._open_issues.values():
             is_our_issue = existing.title == title and comments.OPENED_BY_BOT_MARK in existing.body
             if is_our_issue and not self._is_trusted(existing):
-                raise InputError(f"{existing.url} is for it already, but does not count")
+                raise InputError(
+                    f"{existing.url} was already opened for it, but runs ignore that issue "
+                    "because its author is not trusted"
+                )
         issue = self._tracker.create(title, body)._replace(has_comments=False)
         self._open_issues[issue.number] = issue
         if not (self._is_trusted(issue) and self._tracker.has_label(issue)):
@@ -257,7 +260,10 @@ class IssueStore(RuleStore):
             # Each problem starts with the issue's name and a colon, which a comment does not need.
             return [problem.partition(": ")[2] for problem in self._parse(issue).problems]
         why = "could not be established" if is_trusted is None else "is not enough"
-        return [f"its author's access {why}: only those who may write, or trusted_authors, count"]
+        return [
+            f"its author's access {why}: an issue counts only if its author has write access "
+            "or is in trusted_authors"
+        ]
 
     def _write_status_comment(self, issue: Issue, stamp: StatusStamp, text: str) -> None:
         """Edit the issue's status comment, or add one if there is none that we may edit."""

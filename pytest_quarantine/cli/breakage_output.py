@@ -70,7 +70,7 @@ def _describe_failed_runs(summary: BreakageSummary) -> str:
     )
     line = f"failed every attempt of {runs}{steps.on_platforms(platform)}"
     if summary.is_regression:
-        line += ", and its rule hides that"
+        line += ", and its rule hides the failures"
     return line
 
 

@@ -17,23 +17,39 @@ _MEANINGS = {
     Cause.POLLUTED: "it fails after certain other tests",
     Cause.NEEDS_SETUP: "it fails alone, and passes after another test",
     Cause.NOT_REPEATABLE: "it fails when it is run again in one process",
-    Cause.HASH_SEED: "it follows PYTHONHASHSEED",
-    Cause.RANDOM: "it follows a random generator that has no seed",
-    Cause.TIMING: "it fails more when the processor is busy",
-    Cause.INTERMITTENT: "it fails at times, and no experiment explains it",
+    Cause.HASH_SEED: "its outcome depends on PYTHONHASHSEED",
+    Cause.RANDOM: "its outcome depends on a random generator that has no seed",
+    Cause.TIMING: "it fails more often when the processor is busy",
+    Cause.INTERMITTENT: "it sometimes fails, and no experiment explains why",
     Cause.BROKEN: "it fails every time",
     Cause.NOT_REPRODUCED: "it never failed",
 }
 _FIXES = {
-    Cause.POLLUTED: "Have the culprit undo what it changes, with monkeypatch or a fixture.",
-    Cause.NEEDS_SETUP: "Move what it relies on into a fixture that it asks for itself.",
-    Cause.NOT_REPEATABLE: "Have it undo what it changes, or clear the cache that it fills.",
-    Cause.HASH_SEED: "Sort the set whose order it relies on, or compare without order.",
-    Cause.RANDOM: "Seed the generator in the test, or mend the case that this seed finds.",
-    Cause.TIMING: "Wait for the condition, not for a time; or fake the clock.",
-    Cause.INTERMITTENT: "Look for threads, the network, the time of day or os.urandom.",
-    Cause.BROKEN: "It is not flaky here. Mend it, or see what this machine lacks.",
-    Cause.NOT_REPRODUCED: "Try it where it failed, with that run's --record, or more --budget.",
+    Cause.POLLUTED: "Make the culprit undo its changes, for example with monkeypatch or a fixture.",
+    Cause.NEEDS_SETUP: "Move the set-up that the culprit does into a fixture that this test uses.",
+    Cause.NOT_REPEATABLE: "Make the test undo its changes, or clear any cache that it fills.",
+    Cause.HASH_SEED: (
+        "The test probably relies on the order of a set. Sort the set, or use a comparison that "
+        "ignores order."
+    ),
+    Cause.RANDOM: (
+        "Seed the random generator in the test. If this seed reveals a real bug, fix that bug."
+    ),
+    Cause.TIMING: (
+        "Make the test wait until its condition holds instead of waiting for a fixed time, or use "
+        "a fake clock."
+    ),
+    Cause.INTERMITTENT: (
+        "Check whether the test depends on threads, the network, the time of day or os.urandom."
+    ),
+    Cause.BROKEN: (
+        "The test is not flaky on this machine. Fix the failure, or check whether the test needs "
+        "something that this machine lacks."
+    ),
+    Cause.NOT_REPRODUCED: (
+        "Run diagnose on the machine where the test failed, pass that run's record with --record, "
+        "or raise --budget."
+    ),
 }
 # The Markdown is meant for an issue that may be a rule. A label such as "Error:" would be read as a
 # field of that rule, so each label here has several words.
@@ -44,7 +60,7 @@ _MARKDOWN_LABELS = {
     "changed": "What changed:",
     "error": "It failed with",
     "fix": "The usual fix:",
-    "note": "Take note:",
+    "note": "Please note:",
 }
 
 

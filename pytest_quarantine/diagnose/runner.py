@@ -90,8 +90,8 @@ def _notes(
     """Yield what the user should know in order to judge the diagnosis."""
     yield from context.notes
     if diagnosis.is_partial:
-        reason = "it was interrupted" if was_interrupted else "the budget ran out"
-        yield f"{reason}; this is what was known by then"
+        reason = "the diagnosis was interrupted" if was_interrupted else "the budget ran out"
+        yield f"{reason}; this result may be incomplete"
     if removed_files:
         shown = removed_files[:_MAX_REMOVED_FILES_SHOWN]
         paths = ", ".join(relative(path, Path.cwd()) for path in shown)

@@ -100,7 +100,10 @@ class ExperimentContext:
         """
         dropped = [*self.recorded_options, *self.seed_options]
         if dropped:
-            self.notes.append(f"pytest did not run with the recorded options: {' '.join(dropped)}")
+            self.notes.append(
+                "pytest did not run with the recorded options, so they were dropped: "
+                + " ".join(dropped)
+            )
             self.recorded_options, self.seed_options, self.repro_options = [], [], None
         return bool(dropped)
 
@@ -154,7 +157,9 @@ class ExperimentContext:
         """Take over the recorded options, except those in which a secret was masked."""
         for option in options:
             if MASK in option:
-                self.notes.append(f"{option} was recorded without its secret; give it after --")
+                self.notes.append(
+                    f"the record masks a secret in {option}; give that option after --"
+                )
                 earlier = self.recorded_options
                 if earlier and earlier[-1] in _FLAGS_WITH_A_SEPARATE_VALUE:
                     earlier.pop()
@@ -167,7 +172,9 @@ class ExperimentContext:
         """Take over the recorded variables, except the hash seed and any masked secret."""
         for name, value in variables.items():
             if MASK in value and name not in os.environ:
-                self.notes.append(f"{name} was recorded without its secret, and is not set here")
+                self.notes.append(
+                    f"the record masks a secret in {name}; set that variable yourself"
+                )
             elif MASK not in value and name != HASH_SEED and is_variable_name(name):
                 self.recorded_variables[name] = value
 

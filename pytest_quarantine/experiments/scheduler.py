@@ -50,7 +50,7 @@ def not_reached_error(experiment: RunningExperiment, test: str) -> InputError:
         return InputError(f"{test} {problem}: {reason}")
     if experiment.tests_in_file is None:
         ending = crashes.describe_exit(experiment.returncode)
-        lines = [f"pytest did not come to {test} ({ending})", *experiment.output_tail()]
+        lines = [f"pytest ended before it reached {test} ({ending})", *experiment.output_tail()]
         return InputError("\n".join(lines))
     # The id may name a class, or a parametrized test without its parameters.
     children = [
@@ -249,7 +249,7 @@ class ProcessScheduler:
                 files=tuple(dict.fromkeys(experiment.imported_files)),
             )
         if abandon_reason == _SUITE_TOO_SLOW and experiment.earlier_tests:
-            context.notes.append("the suite is too slow for this budget, so only part was tried")
+            context.notes.append("the suite is too slow for --budget, so only part of it was run")
             return None
 
         failures = [outcome == "failed" for outcome in experiment.outcomes if outcome != "skipped"]

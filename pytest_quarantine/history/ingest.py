@@ -81,7 +81,7 @@ def load_files(
         if record.is_junit:
             added_junit = True
         if not record.is_complete:
-            warning = f"{name}: its run was cut off; what it holds is loaded"
+            warning = f"{name}: its run was cut off; the results up to that point are loaded"
             summary.warnings.append(warning)
             summary.cut_off_warnings.append(warning)
     writer.drop_old_details()

@@ -79,7 +79,8 @@ def history_warnings(stored: StoredHistory, now: float) -> list[str]:
     if not history.runs:
         warning = f"the history has no run of trunk ({' or '.join(history.policy.branches)})"
         if left_out := _describe_left_out_runs(stored):
-            warning += f"; {'; '.join(left_out)}. [policy] has `branches` and `repository`"
+            warning += f"; it has only {', '.join(left_out)}"
+            warning += ". To count other runs, set `branches` or `repository` in [policy]"
         return [warning]
     warnings = []
     if now - history.latest_start > history.policy.window_days * DAY:

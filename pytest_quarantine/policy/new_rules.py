@@ -131,8 +131,8 @@ class NewRulePlanner:
             yield self._open_step(candidates, None)
         if waiting := sum(map(len, new_groups[policy.most_new :])):
             self._decision.notes.append(
-                f"{plural(waiting, 'more flaky test')} must wait: "
-                f"one sync opens at most {policy.most_new}"
+                f"{plural(waiting, 'more flaky test')} must wait for a later sync, "
+                f"because `most_new` in [policy] is {policy.most_new}"
             )
 
     def _can_reopen(self, group: RuleGroup) -> bool:
@@ -173,8 +173,10 @@ def _why_no_rule(test: str, closed_groups: Sequence[RuleGroup]) -> str | None:
     """Return the reason why a flaky test must not get a rule, or None if it may get one."""
     for group in closed_groups:
         if group.declined:
-            return f"issue {group.key} was closed as not planned"
-    return None if is_exact_selector(test) else "no rule can name just that"
+            return f"it gets no rule, because issue {group.key} was closed as not planned"
+    if not is_exact_selector(test):
+        return "it gets no rule, because its id cannot be used to select that one test alone"
+    return None
 
 
 def _join_step(group: RuleGroup, candidates: list[Candidate]) -> Step | None:
@@ -198,9 +200,8 @@ def _join_step(group: RuleGroup, candidates: list[Candidate]) -> Step | None:
         return None
     added = (dataclasses.replace(first, test=candidate.test) for candidate in joining)
     flakiness = findings.combine_flakiness(candidate.flakiness for candidate in joining)
-    evidence = (
-        f"{plural(len(joining), 'more test')} with its error, {steps.describe_flakes(flakiness)}"
-    )
+    more_tests = plural(len(joining), "more test")
+    evidence = f"{more_tests} with the same error, {steps.describe_flakes(flakiness)}"
     return Step(StepKind.CHANGE, group, (*group.rules, *added), (evidence,))
 
 

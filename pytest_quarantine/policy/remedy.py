@@ -53,7 +53,8 @@ def choose_remedy(
     if forced_action:
         action, reason = forced_action, "--action asks for it"
     if action is Action.MUTE and commonest is None:
-        action, reason = Action.RERUN, "no error was seen that a mute could be kept to"
+        action = Action.RERUN
+        reason = "its flakes give no error pattern, and a mute without one would hide every failure"
     if action is not Action.RERUN:
         return Remedy(action, commonest, None, reason)
     # Retries cannot hide a test that always fails, so a `rerun` rule can safely cover all the
@@ -81,7 +82,7 @@ def _choose_action(history: History, flakiness: Flakiness, reruns: int) -> tuple
         return Action.SKIP, f"it crashed or hung in {fatal} {of_all}"
     alone = sum(map(passed_only_alone, flakes))
     if alone > len(flakes) / 2:
-        return Action.MUTE, f"it passed only alone in {alone} {of_all}"
+        return Action.MUTE, f"it passed only when retried in a new process, in {alone} {of_all}"
     not_helped = sum(map(_failed_all_retries, flakes))
     if reruns > history.policy.most_reruns and not_helped:
         return Action.MUTE, f"retries did not help in {not_helped} {of_all}"

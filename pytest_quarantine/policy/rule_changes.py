@@ -79,7 +79,7 @@ class RuleChangePlanner:
                 return Step(StepKind.RELEASE, group, group.rules, tuple(self._evidence))
             if status.is_stable and self._rule.action == Action.SKIP:
                 self._changes["action"] = Action.MUTE
-                self._evidence.append("mute, so that it can prove itself among the other tests")
+                self._evidence.append("mute, since a release needs passes in ordinary runs too")
         if not self._changes:
             return None
         new_rules = tuple(dataclasses.replace(rule, **self._changes) for rule in group.rules)
@@ -139,7 +139,7 @@ class RuleChangePlanner:
         if added:
             self._changes["platforms"] = (*rule.platforms, *added)
             self._evidence.append(
-                f"also {plural(len(flakes), 'flake')}{steps.on_platforms(*added)}"
+                f"it also had {plural(len(flakes), 'flake')}{steps.on_platforms(*added)}"
             )
 
     def _step_up(self) -> None:
@@ -164,7 +164,7 @@ class RuleChangePlanner:
         if has_other_errors and rule.action == Action.RERUN and flakiness.meets_policy(history):
             error = self._changes["error"] = choose_remedy(history, flakiness, Action.RERUN).error
             self._evidence.append(
-                f"{steps.describe_flakes(flakiness)}, also with an error that it did not cover"
+                f"{steps.describe_flakes(flakiness)}, some with an error that the rule missed"
             )
         # If a missed flake matches the error, the action or the number of retries may be too weak.
         covered = tuple(
@@ -177,8 +177,8 @@ class RuleChangePlanner:
         if self._changes.keys() - {"platforms"}:
             last_missed = history.runs[max(flake.run for flake in missed)].started
             self._evidence.append(
-                f"its rule did not clear {plural(len(missed), 'flake')}, "
-                f"the last on {steps.format_date(last_missed)}"
+                f"despite the rule, {plural(len(missed), 'flake')} failed the run or passed only "
+                f"in a new process, most recently on {steps.format_date(last_missed)}"
             )
 
     def _apply_if_stronger(self, remedy: Remedy) -> None:
@@ -192,7 +192,7 @@ class RuleChangePlanner:
             self._evidence.append(f"{remedy.action}, since {remedy.reason}")
         elif rule.action == remedy.action == Action.RERUN and (remedy.reruns or 0) > reruns:
             self._changes["reruns"] = remedy.reruns
-            self._evidence.append(f"{remedy.reruns} retries in place of {reruns}")
+            self._evidence.append(f"{remedy.reruns} retries instead of {reruns}")
 
 
 def _needs_stronger_rule(observation: Observation) -> bool:

@@ -133,18 +133,18 @@ def describe_outlook(rule: Rule, review: Review, now: float) -> str:
     if rules.has_expired(rule, to_datetime(now).date()):
         return f"expired on {rule.expires}"
     if not review.tests:
-        return "no recorded run has such a test"
+        return "no recorded run has a test that this rule matches"
     if any(streak.failed_runs.bit_count() > 1 for streak in review.streaks):
         return "failing now"
-    unmanaged_hint = "" if rule.managed else "; it is not managed, so that is left to you"
+    unmanaged_hint = "" if rule.managed else "; the rule is not managed, so you must edit it"
     if status.is_ready:
         return f"ready for release{unmanaged_hint}"
     if status.is_stable and rule.action == Action.SKIP:
-        return f"ready to step down to mute{unmanaged_hint}"
+        return f"ready to change from skip to mute{unmanaged_hint}"
     if status.estimated_release:
         return f"likely to be ready on {format_date(max(status.estimated_release, now))}"
     missing = "probes (--quarantine-probe=N)" if rule.action == Action.SKIP else "runs"
-    return f"not ready, and will not be without more {missing}"
+    return f"not ready, and its release cannot be estimated without more {missing}"
 
 
 def describe_progress(progress: PlatformProgress) -> str:
@@ -154,7 +154,7 @@ def describe_progress(progress: PlatformProgress) -> str:
     """
     on_platform = on_platforms(progress.platform)
     if progress.is_idle:
-        return f"no runs{on_platform} for a long time, so they are left out"
+        return f"no runs{on_platform} for a long time, so the release does not wait for them"
     if not progress.since:
         return f"no result{on_platform} yet"
     passes = _format_count(progress.passes, progress.passes_needed)

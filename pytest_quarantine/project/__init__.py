@@ -11,7 +11,11 @@ modules do the work of one or two commands:
 - `expected_failures` updates a directory of expected failures (`expect`).
 - `status` compares the rules with the history (`status`).
 - `failed_tests` picks failed tests from a run record (`diagnose` and `replay`).
+- `replay` runs such a test again as it ran in the record (`replay`).
 - `owners` finds out who owns a test (`sync` and `report`).
+
+The "last bad run" is the latest run that had a failed, flaky or muted test. The plugin always keeps
+its record in pytest's cache, and several commands use that record if they are given no other.
 
 Nothing in this package prints. Its functions return values and messages, which `cli` shows.
 """

@@ -104,7 +104,10 @@ def add_rules(
     if "reruns" in fields and action is not Action.RERUN:
         raise UsageError("--reruns needs --action rerun")
     if "issue" in fields and Location(target or "").is_tracker:
-        raise UsageError("in a tracker, a rule's issue is the one that holds it; use --reason")
+        raise UsageError(
+            "--issue cannot be used with a tracker, because each rule is an issue there; "
+            "mention the other issue in --reason"
+        )
     errors: list[str] = []
     new_rules = [{**fields, "test": _checked_selector(project, test)} for test in tests]
     if not tests:
@@ -305,11 +308,16 @@ def _why_no_rule_fits(
         sources = " and ".join(rule.source for rule in failed_test.rules)
         return f"{test} passed unexpectedly; remove {sources}"
     if any(attempt.has(FailureKind.FINAL) for attempt in failed_test.attempts):
-        return f"{test}: no rule covers that failure, which is not the test's own"
+        return (
+            f"{test}: no rule can cover that failure, because it does not come from the test itself"
+        )
     # A rule without an error would cover every future failure, so the user has to ask for that.
     needs_pattern = action is not Action.SKIP and not has_error_field
     if needs_pattern and None in _error_patterns(failed_test):
-        return f"{test}: no one error covers all its failures; add it by name"
+        return (
+            f"{test}: no single error matches all of its failures; give --error, "
+            "or add the test by name to cover any failure"
+        )
     return None
 
 

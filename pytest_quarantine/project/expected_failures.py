@@ -66,7 +66,7 @@ def update_directory(
             outcomes.add(reading.read(path, str(path)).entries)
     if not outcomes.tag_sets:
         platform_note = f" that ran on {location.platform}" if directory_tags else ""
-        raise InputError(f"these records hold no test{platform_note}")
+        raise InputError(f"these records contain no test{platform_note}")
     try:
         update = DirectoryUpdate(Path(location.where), outcomes, directory_tags)
         if not dry_run:
@@ -244,13 +244,14 @@ class DirectoryUpdate:
                     for rule in existing_rules
                 ):
                     origin = rules.origin(existing_rules[0])
-                    self.notes.append(f"{test} fails in another way than {origin} says")
+                    self.notes.append(f"{test} fails with an error that {origin} does not cover")
             elif platform := _platform_for(tags, outcomes, self._directory_tags):
                 new_platforms.append(platform)
                 new_failures += failures
             else:
                 self.notes.append(
-                    f"{test} is left out: no tag tells its failing runs from the others"
+                    f"{test} is left out: no platform tag separates the runs in which it fails "
+                    "from its other runs"
                 )
         if new_platforms:
             self._widen_or_add(test, tuple(dict.fromkeys(new_platforms)), new_failures)
@@ -271,7 +272,7 @@ class DirectoryUpdate:
             self.notes.append(f"{test} is left out: its id cannot be written on a Test: line")
             return
         if error is None:
-            self.notes.append(f"{test} has no one error, so its file covers any failure")
+            self.notes.append(f"{test} has no single error, so its file covers any failure")
         name = issue_body.file_name(test, self._used_names)
         self._used_names.add(name.lower())
         self._plan_change("added", name, test, platforms, text)

@@ -107,7 +107,7 @@ def _explain_test(
     )
     if is_reenabled:
         action = None
-        effect = f"re-enabled: it must pass {plural(project.settings.fix_runs, 'time')} running"
+        effect = f"re-enabled: it must pass {plural(project.settings.fix_runs, 'time')} in a row"
     else:
         action = next(filter(plan.with_action, _ACTIONS_STRONGEST_FIRST), None)
         effect = _describe_effect(plan)
@@ -121,7 +121,7 @@ def _explain_test(
 def _why_not(project: Project, rule: Rule, target: Target) -> str | None:
     """Return the reason that a rule which names a test does not apply to it, or None if it does."""
     if not params_fit(rule, target.params):
-        return "its params do not fit"
+        return "its `params` do not match the test's parameters"
     return project.conditions.why_not(rule)
 
 

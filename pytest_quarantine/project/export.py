@@ -75,7 +75,8 @@ def _refuse_to_replace_unread_list(project: Project, output: Path) -> None:
         name = relative(output.absolute(), Path.cwd())
         if not any(source.startswith(f"{name} (") for source in project.source_descriptions):
             raise InputError(
-                f"{name} would be lost; name it as a source too, or choose another file"
+                f"writing {name} would lose the rules that it has now; name it as a source too, "
+                "or choose another file"
             )
 
 
@@ -92,7 +93,10 @@ def _relative_to_rootdir(rule: Rule) -> Rule:
     is_rootdir_or_above = not path.strip("./")
     is_pattern_outside_rootdir = path.startswith("../") and "*" in path
     if is_rootdir_or_above or is_pattern_outside_rootdir:
-        raise InputError(f"{rules.origin(rule)}: {rule.test} cannot be written from the rootdir")
+        raise InputError(
+            f"{rules.origin(rule)}: {rule.test} cannot be exported, because it has no equivalent "
+            "that is relative to the rootdir"
+        )
     _, separator, names = rule.test.partition("::")
     if not separator and "." not in path:
         # This is a folder. Without a slash, it could be read as a test name.

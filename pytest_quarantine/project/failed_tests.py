@@ -121,15 +121,17 @@ def build_contexts(
         entries = [*_failed_entries(record), *record.entries] if record else []
         entry = next((entry for entry in entries if entry.test == test), None)
         if query.record_path and entry is None:
-            raise InputError(f"{query.record_path}: that run did not have {test}")
+            raise InputError(f"{query.record_path}: that run has no result for {test}")
         return [context_for(test, entry)]
     assert record is not None
     if failed := _failed_entries(record):
         return [context_for(entry.test, entry) for entry in failed]
     # Something else may have failed the run, such as a file that could not be collected.
     other = next((e for e in record.entries if e.verdict.fails_run and e.repro), None)
-    hint = f", but {other.test} did: {other.repro}" if other else "; name one"
-    raise InputError(f"no single test failed in that run{hint}")
+    hint = "; name the test that you mean"
+    if other:
+        hint = f", but {other.test} did; reproduce that with: {other.repro}"
+    raise InputError(f"no individual test failed in that run{hint}")
 
 
 def _failed_entries(record: Record) -> list[RecordedTest]:

@@ -154,7 +154,7 @@ def load_project(
     if sources is not None:
         locations = [Location.parse(source).anchored(Path.cwd()) for source in sources]
         if not all(location.where for location in locations):
-            raise UsageError("a source is empty")
+            raise UsageError("an empty argument was given as a source")
         overrides |= {"sources": list(map(str, locations)), "expected_failures": []}
     request = {"settings": overrides, "only_these": sources is not None, "collect": collect}
     return Project(ask_child_pytest(request, pytest_args, imports))

@@ -90,7 +90,9 @@ def plan_replay(query: FailureQuery, options: ReplayOptions) -> ReplayPlan:
     record = None if is_self_contained else failed_tests.choose_record(query, project)
     context, *others = failed_tests.build_contexts(query, project, record)
     if record and context.recorded_test is None:
-        raise InputError(f"the last bad run here did not have {context.test}; give --record")
+        raise InputError(
+            f"the last run that had a failure did not include {context.test}; give --record"
+        )
     recipe = _recipe(options, project, context)
     # With equal seeds in the context and the recipe, plugins get their recorded seed options.
     context.seed = recipe.seed
@@ -155,7 +157,7 @@ def _outcome(plan: ReplayPlan, experiment: RunningExperiment) -> ReplayOutcome |
         how_often = f" in {failures} of {len(outcomes)} runs" if len(outcomes) > 1 else ""
         return ReplayOutcome(False, f"It failed{how_often}: {headline(experiment.error)}")
     if "passed" not in outcomes:
-        return ReplayOutcome(False, f"It was {outcomes[0]}, which shows nothing.")
+        return ReplayOutcome(False, f"It was {outcomes[0]}, so it neither passed nor failed.")
     if experiment.returncode:
         return ReplayOutcome(False, "It passed. The run failed for another reason.")
     return ReplayOutcome(True, "It passed.")
@@ -177,9 +179,12 @@ def _differences_from_record(plan: ReplayPlan, experiment: RunningExperiment) ->
     if "failed" in experiment.outcomes:
         return
     # The failure did not come back, so we also mention what a record cannot tell us.
-    yield "of that run's variables, only those that repro commands keep are known (see repro_env)"
+    yield (
+        "that run may have had other environment variables; a record has only those that "
+        "repro commands keep (see the repro_env setting)"
+    )
     if context.hash_seed is None:
-        yield "that run had no PYTHONHASHSEED, so its order of sets cannot be repeated"
+        yield "that run had no PYTHONHASHSEED, so sets may have had another order there"
 
 
 def _commit_differences(recorded: str | None, rootdir: Path) -> Iterator[str]:

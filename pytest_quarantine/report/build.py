@@ -32,7 +32,7 @@ from pytest_quarantine.system.files import write_output_file
 class WrittenReport(NamedTuple):
     """What the command tells the user once the page is written."""
 
-    # This says which runs the page covers, as in `The last bad run, 2027-02-01`.
+    # This says which runs the page covers, as in `3 runs, 2027-02-01`.
     runs_description: str
     # There is one error for each file that could not be read. The page lists these errors too.
     errors: Sequence[str]
@@ -123,7 +123,9 @@ def _open_records(
         # run of trunk, or if so many of its tests failed that it looks like an outage.
         stored = StoredHistory(connection, policy._replace(outage_share=1), now, include_all=True)
         runs = stored.history.runs
-        description = plural(len(runs), "run") if records or not runs else "The last bad run"
+        description = (
+            plural(len(runs), "run") if records or not runs else "The last run with a failure"
+        )
         if runs:
             description += f", {steps.format_days(runs[0].started, runs[-1].started)}"
         yield _ReportedRuns(

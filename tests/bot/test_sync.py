@@ -248,7 +248,7 @@ def test_hundreds_of_tests_with_one_error_fit_few_issues(project, github, sync):
 def test_a_bot_whose_issues_do_not_count_says_so_and_opens_no_second_issue(project, gitlab, sync):
     Runs(1).add("FP", 3).ingest(project)
     assert "was opened, but does not count" in sync(user="visitor", exit=1).stderr
-    assert "is for it already" in sync(user="visitor").json["warnings"][0]
+    assert "was already opened for it" in sync(user="visitor").json["warnings"][0]
     assert len(gitlab.issues) == 1
 
 

@@ -58,7 +58,7 @@ def test_add_last_failed_reports_the_failures_that_no_rule_can_cover(project):
         1,
         ["test_it.py::test_one"],
     )
-    assert "test_two: no one error" in done.stderr
+    assert "test_two: no single error" in done.stderr
     assert "test_wide: no rule covers" in done.stderr
 
 

@@ -45,7 +45,7 @@ def test_an_interruption_prints_what_is_known_and_leaves_no_process(project, sto
         process.send_signal(getattr(signal, stop))
         output = process.communicate(timeout=60)[0]
     assert process.returncode == 130
-    assert "passed 5 runs in 1 process" in output and "it was interrupted" in output
+    assert "passed 5 runs in 1 process" in output and "was interrupted" in output
     states = subprocess.run(
         ["ps", "-o", "stat=", "-p", ",".join(project.events)], capture_output=True
     )
@@ -66,7 +66,7 @@ def test_a_terminal_is_told_that_a_short_name_needs_the_tests_collected(project,
         os.close(stderr)
         shown = b""
         # On Linux, reading raises an error once the other end of the terminal is closed.
-        with open(terminal, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+        with os.fdopen(terminal, "rb", buffering=0) as screen, contextlib.suppress(OSError):
             while chunk := screen.read(1024):
                 shown += chunk
     assert shown.startswith(b"collecting tests...")

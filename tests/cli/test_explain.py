@@ -21,7 +21,7 @@ def test_explain_says_why_each_rule_applies_or_does_not(project):
     lines.fnmatch_lines(
         [
             "test_it.py::test_kernel[[]cpu[]]: skipped",
-            "*rule 1 * does not apply: its params do not fit",
+            "*rule 1 * does not apply: its `params` do not match*",
             "*rule 2 * does not apply: it is for gpu",
             "*rule 3 * does not apply: it needs pytest<3, and pytest * is installed",
             "*rule 4 * does not apply: it expired on 2020-01-01",

@@ -29,7 +29,7 @@ def test_status_puts_the_costliest_first_and_shows_progress(project):
         "       likely to be ready on * (quarantine.toml, rule 1)",
         "       45 of * passes on linux since *",
         "       no recorded run has such a test (quarantine.toml, rule 2)",
-        "2 flaky and 1 seen to flake, 0 broken, 2 rules; 20 s lost to retries",
+        "2 flaky and 1 with too few flakes for a rule, 0 broken, 2 rules; 20 s lost to retries",
     )
     assert_shows(project.command("status", "--limit=1"), "and 2 more (--limit 0 shows them)")
 

@@ -27,7 +27,7 @@ def test_the_platform_includes_custom_tags():
 @pytest.mark.parametrize("test", ["tests/test_a.py", "t.py::test_*", "t.py::a\nb"])
 def test_an_id_that_would_cover_other_tests_gets_no_rule(test):
     decision = plan(Runs().add({test: "FP"}, 3))
-    assert (decision.steps, "no rule can name just that" in decision.notes[0]) == ([], True)
+    assert (decision.steps, "select that one test alone" in decision.notes[0]) == ([], True)
 
 
 def test_a_rule_in_another_source_is_not_duplicated():

@@ -40,14 +40,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--last-failed",
         action="store_true",
-        help="Add the tests that failed in the last bad run on this machine. "
+        help="Add the tests that failed in the last run here that had a failure or a flake. "
         "Each rule is limited to the error and the operating system of that failure.",
     )
     parser.add_argument(
         "--record",
         metavar="PATH",
-        help="Work like --last-failed, but take the failed tests from this run record, "
-        "or from a folder of run records.",
+        help="Work like --last-failed, but take the failed tests from this run record, or from a "
+        "folder of run records. `pytest --quarantine-record=DIR` writes such records.",
     )
     shared_options.add_target_option(parser)
     _declare_rule_fields(parser)
@@ -59,8 +59,9 @@ def _declare_rule_fields(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--action",
         metavar="ACTION",
-        help="Choose skip, mute, rerun or xfail. The default is the project's `action` setting, "
-        "which is skip unless you have changed it.",
+        help="Choose skip (do not run the test), mute (run it, but let the build pass if it "
+        "fails), rerun (retry it) or xfail (expect it to fail). The default is the project's "
+        "`action` setting, which is skip unless you have changed it.",
     )
     group.add_argument(
         "--params",
@@ -108,7 +109,7 @@ def _declare_rule_fields(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if bool(args.tests) == bool(args.last_failed or args.record):
-        raise UsageError("give tests or --last-failed, and not both")
+        raise UsageError("either name tests, or give --last-failed or --record, but not both")
     options = {name: getattr(args, name) for name in rules.FIELDS if name != "test"}
     fields = {name: value for name, value in options.items() if value is not None}
     sample_rule = _parse_fields(fields)
@@ -127,7 +128,7 @@ def run(args: argparse.Namespace) -> int:
         hint = "a skipped test hides every failure in it; --action mute keeps it running"
         console.print_note(f"no action was given, and the default is skip: {hint}")
     if rules.has_expired(sample_rule, project.today):
-        console.print_warning(f"{sample_rule.expires} is past, so the rule does not apply")
+        console.print_warning(f"{sample_rule.expires} is in the past, so the rule does not apply")
     if not (result.edits or result.errors):
         console.print_line("No test failed in that run, so there is nothing to add.")
     for error in result.errors:

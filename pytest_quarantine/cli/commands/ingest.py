@@ -18,6 +18,7 @@ DESCRIPTION = """\
 Load run records and JUnit XML files into the history, which is the database
 that `status`, `sync` and `report` read. Run this in CI after the tests. The
 history is created if it does not exist, and a run is never counted twice.
+To get run records, run pytest with --quarantine-record=DIR.
 
 If a file cannot be read, the others are still loaded and the exit code is 1."""
 

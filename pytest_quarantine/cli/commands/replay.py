@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
 def _print_plan(plan: ReplayPlan) -> None:
     if plan.other_failures:
         others = plural(plan.other_failures, "other test")
-        console.print_note(f"{others} failed too; name one")
+        console.print_note(f"{others} failed too; to replay another test, name it")
     earlier_tests = len(plan.recipe.before)
     position = f"after {plural(earlier_tests, 'test')}" if earlier_tests else "alone"
     console.print_line(f"Replaying {plan.context.test} {position}.")

@@ -17,7 +17,7 @@ tests. Use this to see the problems that retries and rules keep out of a green
 build, or to share them with your team.
 
 By default the page covers the history. If there is no history, the page covers
-the last bad run on this machine."""
+the last run here that had a failure or a flake."""
 
 EXAMPLE = "records/ -o report.html"
 
@@ -40,7 +40,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--last-run",
         action="store_true",
-        help="Report on the last bad run on this machine, even if there is a history.",
+        help="Report on the last run here that had a failure or a flake, even if there is a "
+        "history.",
     )
     shared_options.add_history_option(parser)
 
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("give only one of records, --last-run and --history")
     output = Path(args.output)
     if output.suffix.lower() in _PROTECTED_SUFFIXES:
-        raise UsageError(f"-o names the page to write, and would replace {output}")
+        raise UsageError(f"-o must name the HTML page to write, but {output} looks like an input")
     project = loading.load_project(args.pytest_args, imports=False)
     rule_output.show_source_problems(project)
     description, errors = build.write_report(

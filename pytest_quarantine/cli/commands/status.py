@@ -122,7 +122,7 @@ def _format_totals(status: ProjectStatus) -> str:
     rarely_flaky_count = len(status.flaky_tests) - flaky_count
     flaky_total = f"{flaky_count:,} flaky"
     if rarely_flaky_count:
-        flaky_total += f" and {rarely_flaky_count:,} seen to flake"
+        flaky_total += f" and {rarely_flaky_count:,} with too few flakes for a rule"
     rule_total = plural(len(status.reviewed_rules), "rule")
     retry_time = format_duration(sum(flaky.retry_seconds for flaky in status.flaky_tests))
     return (

@@ -19,8 +19,11 @@ from pytest_quarantine.project import loading
 
 DESCRIPTION = """\
 Add rules for the tests that the history shows to be flaky, and remove rules
-whose tests have passed for long enough. Only managed rules are changed. Run
-this in CI after `ingest`, to keep the list up to date automatically.
+whose tests have passed for long enough. Run this in CI after `ingest`, to keep
+the list up to date automatically.
+
+Only managed rules are changed. These are the rules that have `managed = true`,
+as those that `sync` adds do, and the issues that do not say `Managed: no`.
 
 Without --apply, the plan is printed and nothing is changed. The exit code is 1
 if a rule hides a likely regression, or if a change could not be written."""
@@ -82,7 +85,7 @@ def _show_text(result: SyncResult, was_applied: bool) -> None:
     elif was_applied:
         console.print_line(f"{step_count} carried out.")
     else:
-        console.print_line(f"{step_count} planned; --apply carries that out.")
+        console.print_line(f"{step_count} planned; run again with --apply to make the changes.")
     for warning in result.warnings:
         console.print_warning(warning)
     for error in result.errors:
