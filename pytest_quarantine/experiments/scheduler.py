@@ -185,7 +185,7 @@ class ProcessScheduler:
             completed,
             interpreter,
             whole_suite=mode is ExperimentMode.WHOLE_SUITE,
-            slowest_seconds=_REPEAT_LIMIT_SECONDS if mode is ExperimentMode.TIME_LIMITED else None,
+            seconds=_REPEAT_LIMIT_SECONDS if mode is ExperimentMode.TIME_LIMITED else None,
             stops_at_failure=mode is ExperimentMode.CHECKPOINTS,
             watch=mode is ExperimentMode.CAPTURE_STATE,
             counts_wider_teardown=self._context.failed_in_wider_teardown,
