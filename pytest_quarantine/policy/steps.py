@@ -136,7 +136,7 @@ def describe_outlook(rule: Rule, review: Review, now: float) -> str:
         return "no recorded run has a test that this rule matches"
     if any(streak.failed_runs.bit_count() > 1 for streak in review.streaks):
         return "failing now"
-    unmanaged_hint = "" if rule.managed else "; the rule is not managed, so you must edit it"
+    unmanaged_hint = "" if rule.managed else "; it is not managed, so `sync` will not change it"
     if status.is_ready:
         return f"ready for release{unmanaged_hint}"
     if status.is_stable and rule.action == Action.SKIP:

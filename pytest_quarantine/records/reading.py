@@ -192,16 +192,31 @@ def _parse_lines(text: str, name: str) -> Record:
                 _add_line(record, json.loads(line))
         except _UnsupportedVersionError:
             raise
-        except _BAD_LINE_ERRORS:
-            if record is None:
+        except _BAD_LINE_ERRORS as error:
+            if record is None and f'"{writing.FORMAT}"' not in line:
                 break
             # Killing a run can cut off only the last line, and a line that is cut off is not JSON.
             is_last = not any(map(str.strip, lines[number:]))
-            if not is_last or _is_json(line):
-                raise InputError(f"{name}, line {number}: it is damaged") from None
+            if record is None or not is_last or _is_json(line):
+                damage = _describe_damage(error)
+                raise InputError(f"{name}, line {number}: it is damaged: {damage}") from None
     if record is None:
-        raise InputError(f"{name}: it is not a run record; make one with --quarantine-record=DIR")
+        reason = "" if text.strip() else ", because it is empty"
+        raise InputError(
+            f"{name}: it is not a run record{reason}; make one with --quarantine-record=DIR"
+        )
     return record
+
+
+def _describe_damage(error: Exception) -> str:
+    """Say what is wrong with a line, given the error that parsing the line raised."""
+    if isinstance(error, json.JSONDecodeError):
+        return "it is not one JSON object"
+    if isinstance(error, KeyError):
+        return f"the key {error} is missing"
+    if isinstance(error, ValueError):
+        return str(error)
+    return "a value has the wrong type or size"
 
 
 def _is_json(line: str) -> bool:
@@ -229,7 +244,7 @@ def _add_passes(record: Record, tests: list[str], workers: list[str]) -> None:
 def _parse_run_line(line: Any, name: str) -> Record:
     """Return a record that has the fields of its first line, and no tests yet."""
     if line["format"] != writing.FORMAT:
-        raise ValueError
+        raise ValueError("its format is not that of a run record")
     if str(line["version"]) != str(writing.VERSION):
         raise _UnsupportedVersionError(
             f"{name}: its format version is {line['version']!r}, and this release reads only "
@@ -258,10 +273,12 @@ def _add_line(record: Record, line: Any) -> None:
         record.files = record.files or tuple(map(str, line.get("files", ())))
     elif kind == "end":
         record.is_complete = True
-    elif kind == "run" or "verdict" in line:
-        # A second `run` line means that two records were joined, which would mix two commits. A
-        # verdict under an unknown kind is a test's result, which we must not drop silently.
-        raise ValueError
+    elif kind == "run":
+        # Reading on would mix the results of two commits.
+        raise ValueError("a second run starts here; keep each record in a file of its own")
+    elif "verdict" in line:
+        # This is a test's result, which we must not drop silently.
+        raise ValueError(f"a test's result has the unknown kind {kind!r}")
 
 
 def _parse_worker(line: Any, default_packages: Mapping[str, str]) -> RecordedWorker:

@@ -178,6 +178,20 @@ def test_an_issue_opened_by_hand_gets_one_comment(project, forge, sync):
     assert f"Did you mean `{TEST}`?" in mended and "mutte" not in mended
 
 
+def test_a_status_comment_that_release_3_0_0_wrote_is_read_and_left_as_it_is(github, sync):
+    github.open(
+        "DISABLED tests/test_b.py::test_b", "Platforms: linux\nAction: mute\nError: KeyError"
+    )
+    # The year of `since` is 2100, so it is later than the issue and is kept.
+    stored = (
+        "<!-- pytest-quarantine v1 gist=ae1bf3f26ff7 since=4102444800 released=0 -->\n"
+        "Understood as **mute** `tests/test_b.py::test_b`, on `linux`, "
+        "when it fails with `KeyError`."
+    )
+    github.comment(1, stored)
+    assert (sync().steps, github.comments(1)) == ([], [stored])
+
+
 def test_what_a_person_opens_or_reopens_is_not_closed_on_older_passes(project, github, sync):
     runs = Runs(30).add("FP", 3)
     runs.ingest(project)

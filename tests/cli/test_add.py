@@ -59,7 +59,7 @@ def test_add_last_failed_reports_the_failures_that_no_rule_can_cover(project):
         ["test_it.py::test_one"],
     )
     assert "test_two: no single error" in done.stderr
-    assert "test_wide: no rule covers" in done.stderr
+    assert "test_wide: no rule can cover" in done.stderr
 
 
 def test_a_folder_of_records_gives_the_failures_of_every_shard(project):

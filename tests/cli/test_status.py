@@ -28,7 +28,7 @@ def test_status_puts_the_costliest_first_and_shows_progress(project):
         f"RULE   rerun {TEST}",
         "       likely to be ready on * (quarantine.toml, rule 1)",
         "       45 of * passes on linux since *",
-        "       no recorded run has such a test (quarantine.toml, rule 2)",
+        "       no recorded run has a test that this rule matches (quarantine.toml, rule 2)",
         "2 flaky and 1 with too few flakes for a rule, 0 broken, 2 rules; 20 s lost to retries",
     )
     assert_shows(project.command("status", "--limit=1"), "and 2 more (--limit 0 shows them)")

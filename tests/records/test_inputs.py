@@ -32,13 +32,13 @@ def test_bad_files_are_named_and_do_not_stop_the_others(project):
     assert (done.returncode, done.json["added"]) == (1, 3)
     pytest.LineMatcher(sorted(done.json["errors"])).fnmatch_lines(
         [
-            "*artifact.zip!empty.jsonl: it is not a run record*",
+            "*artifact.zip!empty.jsonl: it is not a run record, because it is empty*",
             "*artifact.zip!huge.xml: it is larger than the limit of 128 MB",
             "*cut.xml: it is not valid XML, or is cut short*",
             "*cut.zip: it is damaged*",
-            "*damaged.jsonl, line 2: it is damaged",
-            "*joined.jsonl, line 4: it is damaged",
-            "*kind.jsonl, line 2: it is damaged",
+            "*damaged.jsonl, line 2: it is damaged: the key 'verdict' is missing",
+            "*joined.jsonl, line 4: it is damaged: a second run starts here*",
+            "*kind.jsonl, line 2: it is damaged: a test's result has the unknown kind*",
             "*newer.jsonl: its format version is 2*",
             "*prose.jsonl: it is not a run record*",
             "missing.jsonl: it cannot be read*",

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.records import reading
 
@@ -20,6 +22,20 @@ def test_quick_and_full_parsing_agree_wherever_a_record_is_cut_off():
         found = [*(e.test for e in quick.entries), *quick.plain_passes.get("main", [])]
         assert sorted(found) == sorted(entry.test for entry in full.entries)
         assert len(found) >= content.count(b"\n") - 1 - full.is_complete
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"started"', '"begun"', "r, line 1: it is damaged: the key 'started' is missing"),
+        ('"failed"', '"broke"', "r, line 2: it is damaged: 'broke' is not a valid"),
+        ("1.5", "null", "r, line 2: it is damaged: a value has the wrong type"),
+    ],
+)
+def test_the_error_for_a_damaged_record_names_the_line_and_the_cause(old, new, message):
+    (text,) = Runs().add("FP").texts
+    with pytest.raises(InputError, match=message):
+        reading.parse(text.replace(old, new).encode(), "r")
 
 
 def test_a_record_with_a_wrong_value_is_read_or_refused_but_never_crashes():
