@@ -226,10 +226,8 @@ class ProcessScheduler:
             timeout = min(max(_MIN_TIMEOUT_SECONDS, 10 * usual), max(self._budget / 4, 2 * usual))
             return 5 * timeout if experiment.recipe.load else timeout
         # Start-up, imports and the test's first run get more of the budget than other tests do.
-        is_in_other_test = experiment.earlier_tests is not None and experiment.in_progress not in (
-            None,
-            test,
-        )
+        has_collected = experiment.earlier_tests is not None
+        is_in_other_test = has_collected and experiment.in_progress not in (None, test)
         share = self._budget / (10 if is_in_other_test else 3)
         return max(share, _MIN_TIMEOUT_SECONDS, 2 * self._context.slowest_recorded_seconds)
 

@@ -55,9 +55,8 @@ def decide(
             for other in matches.rules_of(test.id)
             if id(other) not in own_ids
         ]
-        if step := RuleChangePlanner(history, group, tests, now).plan(
-            forced_action, overlapping_rules
-        ):
+        change_planner = RuleChangePlanner(history, group, tests, now)
+        if step := change_planner.plan(forced_action, overlapping_rules):
             decision.steps.append(step)
             planned_platforms |= dict.fromkeys(own_ids, step.rules[0].platforms)
         elif len(group.rules) >= history.policy.group_size and not (rule.params or rule.versions):
@@ -74,9 +73,8 @@ def decide(
             continue
         covered_runs = 0
         for rule in matches.rules_of(test_id):
-            covered_runs |= history.runs_on_platforms(
-                planned_platforms.get(id(rule), rule.platforms)
-            )
+            platforms = planned_platforms.get(id(rule), rule.platforms)
+            covered_runs |= history.runs_on_platforms(platforms)
         planner.consider(test, covered_runs)
     decision.steps += planner.plan(joinable_groups)
     return decision

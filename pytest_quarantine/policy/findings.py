@@ -24,7 +24,6 @@ from pytest_quarantine.policy.runs import (
     runs_before,
     runs_since,
 )
-from pytest_quarantine.policy.settings import DAY
 
 # To tell whether a long streak spans two commits, we compare only its first run and this many of
 # its latest runs.
@@ -63,7 +62,7 @@ class Streak(NamedTuple):
     """
 
     test: str
-    # This is a set of runs, as `runs` describes.
+    # This is a set of runs, in the form that `policy.runs` describes.
     failed_runs: int
     # This is the number of the last run in which the test passed, or -1 if there is none.
     last_good: int
@@ -141,9 +140,7 @@ class SingleTestHistory:
             return
         # A streak needs a recent run. Otherwise, a job that was removed while the test was
         # failing would be reported for ever.
-        first_recent = history.first_run_after(
-            history.latest_start - (history.policy.window_days + 1) * DAY
-        )
+        first_recent = history.first_run_of_last_days(history.policy.window_days + 1)
         if self._failed_runs >> first_recent:
             for job_runs in history.runs_by_job.values():
                 last_good = latest_run(self._passes & job_runs)

@@ -93,7 +93,7 @@ def release_status(
     """
     policy = history.policy
     usable_runs = _runs_with_versions(history, rule) & ~history.outages
-    first_recent = history.first_run_after(history.latest_start - policy.idle_days * DAY)
+    first_recent = history.first_run_of_last_days(policy.idle_days)
 
     def distance_from_release(progress: PlatformProgress) -> tuple[bool, bool, float]:
         return (
@@ -272,7 +272,7 @@ def _estimate_release_time(
     `ordinary` and `skipped` are the sets of runs that ran the test and that skipped it. The result
     is None if the test would never be ready at that pace, or not within ten years.
     """
-    start = history.first_run_after(history.latest_start - history.policy.window_days * DAY)
+    start = history.first_run_of_last_days(history.policy.window_days)
     first_run = history.runs[min(start, len(history.runs) - 1)]
     days = max(history.latest_start - first_run.started, DAY) / DAY
     ordinary_per_day = (ordinary >> start).bit_count() / days

@@ -182,10 +182,8 @@ class History:
                 if siblings:
                     self.has_matrix_siblings = True
                 siblings.append(number)
-            if (
-                run.failed_count >= policy.outage_tests
-                and run.failed_count > policy.outage_share * run.test_count
-            ):
+            failed = run.failed_count
+            if failed >= policy.outage_tests and failed > policy.outage_share * run.test_count:
                 outages.append(number)
         self.outages |= run_set(outages)
         for (tags, job), numbers in numbers_by_job.items():
@@ -228,6 +226,10 @@ class History:
         If no run did, the result is the number that the next run will get.
         """
         return bisect.bisect_right(self._start_times, moment)
+
+    def first_run_of_last_days(self, days: float) -> int:
+        """Return the number of the first run that started within `days` of the newest run."""
+        return self.first_run_after(self.latest_start - days * DAY)
 
     def runs_on_platforms(self, platforms: Sequence[str]) -> int:
         """Return the set of runs that match a rule's `platforms`. An empty list matches all."""

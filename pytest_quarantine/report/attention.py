@@ -19,7 +19,6 @@ from pytest_quarantine.policy import breakages, findings, runs, steps
 from pytest_quarantine.policy.findings import Streak
 from pytest_quarantine.policy.overview import Overview
 from pytest_quarantine.policy.runs import History, Observation
-from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.policy.steps import Review
 from pytest_quarantine.report.rows import latest_failed_repeat
 
@@ -189,7 +188,7 @@ def _rule_entry(rule: Rule, review: Review, status: str) -> CardEntry:
 
 def _outages(history: History) -> Iterator[CardEntry]:
     """Yield the recent runs in which so many tests failed that the policy ignores them."""
-    first_recent = history.first_run_after(history.latest_start - history.policy.window_days * DAY)
+    first_recent = history.first_run_of_last_days(history.policy.window_days)
     for index in runs.newest_first(runs.runs_since(history.outages, first_recent)):
         run = history.runs[index]
         name = f"An outage at {steps.format_time(run.started)}"
