@@ -205,9 +205,7 @@ def _misspelling_hints(history: History, rule: Rule, review: Review) -> Iterator
         similar = difflib.get_close_matches(rule.test, candidates, n=1, cutoff=0.8)
         hint = f" Did you mean {_short_code(similar[0])}?" if similar else ""
         yield f"No recorded run has a test of that name.{hint}"
-    if unknown := [
-        platform for platform in rule.platforms if not history.runs_on_platforms([platform])
-    ]:
+    if unknown := [name for name in rule.platforms if not history.runs_on_platforms([name])]:
         platforms = _short_code(", ".join(unknown))
         yield f"No recorded run has the platform {platforms}. Is it spelt right?"
 

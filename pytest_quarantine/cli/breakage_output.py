@@ -63,11 +63,8 @@ def _describe_failed_runs(summary: BreakageSummary) -> str:
     tags = summary.breakage.first_bad.tags
     python_tags = [tag for tag in sorted(tags) if tag.startswith("py3")]
     platform = " ".join([platform_of(tags), *python_tags]).strip()
-    runs = (
-        f"its last {summary.failed_run_count} runs"
-        if summary.failed_run_count > 1
-        else "its last run"
-    )
+    count = summary.failed_run_count
+    runs = f"its last {count} runs" if count > 1 else "its last run"
     line = f"failed every attempt of {runs}{steps.on_platforms(platform)}"
     if summary.is_regression:
         line += ", and its rule hides the failures"

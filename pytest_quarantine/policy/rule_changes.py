@@ -185,9 +185,8 @@ class RuleChangePlanner:
         """Change the rule to the remedy if the remedy has a stronger action or more retries."""
         rule = self._rule
         reruns = DEFAULT_RERUNS if rule.reruns is None else rule.reruns
-        if ACTIONS_MILDEST_FIRST.index(remedy.action) > ACTIONS_MILDEST_FIRST.index(
-            Action(rule.action)
-        ):
+        strength = ACTIONS_MILDEST_FIRST.index
+        if strength(remedy.action) > strength(Action(rule.action)):
             self._changes |= {"action": remedy.action, "reruns": None, "error": remedy.error}
             self._evidence.append(f"{remedy.action}, since {remedy.reason}")
         elif rule.action == remedy.action == Action.RERUN and (remedy.reruns or 0) > reruns:

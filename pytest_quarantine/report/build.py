@@ -123,9 +123,8 @@ def _open_records(
         # run of trunk, or if so many of its tests failed that it looks like an outage.
         stored = StoredHistory(connection, policy._replace(outage_share=1), now, include_all=True)
         runs = stored.history.runs
-        description = (
-            plural(len(runs), "run") if records or not runs else "The last run with a failure"
-        )
+        is_last_bad_run = runs and not records
+        description = "The last run with a failure" if is_last_bad_run else plural(len(runs), "run")
         if runs:
             description += f", {steps.format_days(runs[0].started, runs[-1].started)}"
         yield _ReportedRuns(

@@ -73,9 +73,8 @@ def run(args: argparse.Namespace) -> int:
         console.print_note(note)
     exit_code = 0
     with experiment_commands.sigterm_as_interrupt():
-        for result in diagnose_tests(
-            contexts[:_MAX_TESTS], deadline, args.jobs, console.experiment_progress
-        ):
+        chosen = contexts[:_MAX_TESTS]
+        for result in diagnose_tests(chosen, deadline, args.jobs, console.experiment_progress):
             if isinstance(result, InputError):
                 console.print_input_error(result)
                 exit_code = 1
