@@ -84,7 +84,7 @@ def test_real_runs_lead_the_bot_to_open_widen_release_and_reopen_an_issue(
             " *python -m pytest *test_it.py::test_upload",
             "*flaky in 3 of 3 runs on linux+gpu*",
             "*(https://ci.test/-28) on linux+gpu*",
-            "*To re-enable it*",
+            "*To end the quarantine*",
         ]
     )
 
