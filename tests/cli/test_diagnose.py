@@ -49,7 +49,8 @@ def test_an_interruption_prints_what_is_known_and_leaves_no_process(project, sto
     states = subprocess.run(
         ["ps", "-o", "stat=", "-p", ",".join(project.events)], capture_output=True
     )
-    assert states.stdout.replace(b"Z", b"").strip(b" \n+s") == b""
+    # A process that has ended is either gone, or a zombie that nobody has waited for yet.
+    assert [state for state in states.stdout.split() if not state.startswith(b"Z")] == []
 
 
 @posix_only
