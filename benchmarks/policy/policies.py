@@ -14,7 +14,7 @@ from pytest_quarantine.history import encoding
 from pytest_quarantine.policy.decide import decide
 from pytest_quarantine.policy.runs import History, Observation, Run, run_set
 from pytest_quarantine.policy.settings import Policy
-from pytest_quarantine.policy.steps import Change, RuleGroup
+from pytest_quarantine.policy.steps import RuleGroup, StepKind
 
 TEST_IDS = [f"tests/test_{number // 20}.py::test_{number}" for number in range(TESTS)]
 TEST_NUMBERS = {test_id: number for number, test_id in enumerate(TEST_IDS)}
@@ -144,7 +144,7 @@ class OurPolicy(NoPolicy):
             verdict.fails_run or test not in self.rules for test, (verdict, _) in results.items()
         )
         self._pending_runs.append(
-            Run(now, LINUX, str(commit), had_retries=True, tests=TESTS, failed=uncovered)
+            Run(now, LINUX, str(commit), had_retries=True, test_count=TESTS, failed_count=uncovered)
         )
         for test, (verdict, attempts) in results.items():
             failed = sum(bool(attempt.failures) for attempt in attempts)
@@ -153,43 +153,45 @@ class OurPolicy(NoPolicy):
                 failed,
                 len(attempts) - failed,
                 self._causes.add(attempts[0].failures),
-                red=verdict.fails_run,
+                fails_run=verdict.fails_run,
                 muted=verdict is Verdict.MUTED,
-                fresh=sum(attempt.fresh for attempt in attempts),
+                fresh_attempts=sum(attempt.fresh for attempt in attempts),
                 managed=test in self.rules,
             )
-            self.history.observe(TEST_IDS[test], observation)
+            self.history.add_observation(TEST_IDS[test], observation)
 
     def record_probe(self, now, results):
         self._add_pending_runs()
         number = len(self.history.runs)
-        self.history.extend([Run(now, LINUX, job="probe")])
+        self.history.add_runs([Run(now, LINUX, job="probe")])
         for test, (passed, failed, failures) in results.items():
             observation = Observation(
                 number, failed, passed, self._causes.add(failures), muted=bool(failed), managed=True
             )
-            self.history.observe(TEST_IDS[test], observation, repeated=True)
+            self.history.add_observation(TEST_IDS[test], observation, repeated=True)
 
     def sync(self, now):
         self._add_pending_runs()
         decision = decide(self.history, list(self._groups.values()), now)
         for step in decision.steps:
-            key = step.entry.key if step.entry else len(self._groups)
-            closed = now if step.change is Change.RELEASE else None
-            self._groups[key] = RuleGroup(key, step.rules, closed=closed)
+            key = step.group.key if step.group else len(self._groups)
+            closed = now if step.kind is StepKind.RELEASE else None
+            self._groups[key] = RuleGroup(key, step.rules, closed_at=closed)
         self.rules = {}
         for group in self._groups.values():
-            if group.closed is None:
+            if group.closed_at is None:
                 for rule in group.rules:
                     test = TEST_NUMBERS[rule.test]
                     self.rules[test] = (*self.rules.get(test, ()), rule)
-        return [TEST_NUMBERS[streak.test] for streak in decision.broken if streak.is_regression]
+        return [
+            TEST_NUMBERS[streak.test] for streak in decision.broken_streaks if streak.is_regression
+        ]
 
     def _add_pending_runs(self):
         """Move the waiting builds into the history. They all ran under the current rules."""
         first = len(self.history.runs)
         added = run_set(range(first, first + len(self._pending_runs)))
-        self.history.extend(self._pending_runs)
+        self.history.add_runs(self._pending_runs)
         self._pending_runs.clear()
         self._builds |= added
         for test, rules in self.rules.items():

@@ -42,7 +42,7 @@ def test_a_list_of_version_1_is_read(project, name):
 def test_a_record_of_version_1_is_read():
     record = reading.read(V1 / "record.jsonl", "record")
     assert record.provenance[1:3] == ("0123456789abcdef", "main")
-    assert (record.files, record.is_whole) == (("test_shop.py",), True)
+    assert (record.files, record.is_complete) == (("test_shop.py",), True)
     assert [(entry.test, entry.verdict, len(entry.attempts)) for entry in record.entries] == [
         ("test_shop.py::test_cart", "passed", 1),
         (UPLOAD, "muted", 1),
@@ -55,10 +55,10 @@ def test_a_history_of_version_1_is_read(project):
     with database.connect(str(path)) as connection:
         loaded = StoredHistory(connection, Policy(), 2**32)
         history = loaded.history
-        assert [history.ran(test) for test in history.tests] == [1, 1, 1]
+        assert [history.runs_with_result(test) for test in history.tests] == [1, 1, 1]
         (muted,), (flake,) = history.failures[UPLOAD], history.failures[PAY]
         assert (muted.muted, muted.managed, flake.failed, flake.passed) == (1, 1, 1, 1)
-        assert history.causes.signature(muted.cause) == "ConnectionResetError: port * hung up"
-        assert "in test_upload" in loaded.detail(UPLOAD, muted).traceback
+        assert history.causes.error_pattern(muted.cause) == "ConnectionResetError: port * hung up"
+        assert "in test_upload" in loaded.failure_detail(UPLOAD, muted).traceback
     again = project.command("ingest", V1 / "record.jsonl", "--history", path, "--json")
     assert (again.json["added"], again.json["known"]) == (0, 1)
