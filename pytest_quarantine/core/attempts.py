@@ -61,8 +61,7 @@ class ErrorText(NamedTuple):
         return False
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(NamedTuple):
     """The failure of one phase of a test, or of one subtest."""
 
     # The phase is "collect", "setup", "call" or "teardown".

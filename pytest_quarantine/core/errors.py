@@ -6,7 +6,8 @@ without a traceback, so each message should say what is wrong and how to correct
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 # A source of rules may not be larger than this, either before or after it is decompressed.
 MAX_BYTES = 64 * 1024 * 1024
@@ -25,6 +26,18 @@ class SourceError(InputError):
 
 class UsageError(Exception):
     """The arguments of the `pytest-quarantine` command are invalid."""
+
+
+@contextlib.contextmanager
+def as_usage_error() -> Iterator[None]:
+    """Turn an InputError into a UsageError, in a block that parses command-line arguments.
+
+    The command then prints its usage and exits with 2 instead of 1.
+    """
+    try:
+        yield
+    except InputError as error:
+        raise UsageError(str(error)) from None
 
 
 def check_size(size: int) -> None:

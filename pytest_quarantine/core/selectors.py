@@ -11,6 +11,7 @@ They therefore use no function of a standard module.
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -27,12 +28,10 @@ _WORD = "[A-Za-z0-9_]+"
 _FILE_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
 # Long lists consist of two simple forms, `test_c (module.TestB)` and `t/a.py::TestB::test_c[1]`.
 # The group in each pattern captures the lookup key.
-_SIMPLE_UNITTEST_FORM = re.compile(rf"([A-Za-z0-9_-]+) \((?!__main__[^.]){_WORD}(?:\.{_WORD})*\)")
-_SIMPLE_TEST_ID = re.compile(
-    rf"({_FILE_NAME}(?:/{_FILE_NAME})*(?<=\.py)(?:::{_WORD})+)(?:\[[^\x00-\x1f]*\])?"
-)
+_SIMPLE_UNITTEST_FORM = rf"([A-Za-z0-9_-]+) \((?!__main__[^.]){_WORD}(?:\.{_WORD})*\)"
+_SIMPLE_TEST_ID = rf"({_FILE_NAME}(?:/{_FILE_NAME})*(?<=\.py)(?:::{_WORD})+)(?:\[[^\x00-\x1f]*\])?"
 
-# Every pytest run imports this module, so `re` compiles the patterns below only at their first use.
+# Every pytest run imports this module, so its patterns are compiled only at their first use.
 _PYTORCH_FORM = r"(\w+) \(__main__\.(\w+)\)"
 _REGEXP_FORM = r'([^\[]+)\[r"(.*)"\]@regexp'
 _UNITTEST_FORM = r"(.*\S)\s{1,20}\(([^()]*)\)?"
@@ -123,8 +122,14 @@ def lookup_key(text: str) -> str | None:
     `test_c (module.TestB)` is `test_c`. The key of a test id is the id without its brackets.
     """
     form = _SIMPLE_TEST_ID if "::" in text else _SIMPLE_UNITTEST_FORM
-    simple = form.fullmatch(text)
+    simple = _compiled(form).fullmatch(text)
     return simple[1] if simple and len(text) <= MAX_LENGTH else None
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern once. For a long list, the cache inside `re` is too slow."""
+    return re.compile(pattern)
 
 
 def wildcard_matches(pattern: str, text: str) -> bool:

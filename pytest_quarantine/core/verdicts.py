@@ -86,8 +86,7 @@ class Judgement(NamedTuple):
     shown: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     """The rules, retries and repeats that apply to one test.
 
     A plan keeps no state, so many tests can share one. Its methods take the attempts made so far.

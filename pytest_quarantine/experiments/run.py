@@ -16,7 +16,7 @@ from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.shell import Argument
 from pytest_quarantine.experiments.context import HASH_SEED, ExperimentContext
 from pytest_quarantine.experiments.recipes import Recipe, State
-from pytest_quarantine.process import crashes, experiment_events
+from pytest_quarantine.process import experiment_events
 from pytest_quarantine.process.experiment_events import ExperimentInstructions
 from pytest_quarantine.process.launcher import RUN_PYTEST, ChildCommand, ChildMode, ChildProcess
 
@@ -26,7 +26,6 @@ import json, sys, pytest
 sys.argv[1:] = json.loads(sys.stdin.readline() or sys.exit())
 {RUN_PYTEST}
 """
-_OUTPUT_LINES_SHOWN = 15
 
 
 class Interpreter:
@@ -138,8 +137,7 @@ class RunningExperiment:
 
     def output_tail(self) -> list[str]:
         """Return the last lines of the child's output, for an error message."""
-        lines = crashes.tail(self._child.folder / crashes.DUMP).splitlines()
-        return [line for line in lines if line.strip()][-_OUTPUT_LINES_SHOWN:]
+        return self._child.last_output()
 
     def close(self) -> None:
         self._child.close()

@@ -8,10 +8,10 @@ its causes, and for a failed assertion the source of the statement.
 from __future__ import annotations
 
 import builtins
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from linecache import getline, getlines
+from re import match, sub
 from sys import modules
 from traceback import format_exception, format_exception_only
 from types import TracebackType
@@ -28,8 +28,8 @@ _MAX_ERROR_LENGTH = 2_000
 _MAX_STATEMENT_LINES = 20
 # Above this depth we let Python format a traceback, because it shortens a recursion.
 _MAX_PLAIN_FRAMES = 50
-_NOT_RAISED = re.compile(r"Failed: DID NOT RAISE|AssertionError: \S+ not raised")
-_STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
+_NOT_RAISED = r"Failed: DID NOT RAISE|AssertionError: \S+ not raised"
+_STRING_OR_COMMENT = r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*"""
 # The frames of these modules lead to the test, and are left out of a plain traceback.
 _RUNNER_MODULES = ("_pytest.", "pluggy.", "pytest_quarantine.", "unittest.")
 # No rule or retry may hide a request to end the run.
@@ -166,7 +166,7 @@ def _texts_to_match(leaf: BaseException) -> Iterator[ErrorText]:
     """Yield each text by which a rule's `error` may name this exception."""
     for error in chain(leaf):
         text = text_of(error)
-        not_raised = _NOT_RAISED.match(text) is not None
+        not_raised = match(_NOT_RAISED, text) is not None
         yield ErrorText(text, str(type(error).__module__), not_raised)
         if not_raised:
             yield ErrorText(type(error).__name__)
@@ -208,9 +208,9 @@ def _first_statement(*lines: str) -> str:
     """Join lines until their brackets are balanced. Parsing the file would cost milliseconds."""
     source = ""
     for line in lines:
-        code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", line)
+        code = sub(_STRING_OR_COMMENT, lambda found: found[1] or "", line)
         source = f"{source} {code.strip()}".strip()
-        bare = _STRING_OR_COMMENT.sub("", source)
+        bare = sub(_STRING_OR_COMMENT, "", source)
         if sum(map(bare.count, "([{")) <= sum(map(bare.count, ")]}")):
             break
     return encodable(source)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -122,7 +121,7 @@ def failures_of(report: Report, with_tracebacks: bool = True) -> list[Failure]:
     text = encodable(clip(_traceback_of(report), _MAX_TRACEBACK_LENGTH))
     first, *others = failures or [_failure_from_text(report, text)]
     subtest = first.subtest or subtest_of(report)
-    return [replace(first, traceback=first.traceback or text, subtest=subtest), *others]
+    return [first._replace(traceback=first.traceback or text, subtest=subtest), *others]
 
 
 def duration_of(reports: Sequence[pytest.TestReport]) -> float:

@@ -19,13 +19,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.plugin import run_config
 from pytest_quarantine.plugin.compat import private_names
 from pytest_quarantine.plugin.faults import Faults, Job
-from pytest_quarantine.plugin.parent_link import (
-    CHILD_LINK,
-    ParentLink,
-    ProgressSender,
-    ReportAnnotator,
-    RetryBudget,
-)
+from pytest_quarantine.plugin.parent_link import CHILD_LINK, ParentLink, RetryBudget
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.planning.collection import CollectionRules
 from pytest_quarantine.plugin.planning.plans import MarkerlessSkipper, Plans
@@ -80,6 +74,8 @@ class PluginSession:
             self._start_reporting()
             self._start_supervising(link.budget)
         else:
+            from pytest_quarantine.plugin.crashes.progress import ReportAnnotator
+
             # Only a worker may have other packages than its parent, since it may run elsewhere.
             with_packages = bool(settings.record) and CHILD_LINK not in config.stash
             self._annotator = ReportAnnotator(self.process_info, faults, with_packages)
@@ -189,10 +185,12 @@ class PluginSession:
         self._register(terminal.StatusWords(), supervisor)
 
     def _start_sending_progress(self) -> None:
-        if self._observer.progress_sender is None:
+        from pytest_quarantine.plugin.crashes.progress import ProgressSender
+
+        if self._observer.send_report is None:
             saves_coverage = self._settings.outlives_crashes
             sender = ProgressSender(self._config, self._link, saves_coverage, self._faults)
-            self._observer.progress_sender = sender
+            self._observer.send_report = sender.send_report
             self._register(sender)
 
     def _describe_process(self) -> None:

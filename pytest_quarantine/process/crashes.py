@@ -10,10 +10,8 @@ Every pytest run imports this module for the event names, so it must stay quick 
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from signal import Signals
 from time import monotonic
@@ -47,18 +45,26 @@ TERMINAL = "terminal"
 
 _MAX_SECTION_LENGTH = 10_000
 _MAX_BYTES_READ = 1 << 20
-_TIMEOUT_BANNER = re.compile(r"\++ Timeout \++\n")
+_TIMEOUT_BANNER = r"\++ Timeout \++\n"
 
 
-@dataclass
 class AttemptsBeforeCrash:
     """The attempts that dead processes made, by the id of the test or collector.
 
     The attempts are plain data, because they are sent to the process that carries on.
     """
 
-    tests: dict[str, list[Any]] = field(default_factory=dict)
-    collectors: dict[str, list[Any]] = field(default_factory=dict)
+    def __init__(
+        self,
+        tests: dict[str, list[Any]] | None = None,
+        collectors: dict[str, list[Any]] | None = None,
+    ) -> None:
+        self.tests = {} if tests is None else tests
+        self.collectors = {} if collectors is None else collectors
+
+    def to_data(self) -> dict[str, Any]:
+        """Return the keyword arguments from which another process can build a copy."""
+        return {"tests": dict(self.tests), "collectors": dict(self.collectors)}
 
 
 class ChildProgress:
@@ -114,7 +120,7 @@ class ChildProgress:
         earlier_output = self._output if self.test else []
         failure = _crash_failure(self.folder, returncode, phase, earlier_output, dump_start)
         if self._in_wider_teardown:
-            return dataclasses.replace(failure, phase="teardown", kind=FailureKind.FINAL)
+            return failure._replace(phase="teardown", kind=FailureKind.FINAL)
         return failure
 
     def attempt_ending_in(self, crash: Failure) -> Attempt:
@@ -192,7 +198,8 @@ def _crash_failure(
 def _timeout_report(folder: Path) -> str:
     """Return pytest-timeout's report if that plugin ended the process, and otherwise ""."""
     # pytest-timeout frames its report with two banners, and exits right after the second.
-    *pieces, after_last = _TIMEOUT_BANNER.split(tail(folder / TERMINAL, limit=_MAX_BYTES_READ))
+    terminal = tail(folder / TERMINAL, limit=_MAX_BYTES_READ)
+    *pieces, after_last = re.split(_TIMEOUT_BANNER, terminal)
     if not pieces or after_last.strip():
         return ""
     return clip(pieces[-1], _MAX_SECTION_LENGTH)

@@ -27,6 +27,7 @@ from pytest_quarantine.process.watchdog import GuardedFolder, system
 
 # Given to `ChildProcess.start`, this program does what `python -m pytest` does.
 RUN_PYTEST = "import runpy; runpy.run_module('pytest', run_name='__main__', alter_sys=True)"
+_OUTPUT_LINES_SHOWN = 15
 
 # `python -c` puts "" first on sys.path, where `python -m` puts the current folder's full path.
 _USE_OWN_SYS_PATH = "import os, sys\nif sys.path[0] == '': sys.path[0] = os.getcwd()"
@@ -178,6 +179,11 @@ class ChildProcess:
                 return
             while_waiting()
             self.wait(_SECONDS_BETWEEN_READS)
+
+    def last_output(self) -> list[str]:
+        """Return the last lines that the child printed, for an error message."""
+        lines = crashes.tail(self.folder / crashes.DUMP).splitlines()
+        return [line for line in lines if line.strip()][-_OUTPUT_LINES_SHOWN:]
 
     def wait(self, seconds: float = math.inf) -> None:
         """Return when the child has ended or `seconds` have passed."""

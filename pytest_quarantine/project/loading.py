@@ -7,16 +7,15 @@ only pytest knows how its ini file, conftest files and plugins combine. The answ
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import rules, selectors
 from pytest_quarantine.core.claims import ClaimedFixes
-from pytest_quarantine.core.errors import InputError, UsageError
+from pytest_quarantine.core.errors import InputError, UsageError, as_usage_error
 from pytest_quarantine.core.matching import RunConditions, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.settings import Settings
@@ -173,18 +172,6 @@ def parse_typed_selector(text: str) -> selectors.Selector:
     """Parse a selector from the command line, and raise UsageError if it is invalid."""
     with as_usage_error():
         return selectors.parse_selector(text)
-
-
-@contextlib.contextmanager
-def as_usage_error() -> Iterator[None]:
-    """Turn an InputError into a UsageError, in a block that parses command-line arguments.
-
-    The command then prints its usage and exits with 2 instead of 1.
-    """
-    try:
-        yield
-    except InputError as error:
-        raise UsageError(str(error)) from None
 
 
 def _parse_test(

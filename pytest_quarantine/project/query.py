@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.process import crashes
 from pytest_quarantine.process.launcher import RUN_PYTEST, ChildCommand, ChildMode, ChildProcess
 
 _PLUGIN = "pytest_quarantine.plugin.children.project_query"
@@ -28,7 +27,6 @@ _INI_ONLY_VARIABLES = {
     "PYTEST_ADDOPTS": "",
     "PYTEST_PLUGINS": "",
 }
-_OUTPUT_LINES_SHOWN = 15
 
 
 def ask_child_pytest(
@@ -54,7 +52,5 @@ def ask_child_pytest(
         answers: list[dict[str, Any]] = [answer for _name, answer in child.new_events()]
         if answers:
             return answers[-1]
-        output = crashes.tail(child.folder / crashes.DUMP)
-        lines = [line for line in output.splitlines() if line.strip()]
         problem = f"pytest could not read the project (exit code {child.returncode})"
-        raise InputError("\n".join([problem, *lines[-_OUTPUT_LINES_SHOWN:]]))
+        raise InputError("\n".join([problem, *child.last_output()]))

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.cli.rule_output import format_rule
 from pytest_quarantine.core import rules
-from pytest_quarantine.core.errors import UsageError
+from pytest_quarantine.core.errors import UsageError, as_usage_error
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.project import editing, loading
 from pytest_quarantine.project.editing import EditKind
@@ -141,5 +141,5 @@ def _parse_fields(fields: dict[str, Any]) -> Rule:
 
     This reports a bad value before we start pytest or open the list.
     """
-    with loading.as_usage_error():
+    with as_usage_error():
         return rules.from_fields({**fields, "test": "test"}, Origin())

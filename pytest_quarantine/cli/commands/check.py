@@ -6,7 +6,7 @@ import argparse
 
 from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.core import conditions, rules
-from pytest_quarantine.core.errors import unknown_word_error
+from pytest_quarantine.core.errors import as_usage_error, unknown_word_error
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.project import checks, loading
 from pytest_quarantine.project.checks import CheckResult
@@ -48,7 +48,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with loading.as_usage_error():
+    with as_usage_error():
         known_tags = {conditions.parse_tag(tag) for tag in _split_commas(args.known_platforms)}
         required_fields = [_parse_field_name(name) for name in _split_commas(args.require)]
     collect = not args.no_collect

@@ -7,10 +7,10 @@ import time
 
 from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.core import conditions
+from pytest_quarantine.core.errors import as_usage_error
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.history import database, ingest, opening
 from pytest_quarantine.history.ingest import IngestSummary
-from pytest_quarantine.project import loading
 from pytest_quarantine.records import junit
 from pytest_quarantine.system.environment import short_branch_name
 
@@ -65,7 +65,7 @@ def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
     tag_names = [
         name for platform in args.platform or () for name in platform.replace("+", ",").split(",")
     ]
-    with loading.as_usage_error():
+    with as_usage_error():
         tags = frozenset(map(conditions.parse_tag, tag_names))
     commit = (args.commit or "").strip()
     branch = short_branch_name((args.branch or "").strip())

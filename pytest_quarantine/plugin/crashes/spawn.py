@@ -11,7 +11,6 @@ import contextlib
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
 from os import listdir, urandom
 from pathlib import Path
 from shutil import move
@@ -92,7 +91,7 @@ class Spawner:
                 only_file=str(only_file) if only_file else None,
                 options={**seeds, "basetemp": self._base_temp_for(child), **options},
                 retries_left=retries_left,
-                earlier_attempts=asdict(earlier or AttemptsBeforeCrash()),
+                earlier_attempts=(earlier or AttemptsBeforeCrash()).to_data(),
                 worker_input=getattr(config, "workerinput", None),
             )
             child.write_instructions(instructions._asdict())

@@ -18,6 +18,7 @@ from typing import Any
 
 import pytest
 
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.plugin import serialization
 from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.crashes import spawn
@@ -90,6 +91,8 @@ class Supervisor:
         try:
             while (yield from self._run_child()):
                 self._raise_if_session_should_end()
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
         finally:
             self._crash_reporter.report_unjudged(self._earlier)
         if self._finished:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import os
 import threading
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -129,8 +130,11 @@ class WorkerSupervisor:
         self._should_requeue = False
         self._crashes_outside_tests: list[Failure] = []
         # Each worker keeps its output in a subfolder, where we can read it after a crash.
-        self._folder = GuardedFolder()
-        config.add_cleanup(self._folder.close)
+        self._folder: Path | None = None
+        with faults.guard(Job.CRASH_DETAILS):
+            folder = GuardedFolder()
+            config.add_cleanup(folder.close)
+            self._folder = folder.path
 
     def _can_handle_crashes(self) -> bool:
         """Say whether the private names that we need exist. If not, xdist handles crashes."""
@@ -151,15 +155,18 @@ class WorkerSupervisor:
         if self._is_dist_each and earlier is self._shared_attempts:
             earlier = AttemptsBeforeCrash(collectors=self._shared_attempts.collectors)
             self._all_attempts.append(earlier)
-        folder = self._folder.path / str(len(self._workers))
-        folder.mkdir()
+        # Without our folder, the worker gets a path that does not exist, and keeps no output.
+        folder = Path(self._folder or os.devnull, str(len(self._workers)))
+        if self._folder:
+            with self._faults.guard(Job.CRASH_DETAILS):
+                folder.mkdir()
         channel = node.gateway.newchannel()
         worker = _Worker(channel, ChildProgress(folder, earlier), replaces=self._last_dead_node)
         self._workers[node] = worker
         channel.setcallback(functools.partial(self._receive, worker))
         node.workerinput[KEY] = {
             "run_config": self._packed_run_config,
-            "earlier": dataclasses.asdict(earlier),
+            "earlier": earlier.to_data(),
             "drives_all": self._drives_all,
             "folder": str(folder),
             "channel": channel,

@@ -8,7 +8,6 @@ marker. The other rules are carried out by `plugin.running`.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from sys import modules
 from typing import Any
 
@@ -60,6 +59,7 @@ class Plans:
             self._default = Plan(reruns=reruns, fresh_reruns=settings.fresh_reruns)
         # This says whether there is any test that we must run in place of pytest.
         self.any_intervenes = self._default.intervenes
+        self.any_has_rules = False
         # pytest's `skip` marker crashes on an item that has no line number, so these items must be
         # skipped in another way.
         self.skipped_without_marker: dict[pytest.Item, str] = {}
@@ -100,7 +100,7 @@ class Plans:
             active = tuple(rule for rule in active if rule.action != Action.RERUN)
         if self._config.getoption("runxfail", False):
             active = tuple(rule for rule in active if rule.action != Action.XFAIL)
-        return replace(self._default, rules=active, expired=expired)
+        return self._default._replace(rules=active, expired=expired)
 
     def may_hide_failure(self, item: pytest.Item) -> bool:
         """Say whether a rule or a retry could hide this test's failure in a repro command."""
@@ -164,10 +164,10 @@ class Plans:
             return plan, RetryRequest()
         request = self.retry_requests.request_of(item)
         if (request.reruns, request.min_passes) != (plan.reruns, plan.min_passes):
-            plan = replace(plan, reruns=request.reruns, min_passes=request.min_passes)
+            plan = plan._replace(reruns=request.reruns, min_passes=request.min_passes)
         if request is not self.retry_requests.default and not request.reruns:
             # A test opts out of all retries with `flaky(reruns=0)`.
-            plan = replace(plan, fresh_reruns=0)
+            plan = plan._replace(fresh_reruns=0)
         return plan, request
 
     def _is_stressed(self, item: pytest.Item) -> bool:
@@ -183,6 +183,7 @@ class Plans:
     def _adopt(self, item: pytest.Item, plan: Plan) -> None:
         item.stash[_PLAN] = plan
         self.any_intervenes |= plan.intervenes
+        self.any_has_rules |= bool(plan.rules or plan.expired)
         if plan.rules:
             item.add_marker("quarantined")
         if rule := plan.skipped_by:

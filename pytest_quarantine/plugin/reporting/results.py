@@ -42,7 +42,7 @@ class ResultCollector:
         self._hook = config.hook.pytest_quarantine_result
         # Only with xdist's `--dist=each` can two workers be in the same test at once.
         self._is_dist_each = config.getoption("dist", "no") == "each"
-        self._unfinished: dict[tuple[str, object], list[pytest.TestReport]] = {}
+        self._unfinished: dict[object, list[pytest.TestReport]] = {}
         self._published_collectors: set[tuple[str, Verdict]] = set()
         self._result_listeners: list[tuple[Guard, ResultListener]] = []
         self._pass_listeners: list[tuple[Guard, PassListener]] = []
@@ -82,7 +82,7 @@ class ResultCollector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         notes = report.__dict__
-        key = (report.nodeid, notes.get("node") if self._is_dist_each else None)
+        key = (report.nodeid, notes.get("node")) if self._is_dist_each else report.nodeid
         logged = self._unfinished.setdefault(key, [])
         logged.append(report if report.outcome == "passed" else reports.as_logged(report))
         if reports.WORKER in notes:
@@ -157,9 +157,10 @@ class ResultCollector:
 
 def _is_plain_pass(logged: list[pytest.TestReport]) -> bool:
     """Say whether a test had no rule and passed at its only attempt."""
-    if reports.RULES in logged[0].__dict__ or reports.RESULT in logged[-1].__dict__:
-        return False
-    return all(report.outcome == "passed" for report in logged)
+    for report in logged:
+        if report.outcome != "passed":
+            return False
+    return not (reports.RULES in logged[0].__dict__ or reports.RESULT in logged[-1].__dict__)
 
 
 def _is_last_attempt(logged: list[pytest.TestReport]) -> bool:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from os import sep
 from traceback import format_exception
 from typing import Any
@@ -102,7 +101,7 @@ class HeldReports:
         report = self.reports[-1]
         if report.failed and reached_wider and not had_queued_error:
             # A wider fixture does not belong to this test, so the test's rules do not cover it.
-            final = [replace(each, kind=FailureKind.FINAL) for each in reports.failures_of(report)]
+            final = [each._replace(kind=FailureKind.FINAL) for each in reports.failures_of(report)]
             reports.note(report, reports.FAILURES, [failure.to_data() for failure in final])
         elif had_queued_error and wider_error is not None:
             self._add_error(pytest.ExceptionInfo.from_exception(wider_error), FailureKind.FINAL)
@@ -172,7 +171,7 @@ class HeldReports:
             reports.note(report, reports.FAILURES, earlier)
             report.longrepr = f"{report.longreprtext}\n\n{text}"
         failure = self._observer.describe(self._item, excinfo, "teardown", kind)
-        reports.add_failure(report, replace(failure, traceback=encodable(text)))
+        reports.add_failure(report, failure._replace(traceback=encodable(text)))
 
 
 def show_verdict(held: list[pytest.TestReport], result: Result) -> list[pytest.TestReport]:

@@ -7,8 +7,7 @@ does this for every test, whether pytest runs it or we do, and it never changes 
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from dataclasses import replace
+from collections.abc import Callable, Generator
 
 import pytest
 
@@ -16,7 +15,6 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Failure, FailureKind
 from pytest_quarantine.plugin import exceptions, reports
 from pytest_quarantine.plugin.faults import Faults, Job
-from pytest_quarantine.plugin.parent_link import ProgressSender
 from pytest_quarantine.plugin.planning.plans import Plans
 from pytest_quarantine.plugin.repro import ReproBuilder
 
@@ -33,7 +31,7 @@ class Observer:
         self.repro = repro
         self._faults = faults
         # This is set in a process whose parent must know of each failure at once.
-        self.progress_sender: ProgressSender | None = None
+        self.send_report: Callable[[pytest.TestReport], None] | None = None
         self._last_described: tuple[BaseException, Failure] | None = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -43,14 +41,14 @@ class Observer:
         report = yield
         if report.outcome != "passed":
             self._note_what_went_wrong(report, item, call)
-        if call.when == "setup":
+        if call.when == "setup" and self._plans.any_has_rules:
             plan = self._plans.of(item)
             if plan.rules or plan.expired:
                 with self._faults.guard(Job.RESULTS):
                     both = (plan.rules, plan.expired)
                     reports.note(report, reports.RULES, [[*map(rules.to_data, x)] for x in both])
-        if self.progress_sender is not None:
-            self.progress_sender.send_report(report)
+        if self.send_report is not None:
+            self.send_report(report)
         return report
 
     def preview(self, error: BaseException, phase: str) -> Failure:
@@ -76,7 +74,7 @@ class Observer:
                 failure = exceptions.describe(error, phase)
             if ATTEMPT_ERRORS in item.stash:
                 item.stash[ATTEMPT_ERRORS].append((exceptions.text_of(error), error))
-            return replace(failure, repro=command, kind=kind or failure.kind)
+            return failure._replace(repro=command, kind=kind or failure.kind)
         # We could not examine this error, so no rule or retry may hide it.
         return Failure(phase, error.__class__.__name__, kind=FailureKind.FINAL, repro=command)
 
@@ -98,7 +96,7 @@ class Observer:
             failure = Failure(call.when, "failed", kind=FailureKind.FINAL)
             with self._faults.guard(Job.JUDGING):
                 command = self.repro_command(item, None)
-                failure = replace(reports.failures_of(report)[0], repro=command)
+                failure = reports.failures_of(report)[0]._replace(repro=command)
             reports.add_failure(report, failure)
 
 

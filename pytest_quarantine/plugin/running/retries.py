@@ -77,7 +77,7 @@ class RetryDecider:
         if not self._passes_filters(attempts[-1]):
             # Filters such as `--only-rerun` rejected this failure, so it gets none of the general
             # retries. A `rerun` rule may still retry it, because the rule has its own `error`.
-            step = replace(self._plan, reruns=0, fresh_reruns=0).next_step(attempts)
+            step = self._plan._replace(reruns=0, fresh_reruns=0).next_step(attempts)
         if step is not NextAttempt.DONE and self._is_refused_by_hook(attempts[-1], last_reports):
             return NextAttempt.DONE
         return step
