@@ -13,8 +13,8 @@ bot's policy also apply the checks to recorded runs.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
+from re import fullmatch, sub
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.values import is_true
@@ -49,7 +49,7 @@ def built_in_tags(names: Iterable[str], is_ci: bool) -> set[str]:
 
 def is_built_in_tag(name: str) -> bool:
     """Return whether this is a well-known tag that the plugin sets itself on some machines."""
-    return name in BUILT_IN_TAGS or re.fullmatch(r"py3\.\d+", name) is not None
+    return name in BUILT_IN_TAGS or fullmatch(r"py3\.\d+", name) is not None
 
 
 def tags_from_variables(bindings: Iterable[str], environ: Mapping[str, str]) -> set[str]:
@@ -128,7 +128,7 @@ def version_lookup(packages: Mapping[str, str]) -> VersionLookup:
 
 def normalize_package_name(package: str) -> str:
     """Return a name in the form in which PyPI compares names, such as "foo-bar" for "Foo_Bar"."""
-    return re.sub(r"[-_.]+", "-", package).lower()
+    return sub(r"[-_.]+", "-", package).lower()
 
 
 def requirement_from_change(package: str, before: str | None, after: str) -> str | None:

@@ -8,13 +8,15 @@ its origin, is therefore reached through functions here and not through public a
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import functools
 import itertools
 import operator
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+
+# A rule is converted while tests run, and they often replace these two classes in their module.
+from datetime import date, datetime, timezone
+from re import split
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import conditions, selectors
@@ -79,7 +81,7 @@ class Rule:
     issue: str | None = None
     owner: str | None = None
     managed: bool = False
-    expires: datetime.date | None = None
+    expires: date | None = None
     _origin: Origin = field(default=Origin(), compare=False, repr=False)
     _selector: selectors.Selector = field(init=False, compare=False, repr=False)
 
@@ -121,7 +123,7 @@ def with_default(rule: Rule, action: str | None) -> Rule:
     return dataclasses.replace(rule, action=action) if action and not rule.action else rule
 
 
-def has_expired(rule: Rule, today: datetime.date) -> bool:
+def has_expired(rule: Rule, today: date) -> bool:
     """Say whether the rule's last day is over. A rule still applies on the date in `expires`."""
     return rule.expires is not None and rule.expires < today
 
@@ -150,7 +152,7 @@ def to_fields(rule: Rule) -> dict[str, Any]:
     """Return the fields that are set, as values that JSON can hold."""
     fields: dict[str, Any] = {"test": rule.test}
     for name, value in _non_default_fields(rule):
-        if isinstance(value, (Action, datetime.date)):
+        if isinstance(value, (Action, date)):
             fields[name] = str(value)
         else:
             fields[name] = list(value) if isinstance(value, tuple) else value
@@ -218,7 +220,7 @@ def _as_texts(name: str, value: object) -> tuple[str, ...]:
 
 def _split_texts(name: str, texts: tuple[str, ...], separator: str) -> list[str]:
     """Split each text at a regex and drop the blank parts. Refuse texts with only blank parts."""
-    parts = [part.strip() for text in texts for part in re.split(separator, text)]
+    parts = [part.strip() for text in texts for part in split(separator, text)]
     if parts and not any(parts):
         raise _blank_error(name)
     return [part for part in parts if part]
@@ -238,14 +240,14 @@ def _parse_versions(texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(conditions.parse_requirement, requirements))
 
 
-def _parse_date(name: str, value: object) -> datetime.date:
+def _parse_date(name: str, value: object) -> date:
     """Return a date, a datetime or ISO text as a date. A time with a zone gives its date in UTC."""
-    if isinstance(value, datetime.datetime):
-        return (value.astimezone(datetime.timezone.utc) if value.tzinfo else value).date()
-    if isinstance(value, datetime.date):
+    if isinstance(value, datetime):
+        return (value.astimezone(timezone.utc) if value.tzinfo else value).date()
+    if isinstance(value, date):
         return value
     try:
-        return datetime.date.fromisoformat(str(value).strip())
+        return date.fromisoformat(str(value).strip())
     except ValueError:
         raise InputError(f'{name} must be a date such as 2027-02-01, not "{value}"') from None
 

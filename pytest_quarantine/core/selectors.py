@@ -15,6 +15,7 @@ import functools
 import posixpath
 import re
 from collections.abc import Iterator
+from re import findall, fullmatch, match, search, sub
 from typing import Generic, NamedTuple, TypeVar
 
 from pytest_quarantine.core.errors import InputError
@@ -89,7 +90,7 @@ class Selector(NamedTuple):
 
 def parse_selector(text: str) -> Selector:
     """Parse a selector of any form. Raise InputError with the reason if the text names no test."""
-    if pytorch_form := re.fullmatch(_PYTORCH_FORM, text):
+    if pytorch_form := fullmatch(_PYTORCH_FORM, text):
         method, test_class = pytorch_form.groups()
         return Selector(name=f"{test_class}.{method}", any_module=True)
     text = text.strip()
@@ -97,11 +98,11 @@ def parse_selector(text: str) -> Selector:
         raise InputError("the test is empty")
     if len(text) > MAX_LENGTH:
         raise InputError(f"a selector may have at most {MAX_LENGTH:,} characters")
-    if re.search(_CONTROL_CHARACTER, text):
+    if search(_CONTROL_CHARACTER, text):
         raise _names_no_test(text, "it holds a line break or control character")
     if text.startswith("!"):
         raise _names_no_test(text, "a list cannot make exceptions; name the tests that it is for")
-    if text.endswith("@regexp") and (regexp_form := re.fullmatch(_REGEXP_FORM, text)):
+    if text.endswith("@regexp") and (regexp_form := fullmatch(_REGEXP_FORM, text)):
         test, pattern = regexp_form.groups()
         return parse_selector(test)._replace(regex=_compile(pattern))
     if _is_test_in_main(text):
@@ -110,7 +111,7 @@ def parse_selector(text: str) -> Selector:
     else:
         selector = _parse_path(text) or _parse_unittest_form(text)
     selector = selector or _parse_name(text, text)
-    if selector.params is None and not re.search(r"[^*.:/\s]", selector.path + selector.name):
+    if selector.params is None and not search(r"[^*.:/\s]", selector.path + selector.name):
         raise InputError(f'"{text}" would cover every test; name a folder, a file or a test')
     return selector
 
@@ -172,7 +173,7 @@ class WildcardIndex(Generic[T]):
         """File `value`, so that `candidates` yields it for every text that `pattern` matches."""
         pieces = [
             word[start : start + _PIECE_LENGTH]
-            for word in re.findall(_LITERAL_WORD, pattern)
+            for word in findall(_LITERAL_WORD, pattern)
             for start in range(max(len(word) - _PIECE_LENGTH, 0) + 1)
         ]
         # The end of a pattern distinguishes tests better than its start, so later pieces win ties.
@@ -201,7 +202,7 @@ class WildcardIndex(Generic[T]):
 
 def _is_test_in_main(text: str) -> bool:
     """Say whether the text looks like `test... (__main__...)`, as PyTorch's entries do."""
-    return "__main__" in text and re.search(_TEST_IN_MAIN, text) is not None
+    return "__main__" in text and search(_TEST_IN_MAIN, text) is not None
 
 
 def _parse_path(text: str) -> Selector | None:
@@ -209,17 +210,17 @@ def _parse_path(text: str) -> Selector | None:
     head, _, tail = text.partition("::")
     head = head.strip().replace("\\", "/")
     # A slash between brackets or parentheses belongs to a test's name or parameters.
-    bare_head = re.sub(_PARENTHESES, "", head.partition("[")[0])
+    bare_head = sub(_PARENTHESES, "", head.partition("[")[0])
     is_surely_path = "/" in bare_head or head.endswith(".py")
     if head.count("[") != head.count("]"):
         return None
-    if not is_surely_path and not re.fullmatch(_FILE_WITH_EXTENSION, head):
+    if not is_surely_path and not fullmatch(_FILE_WITH_EXTENSION, head):
         return None
     if not tail and head.endswith("]"):
         raise _names_no_test(text, 'a test with parameters needs "::" after its file')
-    if re.search(r"\s/|/\s|\.py[\s:]|://", head):
+    if search(r"\s/|/\s|\.py[\s:]|://", head):
         raise _names_no_test(text, "it is not a path or a test id")
-    if re.match(r"/|[A-Za-z]:/", head):
+    if match(r"/|[A-Za-z]:/", head):
         raise _names_no_test(text, "paths are relative to the rootdir")
     if "[" in tail and not tail.endswith("]"):
         raise _names_no_test(text, 'it does not end with the "]" of its parameters')
@@ -232,22 +233,22 @@ def _parse_path(text: str) -> Selector | None:
         return Selector(path=path, params=params)
     # What is left looks like `notes.txt`, which may be a file or a dotted name. With a wildcard or
     # an unusual character it gets only one meaning: a path if it has "::", and otherwise a name.
-    if "*" in head or re.search(r"^\W|[\s/]", head + "".join(names)):
+    if "*" in head or search(r"^\W|[\s/]", head + "".join(names)):
         return Selector(path=path, params=params) if names else None
     return _parse_name(text, text)._replace(path=path)
 
 
 def _parse_unittest_form(text: str) -> Selector | None:
     """Parse `test_c (module.TestB)`. Return None if the text has another form."""
-    form = re.fullmatch(_UNITTEST_FORM, text) or re.fullmatch(_UNITTEST_FORM_WITHOUT_SPACE, text)
+    form = fullmatch(_UNITTEST_FORM, text) or fullmatch(_UNITTEST_FORM_WITHOUT_SPACE, text)
     if not form:
         return None
     method, test_class = form.groups()
     if "[" in method and not method.endswith("]"):
         # The parentheses are inside the test's parameters.
         return None
-    test_class = re.sub(_NAME_SEPARATOR, ".", test_class.strip())
-    if not re.fullmatch(r"[\w*<>.-]+", test_class) or re.match(r"__main__[^.]", test_class):
+    test_class = sub(_NAME_SEPARATOR, ".", test_class.strip())
+    if not fullmatch(r"[\w*<>.-]+", test_class) or match(r"__main__[^.]", test_class):
         raise _names_no_test(text, 'the form is "test_name (module.Class)"')
     # Since Python 3.11, unittest prints `test_c (module.TestB.test_c)`.
     test_class = test_class.removesuffix(f".{method}")
@@ -263,11 +264,11 @@ def _parse_name(dotted: str, written: str, allow_any_name: bool = False) -> Sele
     Text with spaces or slashes is refused as prose, unless `allow_any_name` is true.
     """
     name, params = split_params(dotted)
-    name = re.sub(_NAME_SEPARATOR, ".", name.strip())
+    name = sub(_NAME_SEPARATOR, ".", name.strip())
     if "[" in name:
         raise _names_no_test(written, 'it does not end with the "]" of its parameters')
-    is_prose = not allow_any_name and re.search(r"[\s/]|:$", re.sub(_PARENTHESES, "", name))
-    if is_prose or not re.match(r"[\w*]", name) or not all(name.split(".")):
+    is_prose = not allow_any_name and search(r"[\s/]|:$", sub(_PARENTHESES, "", name))
+    if is_prose or not match(r"[\w*]", name) or not all(name.split(".")):
         raise _names_no_test(written, "it is not a test id, a path or a name")
     if name.startswith(_ANY_MODULE_PREFIXES):
         return Selector(name=name.partition(".")[2], params=params, any_module=True)

@@ -114,7 +114,8 @@ class Plan(NamedTuple):
         """Return the rule that skips the test, if there is one. A probe ignores `skip` rules."""
         if self.mode is Mode.PROBE:
             return None
-        return next(iter(self.with_action(Action.SKIP)), None)
+        skip_rules = self.with_action(Action.SKIP)
+        return skip_rules[0] if skip_rules else None
 
     @property
     def intervenes(self) -> bool:

@@ -98,7 +98,7 @@ class Guard:
         if error is None or isinstance(error, _ENDS_THE_RUN):
             return False
         self.has_failed = True
-        self._cause = _cause_of(error, traceback)
+        self._cause = cause_of(error)
         self._faults.add(self._job.value, self._cause)
         return True
 
@@ -107,15 +107,20 @@ class MissingNameError(Exception):
     """pytest or another plugin no longer has a private name that a feature needs."""
 
 
-def _cause_of(error: BaseException, traceback: TracebackType | None) -> str:
+def cause_of(error: BaseException) -> str:
     """Describe an exception and its place, without calling anything that may be mocked."""
     try:
         message = f"{error}"[:300].encode("utf-8", "backslashreplace").decode()
     except Exception:
         message = "its message cannot be printed"
-    if isinstance(error, MissingNameError) or traceback is None:
+    traceback = error.__traceback__
+    if isinstance(error, MissingNameError):
         return message
-    while traceback.tb_next is not None:
+    place = ""
+    while traceback is not None:
+        module = traceback.tb_frame.f_globals.get("__name__")
+        # If a mock has raised the error, the code that called the mock is the place to name.
+        if module != "unittest.mock":
+            place = f" in {module}, line {traceback.tb_lineno}"
         traceback = traceback.tb_next
-    module = traceback.tb_frame.f_globals.get("__name__")
-    return f"{error.__class__.__name__} in {module}, line {traceback.tb_lineno}: {message}"
+    return f"{error.__class__.__name__}{place}: {message}"

@@ -78,7 +78,7 @@ def add_failure(report: Report, failure: Failure) -> None:
 
 def add_repro(report: Report, command: str) -> None:
     """Show a repro command below the report's traceback, unless it already has one."""
-    if command and all(title != REPRO_TITLE for title, _ in report.sections):
+    if command and REPRO_TITLE not in [title for title, _ in report.sections]:
         report.sections.append((REPRO_TITLE, command))
 
 

@@ -6,11 +6,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from os import sep
 from os.path import isfile
 from pathlib import Path
 from shlex import split as split_words
@@ -264,7 +264,7 @@ class ReproBuilder:
         if not self._invocation.kept:
             return recorder.flags
         for hook in self._config.hook.pytest_addoption.get_hookimpls():
-            folder, _, name = hook.plugin_name.rpartition(os.sep)
+            folder, _, name = hook.plugin_name.rpartition(sep)
             if name == "conftest.py" and folder not in map(str, (path, *path.parents)):
                 arguments = {"parser": recorder, "pluginmanager": self._config.pluginmanager}
                 try:

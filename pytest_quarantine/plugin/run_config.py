@@ -7,13 +7,13 @@ process makes its own `ProcessInfo`, because a worker may be on another machine.
 
 from __future__ import annotations
 
-import datetime
 import json
 import os
 import platform
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +36,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# We ask at import, before a conftest can make this machine pose as another.
+_PLATFORM = (
+    platform.system(),
+    platform.machine(),
+    sys.implementation.name,
+    "py{}.{}".format(*sys.version_info),
+)
+
 # This holds the environment and `sys.path` as they were before any conftest changed them. A child
 # process must start from those, since it loads the conftests again.
 STARTUP = pytest.StashKey[tuple[dict[str, str], list[str]]]()
@@ -47,7 +55,7 @@ IMPOSED_SETTINGS = pytest.StashKey[tuple[dict[str, Any], bool]]()
 class RunConfig:
     """The settings and rules that every process of one run shares."""
 
-    def __init__(self, settings: Settings, today: datetime.date) -> None:
+    def __init__(self, settings: Settings, today: date) -> None:
         self.settings = settings
         self.today = today
         self.rules: list[RuleEntry] = []
@@ -79,12 +87,9 @@ class ProcessInfo:
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._rootdir = config.rootpath
-        self.started = datetime.datetime.now(datetime.timezone.utc)
+        self.started = datetime.now(timezone.utc)
         self.environ = dict(os.environ)
-        python = (sys.implementation.name, "py{}.{}".format(*sys.version_info))
-        built_in = conditions.built_in_tags(
-            (platform.system(), platform.machine(), *python), environment.is_ci(self.environ)
-        )
+        built_in = conditions.built_in_tags(_PLATFORM, environment.is_ci(self.environ))
         # These tags do not depend on a variable or a hook, so they never change.
         self.fixed_tags = frozenset(built_in.union(settings.platforms))
         # `ActiveRules` keeps this up to date as conftests are loaded.
@@ -116,7 +121,7 @@ def read_run_config(config: pytest.Config) -> RunConfig:
     imposed, only_given_sources = config.stash.get(IMPOSED_SETTINGS, ({}, False))
     if imposed:
         settings = Settings.from_data(settings.to_data() | imposed)
-    run = RunConfig(settings, datetime.datetime.now(datetime.timezone.utc).date())
+    run = RunConfig(settings, datetime.now(timezone.utc).date())
     run.warnings += options.mistakes(config)
     if settings.changed_since:
         from pytest_quarantine.plugin import changed_tests
@@ -150,7 +155,7 @@ def unpack(packed: str, config: pytest.Config) -> RunConfig:
     # Tags describe the machine that runs the tests, so each process reads its own.
     own = {"platforms": options.read(config).platforms}
     settings = Settings.from_data(data["settings"] | own)
-    run = RunConfig(settings, datetime.date.fromisoformat(data["today"]))
+    run = RunConfig(settings, date.fromisoformat(data["today"]))
     run.rules = rule_lists.from_data(data["rules"])
     run.changes = data["changes"]
     if data["claims"]:

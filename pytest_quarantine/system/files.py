@@ -8,9 +8,8 @@ from __future__ import annotations
 import os
 import shutil
 
-# `relative` may be called while a test or a fixture has mocked `os.sep` or `os.path.relpath`.
-# Importing the two by name keeps the real ones for us.
-from os import sep
+# A test or a conftest may have mocked these. Importing them by name keeps the real ones for us.
+from os import lstat, sep
 from os.path import relpath
 from pathlib import Path
 
@@ -50,8 +49,7 @@ def find_default_list(rootdir: Path) -> Path | None:
     """Return the quarantine.toml in the rootdir, or the nearest one above it in the repository."""
     top = repository_root(rootdir)
     for folder in (rootdir, *rootdir.parents):
-        # A broken link counts as found, so that it is reported instead of silently ignored.
-        if os.path.lexists(folder / DEFAULT_FILE):
+        if _exists(folder / DEFAULT_FILE):
             return folder / DEFAULT_FILE
         if folder == top:
             break
@@ -61,7 +59,7 @@ def find_default_list(rootdir: Path) -> Path | None:
 def repository_root(rootdir: Path) -> Path:
     """Return the top folder of the repository, or the rootdir if it is not in a repository."""
     for folder in (rootdir, *rootdir.parents):
-        if any(os.path.lexists(folder / marker) for marker in _REPOSITORY_MARKERS):
+        if any(_exists(folder / marker) for marker in _REPOSITORY_MARKERS):
             return folder
     return rootdir
 
@@ -84,6 +82,15 @@ def replace_file(path: Path, content: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _exists(path: Path) -> bool:
+    """Say whether a path exists. A broken link does, so that it is reported and not ignored."""
+    try:
+        lstat(path)
+    except OSError:
+        return False
+    return True
 
 
 def write_output_file(path: Path, text: str) -> None:

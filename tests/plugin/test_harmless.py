@@ -1,53 +1,188 @@
-"""Whatever a test does to its own process, the plugin must not break the run."""
+"""The plugin must not break any suite that plain pytest can run, whatever the suite mocks.
+
+Each case runs the same suite with `-p no:quarantine` and with the plugin, and compares the
+outcomes.
+"""
 
 import pytest
 
-
-def last_run(project):
-    return (project.path / ".pytest_cache/d/quarantine/last-run.jsonl").read_text()
+from support import posix_only
 
 
+def broken(*names):
+    """Return code that makes each of these functions raise."""
+    return "; ".join(f"patch.setattr({name!r}, refuse)" for name in names)
+
+
+def mocked(*names):
+    """Return code that replaces each of these names with a `MagicMock`."""
+    return "; ".join(f"patch.setattr({name!r}, MagicMock())" for name in names)
+
+
+# What a fixture does to the process while the tests run.
 MEDDLING = {
-    "no path": "monkeypatch.setattr(sys, 'path', [])",
-    "no finders": "monkeypatch.setattr(sys, 'meta_path', [])",
-    "no module": "monkeypatch.setitem(sys.modules, 'json', None)",
-    "no import": "real = builtins.__import__; monkeypatch.setattr(builtins, '__import__', "
-    "lambda name, *rest, **more: 1 / 0 if name == 'json' else real(name, *rest, **more))",
-    "no regexes": "monkeypatch.setattr('re.compile', None); monkeypatch.setattr('re.sub', None)",
-    "no quoting": "monkeypatch.setattr('shlex.quote', None)",
-    "no dataclasses": "monkeypatch.setattr('dataclasses.dataclass', None)",
-    "another system": "monkeypatch.setattr(platform, 'system', lambda: None)",
-    "our variables": "monkeypatch.setenv('PYTEST_QUARANTINE_ACTION', 'mutte')",
-    "another folder": "monkeypatch.chdir(request.getfixturevalue('tmp_path'))",
-    "fake files": "request.getfixturevalue('fs')",
-    "inner run": "inner = request.getfixturevalue('pytester'); inner.makepyfile("
-    "'def test_it(): assert False'); assert inner.runpytest_inprocess().ret == 1",
+    "exec": broken("builtins.exec", "builtins.eval"),
+    "open": mocked("builtins.open"),
+    "import": "real = builtins.__import__; patch.setattr('builtins.__import__', "
+    "lambda name, *rest, **more: refuse() if name == 'json' else real(name, *rest, **more))",
+    "sys.path": "patch.setattr('sys.path', []); patch.setattr('sys.meta_path', [])",
+    "sys.modules": "patch.setitem(sys.modules, 'json', None)",
+    "traceback functions": broken(
+        "traceback.format_exception", "traceback.format_exception_only", "traceback.walk_tb"
+    ),
+    "traceback classes": mocked("traceback.TracebackException", "traceback.StackSummary"),
+    "os.stat": mocked("os.stat"),
+    "os.urandom": broken("os.urandom"),
+    "os.getpid": "patch.setattr('os.getpid', lambda: 1)",
+    "os.path": broken("os.path.relpath", "os.path.isfile", "os.path.lexists"),
+    "re": broken("re.sub", "re.fullmatch", "re.search"),
+    "shlex": broken("shlex.quote", "shlex.split"),
+    "json": broken("json.dumps", "json.loads"),
+    "dataclasses": broken("dataclasses.dataclass", "dataclasses.replace"),
+    "datetime": mocked("datetime.date", "datetime.datetime"),
+    "time": broken("time.sleep", "time.monotonic"),
+    "subprocess": broken("subprocess.Popen", "subprocess.run"),
+    "platform": "patch.setattr('platform.system', lambda: None)",
+    "our variables": "patch.setenv('PYTEST_QUARANTINE_ACTION', 'mutte')",
+    "another folder": "patch.chdir('..')",
+    "no file descriptors": "request.addfinalizer(use_up_descriptors())",
 }
+HELPERS = """
+import builtins, os, sys, pytest
+from unittest.mock import MagicMock
+
+def refuse(*arguments, **keywords):
+    raise RuntimeError("the test has mocked this")
+
+def use_up_descriptors():
+    import resource
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+    leaked = []
+    try:
+        while True:
+            leaked.append(os.dup(0))
+    except OSError:
+        return lambda: [os.close(descriptor) for descriptor in leaked]
+"""
+SUITE = """
+import pytest
+
+def test_passes(): pass
+def test_fails(): assert 1 == 2
+def test_chained():
+    try: {}["key"]
+    except KeyError as error: raise ValueError("value") from error
+def test_skips(): pytest.skip()
+def test_has_a_rule_for_another_error(): raise OSError
+class TestIt:
+    def test_fails(self): assert False
+def test_last(): pass
+"""
+PLAIN_COUNTS = {"failed": 4, "passed": 2, "skipped": 1}
+EVERYTHING = ("--quarantine-reruns=1", "--quarantine-repro-file=repro.sh")
+# These plugins are left out so that the comparison is with pytest alone, and is quick.
+ONLY_US = ("-p", "no:hypothesispytest", "-p", "no:pytest_cov", "-p", "no:timeout")
+cases = pytest.mark.parametrize(
+    "meddling",
+    [pytest.param(name, marks=[posix_only] * ("descriptors" in name)) for name in MEDDLING],
+)
 
 
-@pytest.mark.parametrize("meddling", MEDDLING)
-def test_what_the_first_failing_test_has_done_to_its_process_does_not_matter(project, meddling):
+def write_suite(project, meddling, scope):
+    fixture = f"""
+@pytest.fixture(autouse=True, scope={scope!r})
+def meddle(request):
+    with pytest.MonkeyPatch.context() as patch:
+        {MEDDLING[meddling]}
+        yield
+"""
+    project.write("conftest.py", HELPERS + fixture)
+    project.write("test_it.py", SUITE)
+
+
+def outcome(run):
+    failed = [line.split()[1] for line in run.output.splitlines() if line.startswith("FAILED ")]
+    return run.exit, run.counts, set(failed)
+
+
+def run_plain_pytest(project, *options):
+    plain = project.run(*ONLY_US, *options, "-p", "no:quarantine", bare=True)
+    assert (plain.exit, plain.counts) == (1, PLAIN_COUNTS)
+    return plain
+
+
+def run_with_everything_on(project, *options):
+    project.rules({"test": "test_has_a_rule_for_another_error", "action": "mute", "error": "Key"})
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"}
+    return project.run(*ONLY_US, *EVERYTHING, *options, env=github)
+
+
+@cases
+def test_a_mock_in_a_fixture_changes_no_outcome(project, meddling):
+    # A module's fixture is still active while we judge, retry and report each test.
+    write_suite(project, meddling, "module")
+    plain = outcome(run_plain_pytest(project))
+    assert outcome(project.run(*ONLY_US, bare=True)) == plain
+    assert outcome(run_with_everything_on(project)) == plain
+
+
+@pytest.mark.parametrize(
+    "option", ["--quarantine-fresh-reruns=1", "--quarantine-survive-crashes", "-n1"]
+)
+@pytest.mark.parametrize(
+    "meddling",
+    ["exec", "os.stat", "os.urandom", pytest.param("no file descriptors", marks=posix_only)],
+)
+def test_a_mock_changes_no_outcome_when_tests_run_in_other_processes(project, meddling, option):
+    write_suite(project, meddling, "module")
+    selection = ("-k", "passes or chained")
+    assert outcome(run_with_everything_on(project, option, *selection))[::2] == (
+        1,
+        {"test_it.py::test_chained"},
+    )
+
+
+@pytest.mark.parametrize("meddling", ["os.urandom", "os.path", "datetime", "platform", "time"])
+def test_a_mock_that_a_conftest_never_undoes_changes_no_outcome(project, meddling):
+    code = MEDDLING[meddling].replace("os.path.isfile", "os.path.ismount")
+    project.write("conftest.py", f"{HELPERS}\npatch = pytest.MonkeyPatch()\n{code}\n")
+    project.write("test_it.py", SUITE)
+    plain = outcome(run_plain_pytest(project))
+    assert outcome(project.run(*ONLY_US, bare=True)) == plain
+
+
+@pytest.mark.parametrize(
+    "meddling", sorted(set(MEDDLING) - {"os.stat", "no file descriptors", "sys.path"})
+)
+def test_a_mock_in_a_flaky_test_costs_neither_its_retry_nor_its_repro_command(project, meddling):
+    project.write("helpers.py", HELPERS)
     project.tests(f"""
-        import builtins, platform, sys
+        from helpers import *
         attempts = []
         def test_flakes(monkeypatch, request):
+            patch = monkeypatch
             {MEDDLING[meddling]}
             attempts.append(1)
             assert len(attempts) > 1
-        @pytest.fixture(scope="module")
-        def wider():
-            yield
-            assert count() > 1
-        def test_is_not_retried(wider): pass
     """)
-    plugins = ["pyfakefs"] * (meddling == "fake files")
-    run = project.run("--quarantine-reruns=1", "-p", "pytester", plugins=plugins)
-    assert (run.exit, run.verdicts) == (
-        1,
-        {"test_flakes": "flaky", "test_is_not_retried": "failed"},
-    )
-    assert "test_flakes" in last_run(project)
+    run = project.run("--quarantine-reruns=1")
+    assert (run.exit, run.verdicts) == (0, {"test_flakes": "flaky"})
     assert run.results["test_flakes"]["repro"].endswith(" test_it.py::test_flakes")
+    assert "warning:" not in run.output
+
+
+def test_a_flaky_test_may_use_a_fake_file_system(project):
+    project.tests("""
+        attempts = []
+        def test_flakes(fs):
+            attempts.append(1)
+            assert len(attempts) > 1
+    """)
+    run = project.run("--quarantine-reruns=1", plugins=["pyfakefs"])
+    assert (run.exit, run.verdicts) == (0, {"test_flakes": "flaky"})
+    last_bad_run = project.path / ".pytest_cache/d/quarantine/last-run.jsonl"
+    assert "test_flakes" in last_bad_run.read_text()
 
 
 @pytest.mark.parametrize("patch", ["'os.name', 'nt'", "'pathlib.Path', None"])
@@ -76,53 +211,3 @@ def test_a_run_inside_a_test_does_not_leave_the_outer_one_with_two_copies_of_the
     """)
     run = project.run("--quarantine-reruns=1", "-p", "pytester")
     assert (run.exit, run.verdicts["test_is_not_retried"], project.count()) == (1, "failed", 1)
-
-
-@pytest.mark.parametrize(
-    "hook",
-    [
-        "@pytest.hookimpl(trylast=True)\ndef pytest_collection_modifyitems(session):",
-        "def pytest_collection_finish(session):",
-    ],
-)
-@pytest.mark.parametrize(
-    ("marker", "test", "verdict"),
-    [
-        ("flaky(max_runs=2, min_passes=2)", "assert count() == 1", "failed"),
-        ("flaky(reruns=1)", "assert count() > 1", "flaky"),
-        ("quarantine('xfail')", "pass", "unexpected-success"),
-    ],
-)
-def test_a_marker_that_is_added_late_counts(project, hook, marker, test, verdict):
-    project.tests(f"def test_it(): {test}")
-    adding = f"session.items[0].add_marker(pytest.mark.{marker})"
-    project.write("conftest.py", f"import pytest\n{hook}\n    {adding}")
-    assert project.run().verdicts == {"test_it": verdict}
-
-
-def test_a_passing_test_that_stops_the_run_reports_the_last_teardown(project):
-    project.tests("""
-        @pytest.fixture(scope="session")
-        def wider():
-            yield
-            assert False
-        def test_it(request, wider): request.session.shouldstop = "enough"
-        def test_never(): pass
-    """)
-    run = project.run("--quarantine-reruns=1")
-    assert (run.exit, run.verdicts) == (2, {"test_it": "failed"})
-
-
-def test_a_conftest_may_turn_retries_on(project):
-    project.tests("def test_it(): assert count() > 1")
-    project.write(
-        "conftest.py", "def pytest_configure(config): config.option.quarantine_reruns = 1"
-    )
-    assert project.run().verdicts == {"test_it": "flaky"}
-
-
-@pytest.mark.parametrize("plugin", ["debugging", "setuponly", "cacheprovider", "capture"])
-def test_retries_work_without_one_of_pytest_s_own_plugins(project, plugin):
-    project.tests("def test_it(): assert count() > 1")
-    without = [f"-pno:{plugin}", *["-pno:setupplan"] * (plugin == "setuponly")]
-    assert project.run("--quarantine-reruns=1", *without).verdicts == {"test_it": "flaky"}

@@ -95,6 +95,7 @@ class RecordWriter:
         faults: Faults,
     ) -> None:
         self._run_lines = run_lines
+        self._results = results
         self._guard = faults.guard(Job.RECORD)
         self._described_workers: set[str] = set()
         first_line = run_lines.first_line
@@ -122,7 +123,7 @@ class RecordWriter:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # A record without its last line counts as that of a run that was cut off. That is the right
         # reading for one that has lost a test, which might have been a failure.
-        if not self._guard.has_failed:
+        if not (self._guard.has_failed or self._results.has_lost_a_result()):
             with self._guard:
                 self._file.write(self._run_lines.last_line(session))
         self._file.close()
