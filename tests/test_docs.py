@@ -20,6 +20,11 @@ def page(name):
     return (ROOT / name).read_text("utf-8")
 
 
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def settings_table():
     rows = ["| Name | Flag | Default | Meaning |", "|---|---|---|---|"]
     for each in settings.TABLE:
@@ -30,7 +35,7 @@ def settings_table():
     return "\n".join(rows)
 
 
-def test_the_settings_table_is_the_code_s():
+def test_the_settings_table_matches_the_code():
     assert f"<!-- settings -->\n{settings_table()}\n<!-- /settings -->" in page("docs/settings.md")
 
 
@@ -43,8 +48,10 @@ def test_every_field_and_hook_is_documented():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere_and_lists_load(path):
     text = path.read_text("utf-8")
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (path.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
     for sample in re.findall(r"```toml\n(version = .*?)```", text, re.DOTALL):
         listing = ParsedList(path.name)
         reading.read(sample.encode(), listing)

@@ -117,7 +117,10 @@ def why_not_shielded(result: Result) -> Iterator[str]:
     yield from map(expiry, result.expired)
     attempt = result.attempts[result.shown]
     if result.rules and attempt.has(FailureKind.FINAL):
-        yield "No rule or retry covers a wider fixture's teardown, or an attempt to stop the run."
+        yield (
+            "No rule or retry hides an error in a shared fixture's teardown, a request to stop "
+            "the run, or an error that could not be examined."
+        )
         return
     for rule in result.rules:
         if rule.error and not all(failure.matches(rule.error) for failure in attempt.failures):

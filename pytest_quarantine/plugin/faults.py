@@ -15,11 +15,14 @@ that we could not examine.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import NoReturn
 
 import pytest
 
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.values import StrEnum
 
 # These are requests to end the run, not faults. Any other exception is caught, because a mock may
@@ -98,7 +101,7 @@ class Guard:
         if error is None or isinstance(error, _ENDS_THE_RUN):
             return False
         self.has_failed = True
-        self._cause = cause_of(error)
+        self._cause = _cause_of(error)
         self._faults.add(self._job.value, self._cause)
         return True
 
@@ -107,7 +110,24 @@ class MissingNameError(Exception):
     """pytest or another plugin no longer has a private name that a feature needs."""
 
 
-def cause_of(error: BaseException) -> str:
+@contextmanager
+def reading_rules() -> Iterator[None]:
+    """End the run with a clear message if the block that reads settings or rules raises anything.
+
+    We cannot carry on in that case, because we do not know which checks the run would lose.
+    """
+    try:
+        yield
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    except _ENDS_THE_RUN:
+        raise
+    except Exception as error:
+        message = f"pytest-quarantine could not read its settings and rules ({_cause_of(error)})"
+        raise pytest.UsageError(message) from None
+
+
+def _cause_of(error: BaseException) -> str:
     """Describe an exception and its place, without calling anything that may be mocked."""
     try:
         message = f"{error}"[:300].encode("utf-8", "backslashreplace").decode()

@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.plugin import run_config
 from pytest_quarantine.plugin.compat import private_names
-from pytest_quarantine.plugin.faults import Faults, Job, cause_of
+from pytest_quarantine.plugin.faults import Faults, Job, reading_rules
 from pytest_quarantine.plugin.parent_link import CHILD_LINK, ParentLink, RetryBudget
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.planning.collection import CollectionRules
@@ -247,17 +246,8 @@ class SessionHooks:
     # conftest may still change the settings then.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        try:
+        with reading_rules():
             session.config.stash[SESSION] = PluginSession(session)
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
-        except (pytest.UsageError, pytest.exit.Exception):
-            raise
-        except Exception as error:
-            # We do not know which checks the run would lose without us, so it must not go ahead.
-            raise pytest.UsageError(
-                f"pytest-quarantine could not start ({cause_of(error)})"
-            ) from None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:

@@ -191,7 +191,19 @@ def test_a_fault_at_the_start_is_an_error_without_a_traceback(project):
     break_function(project, "formats.reading.read")
     run = project.run()
     assert (run.exit, "Traceback" in run.output) == (4, False)
-    run.shows("ERROR: pytest-quarantine could not start (RuntimeError in conftest, line 3: *")
+    run.shows(
+        "ERROR: pytest-quarantine could not read its settings and rules (RuntimeError in conftest, line 3: *"
+    )
+
+
+@pytest.mark.parametrize("hook", ["rules", "platforms"])
+@pytest.mark.parametrize("folder", [".", "below"])
+def test_a_run_stops_if_a_conftest_cannot_give_its_rules_or_tags(project, hook, folder):
+    project.tests("def test_it(): pass", "below/test_it.py")
+    project.write(f"{folder}/conftest.py", f"def pytest_quarantine_{hook}(): raise KeyError('k')")
+    run = project.run()
+    assert run.exit == 4
+    run.shows("ERROR: * could not read its settings and rules (KeyError in conftest, line 1: 'k')")
 
 
 def test_xdist_runs_without_a_folder_for_the_output_of_its_workers(project):

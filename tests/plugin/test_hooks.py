@@ -44,7 +44,7 @@ def test_a_mistyped_marker_is_a_usage_error(project, arguments):
 
 
 @pytest.mark.parametrize("xdist", [(), ("-n2",)], ids=["serial", "xdist"])
-def test_conftest_hooks(project, xdist):
+def test_a_conftest_can_use_every_hook(project, xdist):
     project.write(
         "conftest.py",
         """

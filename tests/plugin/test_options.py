@@ -86,7 +86,7 @@ def test_a_bad_entry_in_another_tool_s_list_is_a_warning_unless_strict(project):
     assert project.run("--quarantine=list.txt", "--quarantine-strict").exit == 4
 
 
-def test_likely_slips_draw_a_warning(project):
+def test_likely_mistakes_give_a_warning(project):
     project.write("list.txt")
     run = project.run("--quarantine", "list.txt", env={"PYTEST_QUARANTINE_SOURCE": "x"})
     run.shows("*did you mean PYTEST_QUARANTINE_SOURCES?", "warning: write --quarantine=list.txt;*")

@@ -102,7 +102,7 @@ PEERS = {
 
 @pytest.mark.parametrize("ours", [0, 1, 3])
 @pytest.mark.parametrize("peer", PEERS)
-def test_each_test_has_one_owner(project, peer, ours):
+def test_only_one_retry_plugin_retries_each_test(project, peer, ours):
     flags, marker = PEERS[peer]
     project.tests(
         f"""
@@ -130,7 +130,7 @@ def test_each_test_has_one_owner(project, peer, ours):
 
 @posix_only
 @pytest.mark.parametrize("ours", [0, 2])
-def test_a_crash_has_one_owner_too(project, ours):
+def test_only_one_retry_plugin_retries_a_crash(project, ours):
     project.tests("def test_it(): count(); die()")
     run = project.run(
         "-n1", "--reruns=2", f"--quarantine-reruns={ours}", plugins=["pytest-rerunfailures"]
@@ -174,7 +174,7 @@ def test_another_plugin_s_flake_is_seen_through_supervision(project, peer):
 @pytest.mark.parametrize(
     "flag", ["--force-reruns=0", "--max-suite-reruns=0", "--rerun-exclude-path=."]
 )
-def test_its_limits_bind_the_tests_that_we_take_over(project, flag):
+def test_the_limits_of_pytest_rerunfailures_hold_for_the_tests_that_we_take_over(project, flag):
     project.tests("@pytest.mark.flaky(reruns=2)\ndef test_it(): assert count() > 1")
     assert project.run(flag, "--quarantine-reruns=1", plugins=["pytest-rerunfailures"]).exit == 1
 

@@ -15,6 +15,7 @@ from pytest_quarantine.core import conditions
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, RunConditions
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.plugin.faults import reading_rules
 from pytest_quarantine.plugin.run_config import (
     IMPOSED_SETTINGS,
     ProcessInfo,
@@ -50,7 +51,7 @@ class ActiveRules:
         on something that a test module has imported.
         """
         hooks = self._config.hook
-        try:
+        with reading_rules():
             tag_hook_count = len(hooks.pytest_quarantine_platforms.get_hookimpls())
             if is_collected or tag_hook_count > self._tag_hook_count:
                 self.conditions = self._read_conditions()
@@ -58,8 +59,6 @@ class ActiveRules:
                 if self._takes_rules_from_hooks and id(hook) not in self._called_rule_hooks:
                     self._called_rule_hooks.add(id(hook))
                     self.index.extend(rules_from_hook(hook, self._config, self.settings))
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
 
     def reenabled(self, among: Iterable[Rule]) -> list[Rule]:
         """Return those rules for this platform whose issue is claimed to be fixed."""

@@ -66,7 +66,8 @@ class Plans:
 
     def assign(self, items: list[pytest.Item]) -> None:
         """Give each item its plan. In a probe, also deselect the items that have no rule."""
-        self._plan_each(items, refresh=True)
+        self._rules.refresh(is_collected=True)
+        self._plan_each(items)
         if self._settings.probing:
             others = [item for item in items if not self.of(item).rules]
             items[:] = [item for item in items if self.of(item).rules]
@@ -74,7 +75,7 @@ class Plans:
 
     def take_in_late_markers(self, items: list[pytest.Item]) -> None:
         """Plan the marked items again, because hooks may have added markers since `assign`."""
-        self._plan_each(_with_markers(items, {"quarantine", "flaky"}), refresh=False)
+        self._plan_each(_with_markers(items, {"quarantine", "flaky"}))
 
     def of(self, item: pytest.Item) -> Plan:
         return item.stash.get(_PLAN, self._default)
@@ -106,11 +107,8 @@ class Plans:
         """Say whether a rule or a retry could hide this test's failure in a repro command."""
         return self._is_fresh_retry or self._default.intervenes or _IS_NAMED in item.stash
 
-    def _plan_each(self, items: list[pytest.Item], refresh: bool) -> None:
+    def _plan_each(self, items: list[pytest.Item]) -> None:
         guard = self._faults.guard(Job.PLANNING)
-        if refresh:
-            with guard:
-                self._rules.refresh(is_collected=True)
         with_rule_marker = set(map(id, _with_markers(items, {"quarantine"})))
         with_flaky_marker = set(map(id, _with_markers(items, {"flaky"})))
         has_aliases = bool(self._config.hook.pytest_quarantine_aliases.get_hookimpls())

@@ -63,7 +63,7 @@ def test_a_different_exit_at_import_is_red_even_with_code_zero(project):
     ],
     ids=str,
 )
-def test_a_broken_nested_conftest(project, rule, code):
+def test_a_rule_can_cover_a_nested_conftest_that_fails_to_import(project, rule, code):
     project.write("tests/gpu/conftest.py", "import cupy_is_absent")
     project.write("tests/gpu/test_gpu.py", "def test_gpu(): pass")
     project.rules(rule)

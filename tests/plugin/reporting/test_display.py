@@ -51,7 +51,7 @@ def test_annotations_come_once_at_the_test_s_line(project, options):
     assert run.summary.count(" python -m pytest ") == 4
 
 
-def test_every_kind_of_error_that_a_retry_has_hidden_is_told(project):
+def test_the_summary_names_every_type_of_error_that_a_retry_has_hidden(project):
     project.tests("""
         def test_it():
             if (n := count()) < 3: raise (OSError("first"), KeyError("second"))[n - 1]
@@ -63,7 +63,7 @@ def test_every_kind_of_error_that_a_retry_has_hidden_is_told(project):
     assert on_actions(project, "--quarantine-reruns=2", "--no-summary").annotations == []
 
 
-def test_a_clean_run_tells_actions_nothing(project):
+def test_a_clean_run_writes_nothing_for_github_actions(project):
     project.tests("def test_it(): pass")
     run = on_actions(project)
     assert (run.annotations, run.summary) == ([], None)
@@ -124,7 +124,7 @@ def test_verbose_cuts_nothing(project):
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
-def test_a_console_that_is_not_utf_8(project, encoding):
+def test_the_summary_can_be_printed_on_a_console_that_is_not_utf_8(project, encoding):
     project.tests("def test_it(): raise OSError('snow \\u2603')")
     project.rules({"test": "test_it", "action": "mute", "reason": "\u2603"})
     run = project.run("--color=no", env={"PYTHONIOENCODING": encoding})

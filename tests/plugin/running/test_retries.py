@@ -102,7 +102,7 @@ def test_the_run_s_retries_are_limited_and_running_out_is_announced(project, how
 
 
 @both
-def test_fail_on_flaky(project, xdist):
+def test_fail_on_flaky_makes_a_flaky_test_fail_the_run(project, xdist):
     project.tests("def test_it(): assert count() > 1")
     flags = ["--quarantine-reruns=1", "--quarantine-fail-on-flaky", *xdist]
     run = project.run(*flags)
@@ -195,7 +195,7 @@ def test_the_debugger_stops_once_at_the_first_failure(project):
 
 
 @pytest.mark.parametrize("flag", ["--setup-only", "--setup-plan", "--collect-only"])
-def test_inspection_prints_what_it_does_without_us(project, flag):
+def test_options_that_only_inspect_print_the_same_as_without_the_plugin(project, flag):
     project.tests(
         """
     @pytest.fixture(scope="module")

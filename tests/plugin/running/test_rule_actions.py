@@ -165,7 +165,7 @@ def test_a_rule_never_hides_a_wider_fixture_s_teardown(project, scope, action):
 
 
 @pytest.mark.parametrize("action", ["mute", "rerun"])
-def test_nor_when_that_teardown_runs_in_the_next_test_s_setup(project, action):
+def test_a_rule_does_not_hide_a_wider_teardown_that_runs_in_the_next_test_s_setup(project, action):
     project.tests(
         """
     @pytest.fixture(scope="module", params=[1, 2])
@@ -179,7 +179,7 @@ def test_nor_when_that_teardown_runs_in_the_next_test_s_setup(project, action):
     assert project.run().exit == 1
 
 
-def test_nor_when_a_test_case_s_own_error_takes_its_report(project):
+def test_a_rule_does_not_hide_a_wider_teardown_behind_a_test_case_s_own_error(project):
     project.tests(
         """
     class Case(unittest.TestCase):
