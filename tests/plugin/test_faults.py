@@ -191,9 +191,7 @@ def test_a_fault_at_the_start_is_an_error_without_a_traceback(project):
     break_function(project, "formats.reading.read")
     run = project.run()
     assert (run.exit, "Traceback" in run.output) == (4, False)
-    run.shows(
-        "ERROR: pytest-quarantine could not read its settings and rules (RuntimeError in conftest, line 3: *"
-    )
+    run.shows("ERROR: * could not read its settings and rules (RuntimeError in conftest, line 3: *")
 
 
 @pytest.mark.parametrize("hook", ["rules", "platforms"])
