@@ -129,7 +129,11 @@ class Workspace:
         """Return the least CPU time of each run. The runs take turns, to meet the same noise."""
         rounds = [[self.execute(run)[1] for run in runs] for _ in range(tries)]
         by_run = zip(*rounds, strict=True)
-        return [min(usage.ru_utime + usage.ru_stime for usage in usages) for usages in by_run]
+        return [min(map(cpu_time, usages)) for usages in by_run]
+
+
+def cpu_time(usage):
+    return usage.ru_utime + usage.ru_stime
 
 
 def passing(workspace):
@@ -159,7 +163,7 @@ def passing(workspace):
 
 
 def failing(workspace):
-    """1,000 known failures, in CPU time and instructions against a peer."""
+    """1,000 known failures, in CPU time against a peer."""
     once, always = workspace.suite("failing-once"), workspace.suite("failing")
     names = workspace.folder / "all.txt"
     names.write_text("".join(f"test_{n}\n" for n in range(1000)))
@@ -173,14 +177,10 @@ def failing(workspace):
         rows[f"1,000 failures under `{action}`"] = (ours, xfail_marker)
     runs = list(dict.fromkeys(run for row in rows.values() for run in row))
     seconds = dict(zip(runs, workspace.cpu_seconds(runs, 5), strict=True))
-    counts = dict(zip(runs, workspace.instructions(runs), strict=True))
     for name, (ours, peer) in rows.items():
-        shares = (
-            f"{seconds[ours] / seconds[peer]:.2f} of the peer's CPU, "
-            f"{counts[ours] / counts[peer]:.2f} of its instructions"
-        )
-        peer_name = peer.plugin or "pytest's xfail"
-        yield name, f"{seconds[ours]:.1f} s: {shares}", f"{peer_name} {seconds[peer]:.1f} s"
+        share = f"{seconds[ours]:.1f} s, or {seconds[ours] / seconds[peer]:.2f} of the peer's"
+        peer_name = peer.plugin or "pytest's xfail marker"
+        yield name, share, f"{peer_name} {seconds[peer]:.1f} s"
 
 
 def real(workspace):
@@ -199,16 +199,13 @@ def real(workspace):
 
 
 def large(workspace):
-    """What the usual options add to each test of a large suite, in instructions and memory."""
-    for count in (10_000, 100_000):
-        suite = workspace.suite("passing", count)
-        runs = [Run(suite), Run(suite, OURS, workspace.usual_options())]
-        bare, ours = workspace.instructions(runs)
-        bare_bytes, our_bytes = (workspace.execute(run)[1].ru_maxrss * 1024 for run in runs)
-        amounts = "{:,.0f} instructions, {:,.0f} bytes"
-        added = amounts.format((ours - bare) / count, (our_bytes - bare_bytes) / count)
-        own = amounts.format(bare / count, bare_bytes / count)
-        yield f"{count:,} tests", f"adds {added}", f"bare pytest takes {own}"
+    """100,000 trivial tests with the usual options, in CPU time and peak memory."""
+    suite = workspace.suite("passing", 100_000)
+    runs = [Run(suite, OURS, workspace.usual_options()), Run(suite)]
+    workspace.execute(Run(suite, None, ("--collect-only",)))
+    ours, bare = (workspace.execute(run)[1] for run in runs)
+    yield "CPU time", f"{cpu_time(ours):.0f} s", f"bare pytest {cpu_time(bare):.0f} s"
+    yield "Peak memory", f"{ours.ru_maxrss >> 10} MB", f"bare pytest {bare.ru_maxrss >> 10} MB"
 
 
 def main():

@@ -132,7 +132,8 @@ class Settings:
         _ACTION,
         Action.SKIP,
         "--quarantine-action=ACTION",
-        "Use this action for rules that do not name one: skip, mute, rerun or xfail.",
+        "Use this action for rules that do not name one: skip (the default), mute, rerun or "
+        "xfail. A muted test runs, but its failure does not fail the run.",
     )
     platforms: tuple[str, ...] = _setting(
         _TAGS,
@@ -150,7 +151,7 @@ class Settings:
         SWITCH,
         True,
         "--no-quarantine",
-        "Apply rules and retries. Platform tags, run records and repro commands work either way.",
+        "Apply rules and retries. This has no effect on platform tags, records and repro commands.",
     )
     strict: bool = _setting(
         SWITCH,
@@ -178,29 +179,30 @@ class Settings:
         _TEXT_LIST,
         (),
         "--quarantine-reenable=ISSUE",
-        "Ignore this issue's rules, and run its tests repeatedly to check that they are fixed.",
+        "Ignore the rules of this issue, such as 412, and run its tests repeatedly to check that "
+        "they are fixed.",
     )
     fix_runs: int = _setting(
         COUNT, 20, "", "Require a re-enabled test to pass this many times in a row."
     )
     reruns: int = _setting(
-        COUNT, 0, "--quarantine-reruns=N", "Retry any failing test up to N times."
+        COUNT, 0, "--quarantine-reruns=N", "Retry any failing test up to this many times."
     )
     fresh_reruns: int = _setting(
         COUNT,
         0,
         "--quarantine-fresh-reruns=N",
-        "If a test still fails after its other retries, retry it up to N more times, "
-        "each time alone in a new process.",
+        "If a test still fails after its other retries, give it this many more, "
+        "each alone in a new process.",
     )
     rerun_delay: float = _setting(
-        SECONDS, 0, "--quarantine-rerun-delay=S", "Wait S seconds before each retry."
+        SECONDS, 0, "--quarantine-rerun-delay=S", "Wait this many seconds before each retry."
     )
     max_reruns: int = _setting(
         COUNT,
         1000,
         "--quarantine-max-reruns=N",
-        "Allow at most N retries in the whole run, counted over all tests.",
+        "Allow at most this many retries in the whole run. The default is 1000.",
     )
     fail_on_flaky: bool = _setting(
         SWITCH,
@@ -218,21 +220,21 @@ class Settings:
         COUNT,
         0,
         "--quarantine-probe=N",
-        "Run only the quarantined tests, N times each, and count their failures. "
+        "Run only the quarantined tests, this many times each, and count their failures. "
         "These failures do not fail the run.",
     )
     stress: int = _setting(
         COUNT,
         0,
         "--quarantine-stress=N",
-        "Run each test N times, and fail the test if any of those runs fails.",
+        "Run each test this many times, and fail the test if any of those runs fails.",
     )
     changed_since: str | None = _setting(
         _TEXT,
         None,
         "--quarantine-changed-since=REF",
-        "Repeat only the tests that were added or edited since this git ref, as often as the "
-        f"stress setting says or else {DEFAULT_STRESS_RUNS} times. The other tests run as usual.",
+        f"Run each test that was added or edited since this git ref {DEFAULT_STRESS_RUNS} times, "
+        "and the other tests as usual. The stress setting changes that number.",
     )
     repro: bool = _setting(
         SWITCH,

@@ -53,7 +53,8 @@ def describe_changes(
     ranked = []
     for change in _changes(old_states, new_states):
         is_mentioned = change.name in (text if "." in change.name else identifiers)
-        # Tests import modules and fill caches all the time, so such a change needs a mention.
+        # Tests import modules and fill caches all the time. We report such a change only if the
+        # test's source or traceback names it.
         if is_mentioned or change.kind < _ChangeKind.IMPORTED_MODULE:
             ranked.append((not is_mentioned, change.kind, change.description))
     return list(dict.fromkeys(description for *_, description in sorted(ranked)))[:_MAX_CHANGES]

@@ -74,7 +74,7 @@ _RESERVED_FILE_NAME = re.compile(
 
 
 class IssueBody(NamedTuple):
-    """What `parse` found in a text."""
+    """The tests, fields and prose of an issue's body."""
 
     # These are the values of the `Test:` lines.
     tests: list[str]

@@ -136,7 +136,7 @@ class _Document:
         elif token.type == "tr_open":
             self._read_table_row(numbers[0])
         elif token.type == "code_block":
-            # A comment is shown as text here, so it cannot hide the lines below it.
+            # In an indented code block, `<!--` is plain text and hides no line below it.
             for number in numbers:
                 self._read_text(range(number, number + 1))
             self._doubt_stray_fences(numbers)

@@ -27,7 +27,7 @@ ProgressTracker = Callable[[Sequence[Any]], Iterable[Any]]
 
 @dataclass
 class IngestSummary:
-    """What one call loaded, and what went wrong."""
+    """What one `ingest` command loaded, and what went wrong."""
 
     added_runs: int = 0
     added_results: int = 0

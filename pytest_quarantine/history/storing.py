@@ -52,7 +52,11 @@ _SHARD_SECONDS = 3600
 
 
 class _ResultToStore(NamedTuple):
-    """A future row of `quarantine_results`. The run's id and the cause's digest are added later."""
+    """A future row of `quarantine_results`.
+
+    The run's id is added later, and so is the digest of the cause, which is the test's set of
+    distinct failures in that run.
+    """
 
     repeated: bool
     observation: Observation

@@ -74,7 +74,7 @@ class RunConfig:
         return bool(self.claims and self.claims.references)
 
     def without_rules(self) -> RunConfig:
-        """Return the configuration for a child that makes one attempt and judges nothing."""
+        """Return the configuration for a fresh retry, whose verdict the parent decides."""
         settings = self.settings.changed(enabled=False, stress=0, changed_since=None)
         return RunConfig(settings, self.today)
 

@@ -56,7 +56,7 @@ class ChildInstructions(NamedTuple):
 def pack_report(config: pytest.Config, report: Any) -> dict[str, Any]:
     """Return a test report or a collect report as plain data."""
     if type(report) is pytest.TestReport and report.passed:
-        # Nearly all reports are plain passes, so we save the cost of the hook call for them.
+        # Nearly all reports are of this kind, so we save the cost of the hook call for them.
         return child_processes.report_fields(report)
     data: dict[str, Any] = config.hook.pytest_report_to_serializable(config=config, report=report)
     return data

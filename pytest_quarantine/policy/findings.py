@@ -165,7 +165,7 @@ class SingleTestHistory:
         return observations_in(self._failures, 1 << run)[0]
 
     def _is_flake(self, failure: Observation) -> bool:
-        """Return whether a run with a failed attempt was a flake, rather than a real fault.
+        """Return whether a run with a failed attempt was a flake, rather than a real bug.
 
         If another attempt passed, the run was a flake. If every attempt failed, the commit may
         have been bad, so one of these must hold:
@@ -232,7 +232,7 @@ class SingleTestHistory:
     def _mute_hides_new_fault(self, failed: int, last_good: int) -> bool:
         """Return whether a streak is muted by a rule that was not meant for this streak.
 
-        Someone who mutes a test because it has broken already knows about the fault, and needs
+        Someone who mutes a test because it has broken already knows about the bug, and needs
         no alarm.
         """
         history = self.history
@@ -240,8 +240,8 @@ class SingleTestHistory:
             return False
         first_failure = self._failure_in(earliest_run(failed))
         if first_failure.muted:
-            # The rule was there when the streak began. A managed rule is always taken to be for
-            # flakes. Any other rule is if the test has passed under it, or if the test had failed
+            # The rule was there when the streak began. A managed rule always counts as a rule for
+            # flakes. An unmanaged rule counts as one if the test has passed under it, or had failed
             # and recovered before. The last check is for JUnit files, whose passes name no rules.
             passed_under_rule = last_good >= 0 and history.runs_with_rule(self.id) >> last_good & 1
             recovered_before = self._failures[0].run < last_good
@@ -267,7 +267,7 @@ class SingleTestHistory:
             if failed.bit_count() < _FAILED_PROBES_UNTIL_BROKEN or not failed >> first_recent:
                 continue
             # If the test was already failing when it was skipped, the skip was meant for this
-            # fault. Otherwise the fault is new if a probe has passed since, or the rule is managed.
+            # bug. Otherwise the bug is new if a probe has passed since, or the rule is managed.
             was_failing = last_ordinary > last_good_probe and self._failed_runs >> last_ordinary & 1
             passed_under_skip = last_good_probe > last_ordinary
             is_new = not was_failing and bool(passed_under_skip or probes[-1].managed)

@@ -1,6 +1,6 @@
 """Choose the mildest action that would have kept a test's flakes from failing the build.
 
-A `rerun` rule still lets a real fault fail the build. A `mute` rule hides one error, and a `skip`
+A `rerun` rule still lets a real bug fail the build. A `mute` rule hides one error, and a `skip`
 rule hides everything. `new_rules` uses the choice for a new rule, and `rule_changes` uses it when
 an existing rule has proved too weak.
 """

@@ -195,5 +195,5 @@ class RuleChangePlanner:
 
 
 def _needs_stronger_rule(observation: Observation) -> bool:
-    """Return whether a failure failed the run, or passed only on a retry in a new process."""
+    """Return whether the test failed the run, or passed only on a retry in a new process."""
     return observation.fails_run or passed_only_alone(observation)

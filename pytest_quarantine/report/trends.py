@@ -31,7 +31,7 @@ class BarChart(NamedTuple):
     """One chart, with all of its text ready for the template."""
 
     title: str
-    # The line below the title gives the latest value, or the total.
+    # This text is shown below the title. It is the latest value, or the total.
     headline: str
     # This is the value at the top of the vertical axis.
     maximum_text: str

@@ -1,4 +1,4 @@
-"""Read every source of a run, and sort the faults into warnings and errors.
+"""Read every source of a run, and sort their problems into warnings and errors.
 
 The plugin and some commands call `Loader.load` with the run's settings. It reads local sources
 itself, gets remote ones through `remote`, and returns all rules and messages as `LoadedRules`.
@@ -40,8 +40,8 @@ class LoadedRules:
         # A run continues after a warning, and ends after an error.
         self.warnings: list[str] = []
         self.errors: list[str] = []
-        # The commands want the same faults grouped by cause. A bad entry is one dropped rule, and a
-        # failure is a whole source that could not be read.
+        # The commands want the same problems grouped by kind. A bad entry is one dropped rule, and
+        # a failure is a whole source that could not be read.
         self.bad_entries: list[str] = []
         self.failures: list[str] = []
 

@@ -62,7 +62,8 @@ class Supervisor:
         # The first child spans two hooks, collection and the test loop, so a generator drives it.
         self._steps = self._run_children()
         self._config.add_cleanup(self._steps.close)
-        # The plugin behind `--new-first` sees no tests here, and would overwrite the child's list.
+        # The plugin behind `--new-first` sees no tests in the parent, and would overwrite the list
+        # that the child has cached.
         self._config.pluginmanager.unregister(name="nfplugin")
         xdist_and_coverage.expect_no_coverage_here(self._config)
 
@@ -200,8 +201,8 @@ class Supervisor:
             self._running_test = None
 
     def _log_warning(self, packed_warning: list[Any], when: str, nodeid: str) -> None:
-        # This process has had the start-up warnings itself. Every child repeats the warnings of
-        # collection, so we drop them once a child has finished collecting.
+        # We drop a child's start-up warnings, because the parent has issued the same ones. Every
+        # child repeats the warnings of collection, so we drop those after the first collection.
         if when == "runtest" or (when == "collect" and self._collected is None):
             self._config.hook.pytest_warning_recorded.call_historic(
                 kwargs={
@@ -226,7 +227,7 @@ class Supervisor:
             raise self._session.Interrupted(self._session.shouldstop)
 
     def _end_as_the_child_did(self, finished: Event) -> None:
-        """Repeat here the usage error, interruption or early stop that ended the last child."""
+        """Raise in the parent the usage error, interruption or stop that ended the last child."""
         session = self._session
         _name, exit_code, shouldfail = finished
         stderr, terminal_output = self._final_stderr, self._final_terminal_output

@@ -120,11 +120,15 @@ class Plans:
                 with guard:
                     named = self._rules_of(item, has_rule_marker, has_aliases) if is_enabled else []
                     self._plan(item, named, has_flaky_marker)
-        if guard.has_failed and self._may_fail_a_passing_test(bool(with_rule_marker)):
+        if guard.has_failed and self._must_stop_after_a_fault(bool(with_rule_marker)):
             guard.end_the_run()
 
-    def _may_fail_a_passing_test(self, has_rule_markers: bool) -> bool:
-        """Say whether a test that lost its plan could wrongly pass, or the run must not guess."""
+    def _must_stop_after_a_fault(self, has_rule_markers: bool) -> bool:
+        """Say whether the run must stop because a test could not be given its plan.
+
+        It must in strict mode. It also must if the lost plan may have been able to fail a test that
+        passes, as an `xfail` rule, a stress run or a claimed fix can.
+        """
         settings = self._settings
         if settings.strict or settings.stress_runs or self._rules.run_config.has_claims:
             return True

@@ -93,7 +93,7 @@ class HeldReports:
     ) -> None:
         """Make the teardown report show every error, so that none can be wrongly hidden.
 
-        `reached_wider` says that the test's own teardown went well and the teardown of wider
+        `reached_wider` says that the test's own teardown raised no error and the teardown of wider
         fixtures began, and `wider_error` is what that raised. `had_queued_error` says that a
         unittest `TestCase` had an unreported error, which pytest puts in the report in place of any
         other.
@@ -115,9 +115,9 @@ class HeldReports:
                 self._add_error(excinfo, None)
 
     def run_late_teardown(self, tear_down: Callable[[], None]) -> bool:
-        """Tear down wider fixtures after the attempt's teardown phase, and say if that went well.
+        """Tear down wider fixtures after the attempt's teardown phase.
 
-        An error is added to the attempt's teardown report.
+        If that raises, add the error to the attempt's teardown report and return False.
         """
         reraise = exceptions_that_end_the_run(self._item.config)
         with running.capturing_teardown(self._item):

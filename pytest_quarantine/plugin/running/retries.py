@@ -1,7 +1,7 @@
 """Take one test from its first attempt to its verdict, and only then log its reports.
 
-A test's `Plan` says how many attempts it may have. `RetryDecider` adds everyone who may refuse a
-retry that the plan allows. `RetryLoop` keeps the attempts, tears fixtures down between them, and
+A test's `Plan` says how many attempts it may have. `RetryDecider` also checks `-x`, the filters,
+our hook and the run's limit. `RetryLoop` keeps the attempts, tears fixtures down between them, and
 logs the reports of the one attempt that stands for the test.
 
 If our own code fails anywhere in here, we stop retrying and log the latest failed attempt just as
@@ -303,13 +303,13 @@ class RetryLoop:
         self._services.broken_fixtures.reset(self._item)
 
     def _tear_down_to(self, keep: pytest.Item | None, index: int = -1) -> bool:
-        """Tear down what the test `keep` does not need, and say whether that went well."""
+        """Tear down what the test `keep` does not need. The result is that of `_run_teardown`."""
         if running.is_torn_down_to(self._item, keep):
             return True
         return self._run_teardown(lambda: running.tear_down_to(self._item, keep), index)
 
     def _run_teardown(self, tear_down: Callable[[], None], index: int = -1) -> bool:
-        """Say whether `tear_down` went well. If not, its error joins the attempt at `index`."""
+        """Call `tear_down`. If it raises, add the error to attempt `index` and return False."""
         held = self._held[index]
         if held.run_late_teardown(tear_down):
             return True
