@@ -13,7 +13,7 @@ import platform
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import date, datetime, timezone
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,7 +27,7 @@ from pytest_quarantine.core.rules import Origin, Rule, origin
 from pytest_quarantine.core.settings import Settings
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.plugin import options
-from pytest_quarantine.system import environment
+from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.files import find_default_list, relative
 
 if TYPE_CHECKING:
@@ -82,12 +82,12 @@ class RunConfig:
 class ProcessInfo:
     """The facts about this process that go into its tags and the record.
 
-    They are noted when the session starts, because a test may change the environment or the clock.
+    They are noted when the session starts, because a test may change the environment.
     """
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._rootdir = config.rootpath
-        self.started = datetime.now(timezone.utc)
+        self.started = clock.now()
         self.environ = dict(os.environ)
         built_in = conditions.built_in_tags(_PLATFORM, environment.is_ci(self.environ))
         # These tags do not depend on a variable or a hook, so they never change.
@@ -121,7 +121,7 @@ def read_run_config(config: pytest.Config) -> RunConfig:
     imposed, only_given_sources = config.stash.get(IMPOSED_SETTINGS, ({}, False))
     if imposed:
         settings = Settings.from_data(settings.to_data() | imposed)
-    run = RunConfig(settings, datetime.now(timezone.utc).date())
+    run = RunConfig(settings, clock.now().date())
     run.warnings += options.mistakes(config)
     if settings.changed_since:
         from pytest_quarantine.plugin import changed_tests

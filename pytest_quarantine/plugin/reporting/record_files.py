@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime, timezone
 from functools import cached_property
 from os import urandom
 from pathlib import Path
@@ -24,7 +23,7 @@ from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.repro import Invocation
 from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig, cache_folder
 from pytest_quarantine.records import writing
-from pytest_quarantine.system import environment
+from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.environment import Provenance
 from pytest_quarantine.system.files import relative, replace_file, repository_root
 
@@ -80,7 +79,7 @@ class RunLines:
         return writing.worker_line(worker, fields)
 
     def last_line(self, session: pytest.Session) -> str:
-        return writing.end_line(int(session.exitstatus), datetime.now(timezone.utc))
+        return writing.end_line(int(session.exitstatus), clock.now())
 
 
 class RecordWriter:
@@ -96,6 +95,7 @@ class RecordWriter:
     ) -> None:
         self._run_lines = run_lines
         self._results = results
+        self._session: pytest.Session | None = None
         self._guard = faults.guard(Job.RECORD)
         self._described_workers: set[str] = set()
         first_line = run_lines.first_line
@@ -119,13 +119,17 @@ class RecordWriter:
     def _write(self, line: str, worker: str) -> None:
         self._file.write(self._run_lines.worker_line(worker, self._described_workers) + line)
 
-    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._session = session
+
+    # The exit code is final only now. `--max-warnings`, for example, sets it after the summary.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
         # A record without its last line counts as that of a run that was cut off. That is the right
         # reading for one that has lost a test, which might have been a failure.
-        if not (self._guard.has_failed or self._results.has_lost_a_result()):
+        if self._session and not (self._guard.has_failed or self._results.has_lost_a_result()):
             with self._guard:
-                self._file.write(self._run_lines.last_line(session))
+                self._file.write(self._run_lines.last_line(self._session))
         self._file.close()
 
 
@@ -141,6 +145,8 @@ class LastBadRunWriter:
         # Most runs are not saved, so the lines are built only at the end.
         self._tests: list[Result | tuple[str, float, str]] = []
         self._is_bad = False
+        # This is the session and its exit code at the time that we saved it.
+        self._saved: tuple[pytest.Session, int] | None = None
         results.subscribe(self._guard, self._add_result, self._add_pass)
 
     def _add_result(self, result: Result, _: object) -> None:
@@ -152,9 +158,22 @@ class LastBadRunWriter:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # We save the run now, so that the summary can still warn of a fault.
+        if self._is_bad:
+            self._save(session)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
+        if self._saved:
+            session, saved_exit_code = self._saved
+            if session.exitstatus != saved_exit_code:
+                self._save(session)
+
+    def _save(self, session: pytest.Session) -> None:
+        self._saved = (session, session.exitstatus)
         # pytest itself warns of a cache that cannot be written, so an OSError needs no warning.
         with self._guard, suppress(OSError):
-            if self._is_bad and (folder := cache_folder(session.config)):
+            if folder := cache_folder(session.config):
                 replace_file(folder / writing.LAST_RUN, "".join(self._lines(session)).encode())
 
     def _lines(self, session: pytest.Session) -> Iterator[str]:

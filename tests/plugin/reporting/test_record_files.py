@@ -84,3 +84,22 @@ def test_a_record_without_a_commit_draws_a_warning_only_in_a_repository(project)
     assert "warning:" not in project.run().output
     project.write(".git/HEAD", "damaged")
     project.run().shows("warning: the record names no commit*")
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "@pytest.hookimpl(wrapper=True, tryfirst=True)\n"
+        "def pytest_sessionfinish(session):\n    yield\n    session.exitstatus = 7",
+        "@pytest.hookimpl(wrapper=True, tryfirst=True)\n"
+        "def pytest_sessionfinish():\n    yield\n    pytest.exit('late', 7)",
+    ],
+    ids=["set", "exit"],
+)
+def test_both_records_have_an_exit_code_that_a_plugin_sets_late(project, hook):
+    project.tests("def test_flakes(): assert count() > 1")
+    project.write("conftest.py", f"import pytest\n{hook}")
+    run = project.run("--quarantine-reruns=1")
+    last_bad_run = (project.path / ".pytest_cache/d/quarantine/last-run.jsonl").read_text()
+    assert (run.exit, run.record[-1]["exit"]) == (7, 7)
+    assert json.loads(last_bad_run.splitlines()[-1])["exit"] == 7
