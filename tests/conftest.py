@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,41 @@ _OUTSIDE = (
     "COV_CORE_",
     "DISABLED_TESTS",
 )
+
+# A test that uses one of these fixtures starts pytest or a server, and gets the marker `slow`.
+_SLOW_FIXTURES = {"pytester", "running_gitea", "forge", "fake", "github", "gitlab", "server"}
+# So does every test below these paths. They start other programs, or are long simulations.
+_SLOW_PATHS = (
+    *("process/", "report/test_page.py", "history/test_database.py"),
+    *("core/test_rule_lists.py", "diagnose/test_strategy.py", "policy/test_decide.py"),
+)
+# These start pytest too, but stand for the plugin's main job among the quick checks.
+_QUICK_ANYWAY = {
+    "test_all_four_actions_in_one_green_run[serial]",
+    "test_mute_does_not_hide_a_different_error[serial]",
+    "test_what_error_is_matched_against",
+    "test_the_marker_is_a_rule",
+    "test_the_record_describes_the_run_and_each_attempt",
+}
+# The tests below these paths use pytest's hooks, private parts or output, which differ by version.
+_DEPENDS_ON_PYTEST = (
+    *("plugin/", "test_model.py", "test_pytorch.py", "test_retry_cases.py"),
+    *("cli/test_check.py", "cli/test_replay.py", "records/test_junit.py"),
+)
+# These are exceptions, which test only how our own code fails and what it prints.
+_SAME_ON_EVERY_PYTEST = ("plugin/test_faults.py", "plugin/reporting/test_display.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Add the markers by which .ci/quick, .ci/run and the pre-release workflow choose tests."""
+    for item in items:
+        path = item.path.relative_to(Path(__file__).parent).as_posix()
+        is_slow = _SLOW_FIXTURES.intersection(item.fixturenames) or path.startswith(_SLOW_PATHS)
+        if is_slow and item.name not in _QUICK_ANYWAY:
+            item.add_marker("slow")
+        if path.startswith(_DEPENDS_ON_PYTEST) and path not in _SAME_ON_EVERY_PYTEST:
+            item.add_marker("depends_on_pytest")
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ index uses dictionaries, so a lookup takes no longer in a long list than in a sh
 from __future__ import annotations
 
 import datetime
-import fnmatch
 from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_quarantine.core import conditions, rules, selectors
@@ -279,7 +279,7 @@ def params_fit(rule: Rule, params: str | None) -> bool:
         return regex is None and rule.params is None
     if regex is not None and regex.match(params) is None:
         return False
-    return rule.params is None or fnmatch.fnmatchcase(params, rule.params)
+    return rule.params is None or fnmatchcase(params, rule.params)
 
 
 def names_exactly(rule: Rule, path: str) -> bool:

@@ -110,8 +110,10 @@ def parse(text: str) -> IssueBody:
     doubtful = _FieldReader(is_strict=False)
     for line in _headings_as_fields(lines):
         for part in _parts_of(line):
-            reader = doubtful if part.is_doubtful else certain
-            reader.read(part)
+            if part.is_doubtful or _mentions_a_test_in_passing(part, line):
+                doubtful.read(part)
+            else:
+                certain.read(part)
     _add_doubtful_fields(certain, doubtful)
     if certain.has_platforms_cell and "platforms" not in certain.fields:
         raise InputError('platforms in a table are not understood; write "Platforms: a, b"')
@@ -234,6 +236,10 @@ class _FieldReader:
             # The value seems to be on this line. A blank value makes the rule be refused later.
             self.fields.setdefault(self._blank_field, "")
         self._blank_field = None
+        if line.is_fence and self._platforms_label and self._is_strict:
+            raise InputError(
+                'platforms in a code block are not understood; write "Platforms: a, b"'
+            )
         if not text or self._read_listed_platform(line):
             return
         if line.is_table_cell and _PLATFORMS_LABEL.fullmatch(text):
@@ -287,6 +293,18 @@ class _FieldReader:
             self.fields["platforms"] = f"{earlier},{_without_backticks(text)}"
             self._platforms_item_prefix = prefix if prefix.endswith(("-", "1")) else f"{prefix}-"
         return is_value
+
+
+def _mentions_a_test_in_passing(part: MarkdownLine, line: MarkdownLine) -> bool:
+    """Say whether this is a `Test:` field in a numbered step, a table cell or an HTML tag.
+
+    People write such text to describe a failure. It must not move the rule to another test.
+    """
+    found = _FIELD.match(part.typed)
+    if not found or _field_name(found[1]) != "test":
+        return False
+    is_numbered = any(character.isdigit() for character in line.prefix)
+    return is_numbered or line.is_table_cell or not _FIELD.match(line.typed)
 
 
 def _add_doubtful_fields(certain: _FieldReader, doubtful: _FieldReader) -> None:

@@ -113,6 +113,9 @@ class _Document:
         self._has_stray_fence = False
         # The last comment that was left open is taken to end before this line.
         self._open_comment_end = 0
+        self._last_comment_end = max(
+            (n for n, line in enumerate(lines) if "-->" in line), default=0
+        )
 
     def read(self) -> list[MarkdownLine]:
         tokens = _markdown_parser().parse("\n".join(self._source) + "\n", self._env)
@@ -199,16 +202,18 @@ class _Document:
         """Resolve the comments, tags, links and code spans in the lines of one block."""
         text = "\n".join(self._plain[number].typed for number in numbers)
         markup = _find_markup(text, _html_parser() if is_html else _markdown_parser(), self._env)
-        if is_html:
+        # Outside an HTML block, a comment that spans paragraphs is shown as text. But if a `-->`
+        # follows, its author most likely meant to hide it.
+        if is_html or numbers[-1] < self._last_comment_end:
             markup = self._doubt_open_comment(text, markup, numbers[0])
         for number, typed, shown, outside in zip(numbers, *_resolve(text, markup), strict=True):
             prefix = self._plain[number].prefix if typed else ""
             self._result[number] = [MarkdownLine(number, prefix, typed, shown, outside)]
 
     def _doubt_open_comment(self, text: str, markup: list[_Markup], first: int) -> list[_Markup]:
-        """Doubt the lines after a comment that an HTML block leaves open, up to any `-->`.
+        """Doubt the lines after a comment that a block leaves open, up to any `-->`.
 
-        A browser would hide those lines. The result is `markup` with the `<!--` added.
+        The result is `markup` with the `<!--` added.
         """
         position = 0
         for found in [*markup, _Markup(len(text), len(text), "")]:

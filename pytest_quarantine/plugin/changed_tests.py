@@ -99,7 +99,9 @@ def _repository_root(rootdir: Path) -> Path:
         path_to_root = run_git(rootdir, "rev-parse", "--show-cdup")
     except OSError as error:
         raise InputError(f"changed_since needs git: {error.strerror}") from None
-    if path_to_root is None:
+    # git always prints a line. If we got none, a conftest has mocked `subprocess`, and we must not
+    # conclude that no test has changed.
+    if not (isinstance(path_to_root, bytes) and path_to_root):
         raise InputError(f"changed_since: {rootdir} is not in a repository that git can read")
     return rootdir / os.fsdecode(path_to_root).strip()
 

@@ -187,7 +187,8 @@ def rules_from_hook(hook: pluggy.HookImpl, config: pytest.Config, settings: Sett
 def flatten_answers(answers: Iterable[Any], kind: type[T]) -> Iterator[T]:
     """Yield the values in the answers to a hook. Each answer may be one value or several."""
     for answer in answers:
-        is_one = isinstance(answer, str) or not isinstance(answer, Iterable)
+        # A dict such as `{"gpu": False}` must not be read as a list of its keys.
+        is_one = isinstance(answer, str | dict) or not isinstance(answer, Iterable)
         for value in [answer] if is_one else answer:
             if not isinstance(value, kind):
                 raise InputError(f"it must return {kind.__name__} objects, not {value!r}")

@@ -10,6 +10,9 @@ import importlib.metadata
 import platform
 import re
 from collections.abc import Mapping
+
+# Test modules often mock this function, and would then decide which rules apply.
+from importlib.metadata import version as _version_of
 from pathlib import Path
 from typing import NamedTuple
 
@@ -184,7 +187,7 @@ def installed_version(package: str) -> str | None:
         # A Python that was built between two releases has a version such as "3.13.0+".
         return platform.python_version().rstrip("+")
     try:
-        return importlib.metadata.version(package)
+        return _version_of(package)
     except importlib.metadata.PackageNotFoundError:
         return None
 

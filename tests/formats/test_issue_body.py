@@ -73,6 +73,13 @@ def test_a_platforms_line_counts(body, newline):
         ("<!--\nAction: skip", 'unclear whether "Action:" counts'),
         ("<details>\n<!--\n\nTest: tests/\n\n-->", 'unclear whether "Test:" counts'),
         ("| a | b |\n|-|-|\n| Platforms | windows |", "platforms in a table"),
+        ("Flaky. <!-- Add:\n\nTest: tests/\n\n-->", 'unclear whether "Test:" counts'),
+        ("Flaky.\n\n    <!-- Add:\n    Action: xfail\n    -->", 'unclear whether "Action:" counts'),
+        ("1. Build\n2. Test: tests/", 'unclear whether "Test:" counts'),
+        ("| a | b |\n|-|-|\n| Test: tests/ | fixed |", 'unclear whether "Test:" counts'),
+        ("<p>Test: tests/</p>", 'unclear whether "Test:" counts'),
+        ("### Platforms\n\n```text\nwindows\n```", "platforms in a code block"),
+        ("Platforms:\n```\nwindows\n```", "platforms in a code block"),
         ("Platforms: <a or b>", "placeholder"),
     ],
 )

@@ -175,9 +175,18 @@ def test_tests_run_without_their_rules_if_matching_fails(project):
     run.shows("warning: the rules could not be matched to a test, so it ran without them (*")
 
 
-@pytest.mark.parametrize(("action", "options"), [("xfail", []), ("mute", ["--quarantine-strict"])])
-def test_a_run_stops_if_it_could_pass_wrongly_without_its_rules(project, action, options):
-    project.tests("def test_it(): pass")
+@pytest.mark.parametrize(
+    ("action", "marker", "options"),
+    [
+        ("xfail", "", []),
+        ("mute", "", ["--quarantine-strict"]),
+        ("mute", "", ["--quarantine-probe=2"]),
+        ("mute", "", ["-m", "quarantined"]),
+        ("mute", "@pytest.mark.flaky(max_runs=2, min_passes=2)", []),
+    ],
+)
+def test_a_run_stops_if_it_could_pass_wrongly_without_its_rules(project, action, marker, options):
+    project.tests(f"{marker}\ndef test_it(): pass")
     project.rules({"test": "test_it", "action": action})
     break_function(project, "core.matching.RuleIndex.select")
     run = project.run(*options)
@@ -194,10 +203,11 @@ def test_a_fault_at_the_start_is_an_error_without_a_traceback(project):
     run.shows("ERROR: * could not read its settings and rules (RuntimeError in conftest, line 3: *")
 
 
-@pytest.mark.parametrize("hook", ["rules", "platforms"])
+@pytest.mark.parametrize("hook", ["rules", "platforms", "aliases"])
 @pytest.mark.parametrize("folder", [".", "below"])
 def test_a_run_stops_if_a_conftest_cannot_give_its_rules_or_tags(project, hook, folder):
     project.tests("def test_it(): pass", "below/test_it.py")
+    project.rules({"test": "test_other"})
     project.write(f"{folder}/conftest.py", f"def pytest_quarantine_{hook}(): raise KeyError('k')")
     run = project.run()
     assert run.exit == 4

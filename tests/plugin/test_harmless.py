@@ -211,3 +211,23 @@ def test_a_run_inside_a_test_does_not_leave_the_outer_one_with_two_copies_of_the
     """)
     run = project.run("--quarantine-reruns=1", "-p", "pytester")
     assert (run.exit, run.verdicts["test_is_not_retried"], project.count()) == (1, "failed", 1)
+
+
+def test_a_mock_in_a_test_module_does_not_make_a_rule_wider(project):
+    project.tests("""
+        from unittest import mock
+        mock.patch("fnmatch.fnmatchcase").start()
+        mock.patch("importlib.metadata.version", return_value="0.1").start()
+        @pytest.mark.parametrize("device", ["cpu"])
+        def test_it(device): assert False
+    """)
+    project.rules(
+        {"test": "test_it", "params": "cuda*"}, {"test": "test_it", "versions": "pytest<1"}
+    )
+    assert project.run().verdicts == {"test_it[cpu]": "failed"}
+
+
+def test_changed_tests_are_not_overlooked_because_a_conftest_mocks_subprocess(project):
+    project.write("conftest.py", "from unittest import mock\nmock.patch('subprocess.run').start()")
+    project.tests("def test_it(): pass")
+    assert project.run("--quarantine-changed-since=HEAD", bare=True).exit == 4

@@ -95,3 +95,10 @@ def test_a_bad_rule_from_a_hook_is_a_usage_error(project, answer):
     run = project.run()
     assert run.exit == 4
     run.shows("ERROR: conftest.py, pytest_quarantine_rules: *")
+
+
+def test_a_dict_of_tags_is_refused_and_not_read_as_its_keys(project):
+    project.write("conftest.py", "def pytest_quarantine_platforms(): return {'gpu': False}")
+    run = project.run()
+    assert run.exit == 4
+    run.shows("ERROR: pytest_quarantine_platforms: it must return str objects, not {'gpu': False}")

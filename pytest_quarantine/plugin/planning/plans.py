@@ -21,7 +21,7 @@ from pytest_quarantine.core.rules import Origin, Rule, with_default
 from pytest_quarantine.core.selectors import split_id
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Mode, Plan
-from pytest_quarantine.plugin.faults import Faults, Job
+from pytest_quarantine.plugin.faults import Faults, Job, reading_rules
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.reports import path_of, plain_id
 from pytest_quarantine.plugin.retry_plugins import RetryRequest, RetryRequestReader
@@ -120,19 +120,23 @@ class Plans:
                 with guard:
                     named = self._rules_of(item, has_rule_marker, has_aliases) if is_enabled else []
                     self._plan(item, named, has_flaky_marker)
-        if guard.has_failed and self._must_stop_after_a_fault(bool(with_rule_marker)):
+        has_markers = bool(with_rule_marker or with_flaky_marker)
+        if guard.has_failed and self._must_stop_after_a_fault(has_markers):
             guard.end_the_run()
 
-    def _must_stop_after_a_fault(self, has_rule_markers: bool) -> bool:
+    def _must_stop_after_a_fault(self, has_markers: bool) -> bool:
         """Say whether the run must stop because a test could not be given its plan.
 
         It must in strict mode. It also must if the lost plan may have been able to fail a test that
-        passes, as an `xfail` rule, a stress run or a claimed fix can.
+        passes, as an `xfail` rule, a marker, a stress run or a claimed fix can. And it must if the
+        plans choose which tests run.
         """
         settings = self._settings
         if settings.strict or settings.stress_runs or self._rules.run_config.has_claims:
             return True
-        return has_rule_markers or any(rule.action == Action.XFAIL for rule in self._rules.index)
+        if settings.probing or "quarantined" in self._config.getoption("markexpr", ""):
+            return True
+        return has_markers or any(rule.action == Action.XFAIL for rule in self._rules.index)
 
     def _plan(self, item: pytest.Item, named_by: list[Rule], has_flaky_marker: bool) -> None:
         plan = self._default
@@ -220,7 +224,9 @@ def target_of(item: pytest.Item) -> Target:
 def aliases_of(item: pytest.Item, target: Target) -> list[Target]:
     """Return the further names that the hook `pytest_quarantine_aliases` gives this item."""
     try:
-        names = list(flatten_answers(item.ihook.pytest_quarantine_aliases(item=item), str))
+        with reading_rules():
+            answers = item.ihook.pytest_quarantine_aliases(item=item)
+        names = list(flatten_answers(answers, str))
     except InputError as error:
         raise InputError(f"pytest_quarantine_aliases: {error}") from None
     aliases = []
