@@ -93,6 +93,9 @@ class Record:
     # Two runs that had the same rules have the same digest.
     list_digest: str = ""
     reruns: int = 0
+    # Test ids start at pytest's rootdir. This is its path from the top of the repository, such as
+    # "packages/api" or ".". It is None if the file does not say, as in a record of release 3.0.0.
+    rootdir: str | None = None
     # pytest was started in this folder, which is relative to the rootdir.
     folder: str = "."
     # A repro command needs these command-line options and environment variables.
@@ -257,6 +260,7 @@ def _parse_run_line(line: Any, name: str) -> Record:
         {None: _parse_worker(line, default_packages={})},
         list_digest=str(line.get("list_digest") or ""),
         reruns=int(line.get("reruns") or 0),
+        rootdir=_optional_string(line.get("rootdir")),
         folder=str(line.get("folder") or "."),
         options=tuple(map(str, line.get("options") or ())),
         variables=_string_mapping(line.get("variables") or {}),

@@ -61,6 +61,7 @@ class RunLines:
                 **self._process_info.for_record(with_packages=True),
                 "list_digest": rule_lists.digest(self._run_config.rules),
                 "reruns": settings.reruns if settings.enabled else 0,
+                "rootdir": relative(config.rootpath, repository_root(config.rootpath)),
                 "folder": relative(config.invocation_params.dir, config.rootpath),
                 "options": [word for argument in invocation.kept for word in argument.words()],
                 "variables": invocation.variables,
