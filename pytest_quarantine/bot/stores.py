@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core import rules
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats.toml_editing import TomlFile
@@ -92,7 +93,12 @@ class FileStore(RuleStore):
             # We edit existing rules from the last to the first, so that a deletion does not move a
             # rule that is still to be edited. New rules are appended after that.
             for step in sorted(steps, key=lambda step: -step.group.key if step.group else 1):
-                self._write_step(step)
+                try:
+                    self._write_step(step)
+                except InputError as error:
+                    self.errors.append(
+                        f"the rule for {step.rules[0].test} was not written: {error}"
+                    )
         return [
             SyncEdit(step.kind, self._place_of(step), step.rules, step.evidence) for step in steps
         ]

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import io
-import os
 import sys
 from collections.abc import Sequence
 
@@ -53,29 +51,37 @@ def main(argv: Sequence[str] | None = None) -> int:
     `argv` defaults to the arguments of this process. For wrong arguments, `--help` and
     `--version`, argparse raises SystemExit instead.
     """
-    own_args, pytest_args = _split_off_pytest_args(list(sys.argv[1:] if argv is None else argv))
+    console.prepare_streams()
+    try:
+        try:
+            return _run(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            console.flush()
+    except console.OutputError as error:
+        if not error.is_closed_pipe:
+            console.print_error(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return console.EXIT_INTERRUPTED
+
+
+def _run(arguments: list[str]) -> int:
+    """Parse the arguments, run the command, and turn its errors into messages."""
+    own_args, pytest_args = _split_off_pytest_args(arguments)
     parser, command_parsers = _build_parsers(own_args)
     args = parser.parse_args(own_args)
     args.pytest_args = pytest_args
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A test id may contain characters that the terminal's encoding lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        exit_code = int(args.run_command(args))
-        sys.stdout.flush()
+        return int(args.run_command(args))
     except UsageError as error:
         command_parsers[args.command].error(str(error))
     except InputError as error:
         console.print_input_error(error)
-        return 1
-    except BrokenPipeError:
-        # The reader has closed the pipe, as `| head` does. Python flushes stdout once more while
-        # it exits, so we point stdout at the null device to prevent a second error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return console.EXIT_INTERRUPTED
-    return exit_code
+    except OSError as error:
+        # Any step can meet a full disk, or a folder that has been removed.
+        place = f"{error.filename}: " if error.filename else ""
+        console.print_error(f"{args.command} could not finish: {place}{error.strerror or error}")
+    return 1
 
 
 def _split_off_pytest_args(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -135,5 +141,5 @@ class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from pytest_quarantine.system.environment import installed_version
 
-        print(parser.prog, installed_version("pytest-quarantine"))
+        console.print_line(f"{parser.prog} {installed_version('pytest-quarantine')}")
         parser.exit()

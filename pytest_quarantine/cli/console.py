@@ -5,19 +5,25 @@ text that a CI system would take for a command. The commands therefore print thr
 which makes every line safe for a terminal and for a CI log.
 
 Results go to stdout, and messages go to stderr. Progress also goes to stderr, but only if stderr
-is a terminal.
+is a terminal. If stdout cannot be written, we raise `OutputError`. If stderr cannot be written,
+the message is dropped, because there is nowhere left to report that.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import io
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import defuse_ci_commands, one_line
+from pytest_quarantine.system.files import is_stream
 
 T = TypeVar("T")
 
@@ -31,13 +37,69 @@ _MAX_PROGRESS_LABEL_LENGTH = 30
 _MAX_INDENTED_ITEMS = 1000
 
 
+class OutputError(Exception):
+    """Standard output cannot be written.
+
+    This is not an OSError, so that code which is editing a file does not take it for its own.
+    """
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(f"the output cannot be written: {error.strerror}")
+        # The reader has closed the pipe, as `| head` does. Windows reports that as EINVAL.
+        self.is_closed_pipe = error.errno in (errno.EPIPE, errno.EINVAL)
+
+
+def prepare_streams() -> None:
+    """Make stdout and stderr safe to use, before anything is printed."""
+    # Python sets a stream to None if it was closed at the start, as with `>&-`. Our stdout is then
+    # opened for reading only, so that a write fails as it would on the closed stream.
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", errors="replace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A test id may contain characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def flush() -> None:
+    """Write out what has been printed so far."""
+    with _writing_stderr():
+        sys.stderr.flush()
+    with _writing_stdout():
+        sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def _writing_stdout() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _discard_output(sys.stdout)
+        raise OutputError(error) from None
+
+
+@contextlib.contextmanager
+def _writing_stderr() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        _discard_output(sys.stderr)
+
+
+def _discard_output(stream: TextIO) -> None:
+    """Point a broken stream at the null device, because Python flushes it once more at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def print_line(line: str = "", indent: int = 0, whole: bool = False) -> None:
     """Print one line to stdout.
 
     A very long line is shortened. Pass `whole` for text that must stay intact, such as a command
     that the user will copy.
     """
-    print(" " * indent + one_line(line, len(line) if whole else _MAX_LINE_LENGTH))
+    with _writing_stdout():
+        print(" " * indent + one_line(line, len(line) if whole else _MAX_LINE_LENGTH))
 
 
 def print_lines(text: str) -> None:
@@ -54,7 +116,25 @@ def print_json(value: dict[str, Any], on_one_line: bool = False) -> None:
     )
     text = json.dumps(value, indent=None if is_long or on_one_line else 2)
     # A JSON parser reads this escape as `[`, but a CI system no longer sees a command in the text.
-    print(defuse_ci_commands(text, r"\u005b"))
+    with _writing_stdout():
+        print(defuse_ci_commands(text, r"\u005b"))
+
+
+def print_bytes(content: bytes) -> None:
+    """Write the content of a file to stdout, unchanged."""
+    remaining = memoryview(content)
+    with _writing_stdout():
+        # With `python -u`, a write to a disk that is nearly full may take only part of the bytes.
+        while remaining:
+            remaining = remaining[sys.stdout.buffer.write(remaining) :]
+
+
+def print_written(output: Path, line: str) -> None:
+    """Say that a file was written. The line stays out of stdout if the file may be stdout."""
+    if is_stream(output):
+        print_note(line)
+    else:
+        print_line(line)
 
 
 def print_error(line: str) -> None:
@@ -76,13 +156,15 @@ def print_note(line: str) -> None:
 
 
 def _print_message(label: str, line: str) -> None:
-    print(f"{label}: {one_line(line, _MAX_LINE_LENGTH)}", file=sys.stderr)
+    with _writing_stderr():
+        print(f"{label}: {one_line(line, _MAX_LINE_LENGTH)}", file=sys.stderr)
 
 
 def show_activity(activity: str) -> None:
     """Tell a user at a terminal that a slow step, such as "collecting tests", has begun."""
     if sys.stderr.isatty():
-        print(f"{activity}...", file=sys.stderr, flush=True)
+        with _writing_stderr():
+            print(f"{activity}...", file=sys.stderr, flush=True)
 
 
 def file_progress(files: Sequence[T]) -> Iterable[T]:

@@ -7,16 +7,13 @@ The `add` and `remove` commands and the bot open a file with `editing` and chang
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import enum
 import itertools
 import json
-import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 import tomlkit
 
 from pytest_quarantine.core import rules
@@ -26,10 +23,11 @@ from pytest_quarantine.formats import native, reading
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.system.files import replace_file
+from pytest_quarantine.system.locking import edit_lock
 
 _RULE_HEADER = re.compile(r"""[ \t]*\[\[\s*["']?rules?["']?\s*\]\]""", re.IGNORECASE)
 _POLICY_HEADER = re.compile(r"""[ \t]*\[\s*["']?policy["']?\s*\]""", re.IGNORECASE)
-_LOCK_TIMEOUT_SECONDS = 60
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def text_of(all_rules: list[Rule], policy: Policy | None = None) -> str:
@@ -43,12 +41,29 @@ def text_of(all_rules: list[Rule], policy: Policy | None = None) -> str:
     return "\n".join([*sections, *map(_format_rule, all_rules)])
 
 
+class _BlockState(enum.Enum):
+    """What has happened to a block since the file was read."""
+
+    KEPT = enum.auto()
+    APPENDED = enum.auto()
+    # The block's rule is gone, and its text is only what followed that rule.
+    DELETED = enum.auto()
+
+
+class _Block:
+    """The text from one `[[rule]]` line up to the next."""
+
+    def __init__(self, text: str, state: _BlockState = _BlockState.KEPT) -> None:
+        self.text = text
+        self.state = state
+
+
 class TomlFile:
     """The text of a TOML list, with methods to append, change and delete its rules.
 
     The text is kept in pieces. The head is everything before the first `[[rule]]` line, and each
-    rule has a block that runs up to the next such line. An edit rewrites only the block of its own
-    rule. `rules` holds the parsed rules in the same order as the blocks.
+    rule has a block that runs up to the next such line. An edit touches only the block of its own
+    rule, so its cost does not grow with the file.
     """
 
     def __init__(self, name: str, text: str) -> None:
@@ -59,8 +74,10 @@ class TomlFile:
         if len(starts) != len(self.rules):
             raise SourceError("to be edited, each rule must start with a [[rule]] line of its own")
         cuts = [0, *starts, len(lines)]
-        pieces = ("".join(lines[start:end]) for start, end in itertools.pairwise(cuts))
-        self._head, *self._blocks = pieces
+        self._head, *pieces = ("".join(lines[start:end]) for start, end in itertools.pairwise(cuts))
+        self._blocks = [_Block(piece) for piece in pieces]
+        # `_rule_blocks[n]` is the block of `rules[n]`. Deleted blocks are only in `_blocks`.
+        self._rule_blocks = list(self._blocks)
 
     def _read(self, text: str) -> tuple[list[Rule], Policy | None]:
         """Parse the text, and raise InputError for its first bad rule."""
@@ -72,19 +89,32 @@ class TomlFile:
 
     @property
     def text(self) -> str:
-        return self._head + "".join(self._blocks)
+        """The whole text, with one blank line where a rule was deleted and before a new rule."""
+        pieces = [self._head]
+        ending = self._head[-2:]
+        for block in self._blocks:
+            piece = block.text
+            if block.state is _BlockState.DELETED and ending == "\n\n":
+                piece = piece.lstrip("\n")
+            elif block.state is _BlockState.APPENDED and ending != "\n\n":
+                piece = ("\n" if ending.endswith("\n") else "\n\n") + piece
+            pieces.append(piece)
+            ending = (ending + piece)[-2:]
+        return "".join(pieces)
 
     def append(self, rule: Rule) -> None:
-        """Add a rule at the end of the file, after a blank line."""
-        text = self.text
-        if not text.endswith("\n\n"):
-            self._insert_before(len(self._blocks), "\n" if text.endswith("\n") else "\n\n")
-        self._blocks.append(_format_rule(rule))
+        """Add a rule at the end of the file. Raise InputError if TOML cannot hold its values."""
+        _check_writable(rule)
+        block = _Block(_format_rule(rule), _BlockState.APPENDED)
+        self._blocks.append(block)
+        self._rule_blocks.append(block)
         self.rules.append(rule)
 
     def change(self, index: int, rule: Rule) -> None:
         """Replace the rule at `index`. Only the fields that differ are rewritten."""
-        rule_text, trailing = _split_block(self._blocks[index])
+        _check_writable(rule)
+        block = self._rule_blocks[index]
+        rule_text, trailing = _split_block(block.text)
         document = tomlkit.parse(rule_text)
         # The document holds one array of tables, and this rule is the only table in that array.
         table = next(iter(document.values()))[0]
@@ -96,7 +126,7 @@ class TomlFile:
             elif after[name] != before.get(name):
                 value = rule.expires if name == "expires" else after[name]
                 table[written_keys.get(name, name)] = value
-        self._blocks[index] = document.as_string() + trailing
+        block.text = document.as_string() + trailing
         self.rules[index] = rule
 
     def delete(self, index: int) -> None:
@@ -104,19 +134,10 @@ class TomlFile:
 
         Comments below the rule's last field stay, because they most likely describe the next rule.
         """
-        _, trailing = _split_block(self._blocks.pop(index))
-        previous = self._blocks[index - 1] if index else self._head
-        if previous.endswith("\n\n"):
-            trailing = trailing.lstrip("\n")
-        self._insert_before(index, trailing)
+        block = self._rule_blocks.pop(index)
+        _, block.text = _split_block(block.text)
+        block.state = _BlockState.DELETED
         del self.rules[index]
-
-    def _insert_before(self, index: int, text: str) -> None:
-        """Add text to the end of the piece that comes before the rule at `index`."""
-        if index:
-            self._blocks[index - 1] += text
-        else:
-            self._head += text
 
     def verify(self) -> None:
         """Raise SourceError unless the edited text parses to exactly the intended rules."""
@@ -131,12 +152,9 @@ def editing(path: Path, name: str) -> Iterator[TomlFile]:
     A missing file starts as an empty list. The saved file keeps its encoding and its line ends.
     Every failure is raised as an InputError whose message starts with `name`.
     """
-    # The lock file is kept out of the repository, where it would show as an untracked file.
-    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:24]
-    lock = Path(tempfile.gettempdir(), f"pytest-quarantine-{digest}.lock")
     try:
-        with filelock.FileLock(lock, _LOCK_TIMEOUT_SECONDS):
-            data = path.read_bytes() if path.exists() else b""
+        with edit_lock(path, name):
+            data = _content_of(path)
             text = reading.decode(data)
             file = TomlFile(name, text if text.strip() else text_of([]))
             original_text = file.text
@@ -145,13 +163,25 @@ def editing(path: Path, name: str) -> Iterator[TomlFile]:
                 file.verify()
                 encoding = json.detect_encoding(data)
                 newline = "\r\n" if "\r\n" in data.decode(encoding) else "\n"
+                # A text editor, for example, does not take our lock.
+                if _content_of(path) != data:
+                    raise SourceError("another program changed it during the edit; try again")
                 replace_file(path, file.text.replace("\n", newline).encode(encoding))
-    except filelock.Timeout:
-        raise InputError(f"{name}: another process has been editing it for a minute") from None
     except OSError as error:
         raise InputError(f"{name}: it cannot be edited: {error.strerror}") from None
     except SourceError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _content_of(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+def _check_writable(rule: Rule) -> None:
+    """Raise InputError for a lone surrogate, which Python makes of a byte that is not UTF-8."""
+    for name, value in rules.to_fields(rule).items():
+        if isinstance(value, str) and _SURROGATE.search(value):
+            raise InputError(f'its "{name}" is not valid Unicode, so TOML cannot hold it')
 
 
 def _format_rule(rule: Rule) -> str:

@@ -5,6 +5,7 @@ The commands run outside pytest, but they need the settings, rules and tests tha
 modules do the work of one or two commands:
 
 - `editing` adds and removes rules (`add` and `remove`).
+- `packages` finds the package of a monorepo that a test belongs to (`add`, `remove`, `expect`).
 - `checks` finds problems in the rules (`check`).
 - `explain` works out what the rules do to one test (`explain`).
 - `export` converts all the rules to one file (`export`).

@@ -3,6 +3,9 @@
 The list that is edited is called the target. It is a TOML file or an issue tracker, and both are
 edited through the `RuleEditor` interface. The bot opens its own target with `open_toml_file` and
 `connect_to_tracker`.
+
+In a monorepo, the tests may belong to other packages than the one in which the command runs. Each
+package's tests are then handled as if the command had been run in that package.
 """
 
 from __future__ import annotations
@@ -12,7 +15,9 @@ import dataclasses
 import datetime
 import difflib
 import enum
+import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -27,6 +32,7 @@ from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.values import Action, parse_action
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import issue_body, toml_editing
+from pytest_quarantine.project import packages
 from pytest_quarantine.project.loading import Project, parse_typed_selector
 from pytest_quarantine.records import reading
 from pytest_quarantine.sources.loading import Loader, base_of
@@ -39,6 +45,8 @@ from pytest_quarantine.trackers.issues import IssueFeed
 
 # All the requests that one command sends to a tracker must finish within this time.
 _TRACKER_TIMEOUT_SECONDS = 3600
+# Looking for a similar selector reads the whole list, so only the first few errors get a hint.
+_MAX_HINTS = 3
 
 # This holds the fields of a rule by name, with values that have not been parsed yet.
 _RuleFields = dict[str, Any]
@@ -68,9 +76,8 @@ class EditKind(enum.Enum):
 class AddResult(NamedTuple):
     """What `add_rules` did."""
 
-    target_name: str
-    # Each rule is given as it now stands in the target.
-    edits: list[tuple[EditKind, Rule]]
+    # Each edit has its kind, the name of its target, and the rule as it now stands there.
+    edits: list[tuple[EditKind, str, Rule]]
     # There is one error for each failed test that could not be given a rule.
     errors: list[str]
     # This is true if the user named no action, and the project's default action is `skip`.
@@ -80,8 +87,8 @@ class AddResult(NamedTuple):
 class RemoveResult(NamedTuple):
     """What `remove_rules` did."""
 
-    target_name: str
-    removed: list[Rule]
+    # Each removed rule comes with the name of its target.
+    removed: list[tuple[str, Rule]]
     # There is one error for each test that had no rule, or that another rule still covers.
     errors: list[str]
 
@@ -100,30 +107,46 @@ def add_rules(
     If `tests` is empty, the rules are for the tests that failed in `record`, which defaults to the
     last bad run. `announce` is called with a message as soon as an issue has been opened.
     """
-    action = parse_action(fields.get("action", project.settings.action))
-    if "reruns" in fields and action is not Action.RERUN:
-        raise UsageError("--reruns needs --action rerun")
     if "issue" in fields and Location(target or "").is_tracker:
         raise UsageError(
             "--issue cannot be used with a tracker, because each rule is an issue there; "
             "mention the other issue in --reason"
         )
     errors: list[str] = []
-    new_rules = [{**fields, "test": _checked_selector(project, test)} for test in tests]
-    if not tests:
-        for failed_test in _failed_tests(project, record):
+    new_rules: dict[Project, list[_RuleFields]] = defaultdict(list)
+    if tests:
+        if target is None:
+            _refuse_ids_of_packages_below(project, tests)
+        for package, typed_tests in _typed_tests_by_package(project, target, tests).items():
+            new_rules[package] = [{**fields, "test": test} for test in typed_tests.values()]
+    else:
+        for package, failed_test in _failed_tests(project, target, record):
+            action = _action_in(package, fields)
             if error := _why_no_rule_fits(failed_test, action, has_error_field="error" in fields):
                 errors.append(error)
             else:
-                new_rules += _rules_for_failure(failed_test, action, fields)
-    edits = []
-    with _open_target(target, project, announce) as (editor, path_prefix):
-        for rule_fields in new_rules:
-            test = prefix_selector(path_prefix, rule_fields["test"])
-            rule = rules.from_fields({**rule_fields, "test": test}, Origin())
-            edits.append(_add_or_update(editor, rule, fields.keys(), project.today))
-    defaults_to_skip = "action" not in fields and action is Action.SKIP
-    return AddResult(editor.name, edits, errors, defaults_to_skip)
+                new_rules[package] += _rules_for_failure(failed_test, action, fields)
+    # A wrong action or target is reported even if there is nothing to add.
+    new_rules = new_rules or {project: []}
+    actions = {_action_in(package, fields) for package in new_rules}
+    result = AddResult([], errors, "action" not in fields and Action.SKIP in actions)
+    for package, package_rules in new_rules.items():
+        with _open_target(target, package, announce) as (editor, path_prefix):
+            adder = _RuleAdder(editor, fields.keys(), package.today)
+            for rule_fields in package_rules:
+                try:
+                    test = prefix_selector(path_prefix, rule_fields["test"])
+                    kind, rule = adder.add(
+                        rules.from_fields({**rule_fields, "test": test}, Origin())
+                    )
+                except SourceError:
+                    # The whole target has failed, and not just this rule.
+                    raise
+                except InputError as error:
+                    errors.append(f"{rule_fields['test']} was not added: {error}")
+                else:
+                    result.edits.append((kind, editor.name, rule))
+    return result
 
 
 def remove_rules(
@@ -133,24 +156,14 @@ def remove_rules(
 
     `announce` is called with a message as soon as an issue has been closed.
     """
-    removed, errors = [], []
-    with _open_target(target, project, announce) as (editor, path_prefix):
-        for typed in dict.fromkeys(tests):
-            test = prefix_selector(path_prefix, _checked_selector(project, typed))
-            # The user may have copied the selector from pytest's output or from the list itself,
-            # so we look for both the converted and the typed spelling.
-            spellings = [spelling for spelling in (test, typed) if not spelling.startswith("/")]
-            deleted = _delete_rules(editor, spellings)
-            removed += deleted
-            if covering := RuleIndex(editor.rules).select(Target.from_id(test)):
-                wider = ", ".join(rule.test for rule in covering)
-                errors.append(f"{typed} is still covered by a rule for {wider}; remove that one")
-            elif not deleted:
-                listed = [rule.test for rule in editor.rules]
-                similar = difflib.get_close_matches(test, listed, n=1, cutoff=0.8)
-                hint = f"; did you mean {similar[0]}?" if similar else ""
-                errors.append(f"{editor.name} has no rule for {typed}{hint}")
-    return RemoveResult(editor.name, removed, errors)
+    result = RemoveResult([], [])
+    for package, typed_tests in _typed_tests_by_package(project, target, tests).items():
+        with _open_target(target, package, announce) as (editor, path_prefix):
+            in_list = {
+                typed: prefix_selector(path_prefix, test) for typed, test in typed_tests.items()
+            }
+            _remove_from(editor, in_list, result)
+    return result
 
 
 @contextlib.contextmanager
@@ -162,10 +175,7 @@ def open_toml_file(
     `target` defaults to the project's quarantine.toml. This yields the file, and the prefix to
     pass to `prefix_selector` for the rules that are written to it.
     """
-    if target is None:
-        path = files.find_default_list(project.rootdir) or project.rootdir / files.DEFAULT_FILE
-    else:
-        path = Path(files.absolute(target, Path.cwd()))
+    path = _default_target(project) if target is None else Path(files.absolute(target, Path.cwd()))
     if Location(target or "").is_remote or path.suffix.lower() != ".toml":
         raise UsageError("the target must be a .toml file, or a tracker such as github:OWNER/REPO")
     with toml_editing.editing(path, files.relative(path, Path.cwd())) as file:
@@ -232,46 +242,148 @@ def _reload_tracker(location: Location, project: Project, opened_urls: list[str]
             raise InputError(issue_body.does_not_count(url))
 
 
-def _checked_selector(project: Project, typed: str) -> str:
-    """Return a typed selector as seen from the rootdir, and raise UsageError if it is invalid."""
-    test = project.relative_to_rootdir(typed)
-    parse_typed_selector(test)
-    return test
+def _default_target(project: Project) -> Path:
+    """Return the quarantine.toml that the project's runs read, or would read if it existed."""
+    return files.find_default_list(project.rootdir) or project.rootdir / files.DEFAULT_FILE
 
 
-def _add_or_update(
-    editor: RuleEditor, rule: Rule, requested_fields: Collection[str], today: datetime.date
-) -> tuple[EditKind, Rule]:
-    """Append a rule, unless the list has a rule for the same tests under the same conditions.
+def _action_in(package: Project, fields: _RuleFields) -> Action:
+    """Return the action that a rule with these fields has in a package."""
+    action = parse_action(fields.get("action", package.settings.action))
+    if "reruns" in fields and action is not Action.RERUN:
+        raise UsageError("--reruns needs --action rerun")
+    return action
 
-    Such an existing rule gets the values of `requested_fields` and keeps its other fields. If it
-    has expired and no new date is given, it loses its date, so that it applies again.
-    """
-    for index, existing in enumerate(editor.rules):
-        if rules.scope(existing) != rules.scope(rule):
+
+def _refuse_ids_of_packages_below(project: Project, tests: Sequence[str]) -> None:
+    """Raise InputError for an id that a package's run printed, and that names no file from here."""
+    all_packages = packages.Packages(project.rootdir)
+    for typed in map(str.strip, tests):
+        path = file_of(typed)
+        places = (Path.cwd(), project.rootdir, _default_target(project).parent)
+        if not path.endswith(".py") or any(os.path.exists(place / path) for place in places):  # noqa: PTH110
             continue
-        changes = {name: getattr(rule, name) for name in requested_fields}
-        if rule.expires is None and rules.has_expired(existing, today):
+        if folders := all_packages.below_start_with(path):
+            choices = " or ".join(f"{packages.shown(folder)}/{typed}" for folder in folders)
+            raise InputError(
+                f"{path} does not exist here, so the rule would not match; write {choices}"
+            )
+
+
+def _typed_tests_by_package(
+    project: Project, target: str | None, tests: Sequence[str]
+) -> dict[Project, dict[str, str]]:
+    """Group typed selectors by package, and map each to its spelling from that package's rootdir.
+
+    This raises UsageError if a selector is invalid.
+    """
+    all_packages = packages.Packages(project.rootdir)
+    by_package: dict[Project, dict[str, str]] = defaultdict(dict)
+    for typed in tests:
+        path = Path(files.absolute(file_of(typed.strip()), Path.cwd()))
+        package = all_packages.around(path)
+        if package is None or not _edits_for(package, project, target):
+            package = project
+        test = package.relative_to_rootdir(typed)
+        parse_typed_selector(test)
+        by_package[package][typed] = test
+    return by_package
+
+
+def _edits_for(package: Project, project: Project, target: str | None) -> bool:
+    """Say whether a typed test inside `package` needs a rule that is written for that package.
+
+    Otherwise the rule is written for `project`, whose rootdir is above the package. A rule in a
+    quarantine.toml that both read serves both.
+    """
+    if target is not None:
+        is_in_project_s_sources = packages.names_as_source(project, target)
+        return packages.may_read(package, target) and not is_in_project_s_sources
+    if packages.may_read(package, str(_default_target(project))):
+        return False
+    # Where the top has settings of its own and the package has no list, tests are run from the top.
+    return _default_target(package).exists() or not packages.is_configured(project.rootdir)
+
+
+class _RuleAdder:
+    """Adds rules to a list, and updates a rule instead if the list has one with the same scope."""
+
+    def __init__(
+        self, editor: RuleEditor, requested_fields: Collection[str], today: datetime.date
+    ) -> None:
+        self._editor = editor
+        self._requested_fields = requested_fields
+        self._today = today
+        self._index_by_scope: dict[object, int] = {}
+        self._index_rules_from(0)
+
+    def add(self, rule: Rule) -> tuple[EditKind, Rule]:
+        """Append a rule, unless the list has a rule for the same tests under the same conditions.
+
+        Such an existing rule gets the values of the requested fields and keeps its other fields. If
+        it has expired and no new date is given, it loses its date, so that it applies again.
+        """
+        editor = self._editor
+        index = self._index_by_scope.get(rules.scope(rule))
+        if index is None:
+            first_new_index = len(editor.rules)
+            editor.append(rule)
+            self._index_rules_from(first_new_index)
+            return EditKind.ADDED, rule
+        existing = editor.rules[index]
+        changes = {name: getattr(rule, name) for name in self._requested_fields}
+        if rule.expires is None and rules.has_expired(existing, self._today):
             changes["expires"] = None
         updated = dataclasses.replace(existing, **changes)
         if updated == existing:
             return EditKind.UNCHANGED, existing
         editor.change(index, updated)
         return EditKind.CHANGED, updated
-    editor.append(rule)
-    return EditKind.ADDED, rule
+
+    def _index_rules_from(self, start: int) -> None:
+        for index, rule in enumerate(self._editor.rules[start:], start):
+            self._index_by_scope.setdefault(rules.scope(rule), index)
 
 
-def _delete_rules(editor: RuleEditor, spellings: list[str]) -> list[Rule]:
-    """Delete the rules whose selector equals one of `spellings`, and return them, last first."""
-    selectors = {_comparable_selector(Rule(spelling)) for spelling in spellings}
+def _remove_from(editor: RuleEditor, tests: dict[str, str], result: RemoveResult) -> None:
+    """Delete the rules for `tests`, which maps each typed selector to its spelling in this list."""
+    # The user may have copied the selector from pytest's output or from the list itself, so we look
+    # for both the converted and the typed spelling.
+    selectors_by_typed = {
+        typed: {
+            _comparable_selector(Rule(spelling))
+            for spelling in (test, typed)
+            if not os.path.isabs(spelling)  # noqa: PTH117 (a selector is not a path)
+        }
+        for typed, test in tests.items()
+    }
+    deleted = _delete_rules(editor, set().union(*selectors_by_typed.values()))
+    result.removed.extend((editor.name, rule) for rule in deleted)
+    deleted_selectors = set(map(_comparable_selector, deleted))
+    remaining = RuleIndex(editor.rules)
+    for typed, test in tests.items():
+        if covering := remaining.select(Target.from_id(test)):
+            wider = ", ".join(rule.test for rule in covering)
+            result.errors.append(f"{typed} is still covered by a rule for {wider}; remove that one")
+        elif deleted_selectors.isdisjoint(selectors_by_typed[typed]):
+            hint = _spelling_hint(test, editor.rules) if len(result.errors) < _MAX_HINTS else ""
+            result.errors.append(f"{editor.name} has no rule for {typed}{hint}")
+
+
+def _spelling_hint(test: str, listed: list[Rule]) -> str:
+    similar = difflib.get_close_matches(test, [rule.test for rule in listed], n=1, cutoff=0.8)
+    return f"; did you mean {similar[0]}?" if similar else ""
+
+
+def _delete_rules(editor: RuleEditor, selectors: set[object]) -> list[Rule]:
+    """Delete the rules that have one of these selectors, and return them in the list's order."""
     deleted = []
     # We start at the end, so that a deletion does not move the rules that are still to be checked.
     for index, rule in reversed(list(enumerate(editor.rules))):
         if _comparable_selector(rule) in selectors:
             editor.delete(index)
             deleted.append(rule)
-    return deleted
+    return deleted[::-1]
 
 
 def _comparable_selector(rule: Rule) -> object:
@@ -280,14 +392,28 @@ def _comparable_selector(rule: Rule) -> object:
     return selector
 
 
-def _failed_tests(project: Project, record: str | None) -> list[reading.RecordedTest]:
-    """Return the tests that failed the run in `record`, or the last bad run if that is None."""
-    return [
-        entry
-        for run in project.read_records(record)
-        for entry in run.entries
-        if entry.verdict.fails_run
-    ]
+def _failed_tests(
+    project: Project, target: str | None, record: str | None
+) -> Iterator[tuple[Project, reading.RecordedTest]]:
+    """Yield each test that failed the run in `record`, with the package that the test belongs to.
+
+    Without `record`, the run is the project's last bad run. This raises InputError if the runs of
+    a test's package do not read `target`.
+    """
+    all_packages = packages.Packages(project.rootdir)
+    for run in project.read_records(record):
+        failed_tests = [entry for entry in run.entries if entry.verdict.fails_run]
+        rootdir = all_packages.rootdir_of(run) if record and failed_tests else None
+        package = project
+        if rootdir is not None and rootdir != project.rootdir:
+            package = all_packages.at(rootdir)
+            if target is not None and not packages.may_read(package, target):
+                name = Location(target).anchored(Path.cwd()).shown(Path.cwd())
+                raise InputError(
+                    f"run {run.id} has the rootdir {packages.shown(rootdir)}, whose runs do not "
+                    f"read {name}; leave out --to, or run this command in that folder"
+                )
+        yield from ((package, failed_test) for failed_test in failed_tests)
 
 
 def _error_patterns(failed_test: reading.RecordedTest) -> list[str | None]:

@@ -9,6 +9,7 @@ platform, in its existing file or in a new one. A test that did both is flaky, a
 from __future__ import annotations
 
 import enum
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,9 +26,22 @@ from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import directory, issue_body
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.formats.reading import decode
+from pytest_quarantine.project import packages
 from pytest_quarantine.records import reading
 from pytest_quarantine.sources.locations import Location
-from pytest_quarantine.system.files import replace_file
+from pytest_quarantine.system.files import absolute, replace_file, repository_root
+from pytest_quarantine.system.locking import edit_lock
+
+# A folder with one of these files is a part of the project, and not a directory of rules.
+_PROJECT_FILES = (
+    "conftest.py",
+    "pyproject.toml",
+    "pytest.ini",
+    "pytest.toml",
+    "setup.cfg",
+    "tox.ini",
+)
+_PYTHON_FUNCTION = re.compile(rb"^[ \t]*(?:async )?def \w+\(", re.MULTILINE)
 
 _Tags = frozenset[str]
 # A platform is one or more tags joined by `+`. A rule with no platforms applies everywhere.
@@ -60,20 +74,93 @@ def update_directory(
     location = Location.parse(directory_argument)
     directory_tags = frozenset(location.platform.split("+")) - {""}
     outcomes = _RecordedOutcomes(directory_tags)
+    folder = Path(location.where)
+    all_packages = packages.Packages(Path.cwd())
+    rootdirs: set[Path | None] = set()
     for record_path in record_paths:
         for path in reading.find_records(Path(record_path)):
             on_progress(f"reading {path}")
-            outcomes.add(reading.read(path, str(path)).entries)
+            record = reading.read(path, str(path))
+            if outcomes.add(record.entries):
+                rootdirs.add(all_packages.rootdir_of(record))
     if not outcomes.tag_sets:
         platform_note = f" that ran on {location.platform}" if directory_tags else ""
         raise InputError(f"these records contain no test{platform_note}")
+    warning = _check_package(folder, {rootdir for rootdir in rootdirs if rootdir}, all_packages)
     try:
-        update = DirectoryUpdate(Path(location.where), outcomes, directory_tags)
-        if not dry_run:
-            update.write()
+        with edit_lock(folder, location.where):
+            _check_is_directory_of_rules(folder)
+            update = DirectoryUpdate(folder, outcomes, directory_tags)
+            if not dry_run:
+                update.write()
     except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
+        raise InputError(f"{error.filename or folder}: {error.strerror}") from None
+    if warning:
+        update.notes.append(warning)
     return update
+
+
+def _check_package(
+    folder: Path, rootdirs: set[Path], all_packages: packages.Packages
+) -> str | None:
+    """Raise InputError unless the runs are of one package, and the directory can be for it.
+
+    The ids in a directory start at the rootdir of the run that reads it. The result of one
+    package's test must therefore not change the file of a namesake in another package. This returns
+    a warning if we cannot tell whether the package's runs read the directory.
+    """
+    if len(rootdirs) > 1:
+        names = " and ".join(sorted(map(packages.shown, rootdirs)))
+        raise InputError(
+            f"these runs have different rootdirs, {names}, so one id may name different tests; "
+            "give the records of one package at a time, with that package's directory"
+        )
+    path = Path(absolute(str(folder), Path.cwd()))
+    rootdir = next(iter(rootdirs), None)
+    if rootdir is None or rootdir in path.parents:
+        return None
+    name = packages.shown(rootdir)
+    top = repository_root(rootdir)
+    is_in_other_package = any(
+        packages.is_configured(parent)
+        for parent in path.parents
+        if parent not in rootdir.parents and (top in parent.parents or Path.cwd() in parent.parents)
+    )
+    if rootdir == Path.cwd() and not is_in_other_package:
+        return None
+    if packages.names_as_source(all_packages.at(rootdir), str(folder)):
+        return None
+    advice = f"name it in quarantine_expected_failures there, or use a directory inside {name}"
+    if is_in_other_package:
+        raise InputError(
+            f"these runs have the rootdir {name}, but {folder} is in another package; {advice}"
+        )
+    return f"these runs have the rootdir {name}, whose settings do not name {folder}; {advice}"
+
+
+def _check_is_directory_of_rules(folder: Path) -> None:
+    """Raise InputError if a folder plainly holds tests, a project or run records.
+
+    Such a folder is most likely there because the directory's argument was forgotten.
+    """
+    for path in sorted(folder.iterdir()) if folder.exists() else ():
+        is_test_file = path.match("test_*.py") or path.match("*_test.py")
+        if (
+            path.name in _PROJECT_FILES
+            or path.match("run-*.jsonl")
+            or (is_test_file and _is_program(path))
+        ):
+            raise InputError(
+                f"{folder} is not a directory of expected failures, because it holds {path.name}; "
+                "name that directory first, and then the records"
+            )
+
+
+def _is_program(path: Path) -> bool:
+    """Say whether a file is a script or Python code. A rule's file may also be called test_a.py."""
+    content = path.read_bytes() if path.is_file() else b""
+    is_python_code = path.suffix == ".py" and _PYTHON_FUNCTION.search(content) is not None
+    return is_python_code or content.startswith(b"#!/")
 
 
 class _GroupOutcome(enum.Enum):
@@ -102,11 +189,14 @@ class _RecordedOutcomes:
         # can match a rule through an alias of the test, and a test id alone does not reveal that.
         self.applied_files: dict[str, set[str]] = defaultdict(set)
 
-    def add(self, entries: list[reading.RecordedTest]) -> None:
+    def add(self, entries: list[reading.RecordedTest]) -> bool:
+        """Take in the results of one run, and say whether any of them was kept."""
+        was_any_kept = False
         for entry in entries:
             # An entry without `::` is about a whole file or folder, and not about a test.
             if "::" not in entry.test or not self._directory_tags <= entry.tags:
                 continue
+            was_any_kept = True
             # A run in CI and a run on a developer's machine belong in the same group.
             tags = entry.tags - {"ci"}
             self.tag_sets.add(tags)
@@ -118,6 +208,7 @@ class _RecordedOutcomes:
                     self.uncovered_failures[entry.test, tags] += attempt.failures
             for rule in entry.rules:
                 self.applied_files[entry.test].add("/".join(rule.source.split("/")[-2:]))
+        return was_any_kept
 
     @property
     def tests(self) -> list[str]:
@@ -286,6 +377,9 @@ class DirectoryUpdate:
     def _plan_change(
         self, kind: str, name: str, test: str, platforms: _Platforms, new_text: str | None
     ) -> None:
+        if _is_program(self._folder / name):
+            self.notes.append(f"{self._shown_path(name)} is a program, so it was not {kind}")
+            return
         self._new_texts[name] = new_text
         self.changes.append(ExpectedFailureChange(kind, self._shown_path(name), test, platforms))
 

@@ -6,7 +6,9 @@ export if any source could not be read, and rewrites paths so that they match th
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
 import posixpath
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,10 +17,12 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import Target
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.formats import native, pytorch, toml_editing
+from pytest_quarantine.formats import native, pytorch, reading, toml_editing
+from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.project.loading import Project, load_project
 from pytest_quarantine.sources.loading import policy_in
-from pytest_quarantine.system.files import DEFAULT_FILE, relative
+from pytest_quarantine.system.files import DEFAULT_FILE, check_replaceable, relative
+from pytest_quarantine.system.locking import edit_lock
 
 EXPORT_FORMATS = ("json", "toml", "pytorch")
 
@@ -50,7 +54,8 @@ def format_export(
     cannot express, and that rule is left out.
     """
     path = Path(output)
-    _refuse_to_replace_unread_list(project, path)
+    if output != "-" and not _was_read(project, path):
+        _refuse_to_lose_content(path)
     if file_format is None:
         file_format = "toml" if output.lower().endswith(".toml") else "json"
     if file_format == "pytorch" and not default_action:
@@ -69,15 +74,48 @@ def format_export(
     return toml_editing.text_of(exported, policy), len(exported)
 
 
-def _refuse_to_replace_unread_list(project: Project, output: Path) -> None:
-    """Raise InputError if `output` is a quarantine.toml whose contents are not in the export."""
+def lock_output(output: str) -> contextlib.AbstractContextManager[None]:
+    """Return a lock for the whole export, if its output is a list that other commands edit.
+
+    Without the lock, a rule that is added between our reading and our writing would be lost.
+    """
+    is_editable = output.lower().endswith(".toml")
+    return edit_lock(Path(output), output) if is_editable else contextlib.nullcontext()
+
+
+def _was_read(project: Project, path: Path) -> bool:
+    """Say whether a file is one of the export's sources, so that the export holds its rules."""
+    name = relative(path.absolute(), Path.cwd())
+    return any(source.startswith(f"{name} (") for source in project.source_descriptions)
+
+
+def _refuse_to_lose_content(output: Path) -> None:
+    """Raise InputError unless `output` is new or empty, or may be an earlier export."""
     if output.name == DEFAULT_FILE and output.is_file() and output.stat().st_size:
-        name = relative(output.absolute(), Path.cwd())
-        if not any(source.startswith(f"{name} (") for source in project.source_descriptions):
-            raise InputError(
-                f"writing {name} would lose the rules that it has now; name it as a source too, "
-                "or choose another file"
-            )
+        raise InputError(
+            f"writing {relative(output.absolute(), Path.cwd())} would lose the rules that it has "
+            "now; name it as a source too, or choose another file"
+        )
+    check_replaceable(output, "an exported list", _is_export)
+
+
+def _is_export(content: bytes) -> bool:
+    """Say whether a file's content is a list in one of the formats that `export` writes."""
+    parsed = ParsedList("")
+    try:
+        text = reading.decode(content).lstrip()
+        # Almost any text can be read as a plain list, so we try only the other formats.
+        if not text.startswith("{"):
+            document = reading.parse_toml(text)
+            native.read(document, parsed)
+        elif "rules" in (document := json.loads(text)):
+            native.read(document, parsed)
+        else:
+            pytorch.read_table(document, parsed)
+    except (ValueError, RecursionError):
+        return False
+    has_only_comments = not document and not text.startswith("{")
+    return not has_only_comments and bool(parsed.entries or not parsed.problems)
 
 
 def _relative_to_rootdir(rule: Rule) -> Rule:

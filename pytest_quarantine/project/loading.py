@@ -106,7 +106,8 @@ class Project:
             return Path(name)
         if self.cache_folder is None or not (self.cache_folder / writing.LAST_RUN).exists():
             raise InputError(
-                f"no run with a failure is on record for {self.rootdir}; run pytest first"
+                f"no run with a failure is on record for {self.rootdir}; run pytest first, or, "
+                "if the tests have another rootdir, run this command there"
             )
         return self.cache_folder / writing.LAST_RUN
 
@@ -157,6 +158,11 @@ def load_project(
         overrides |= {"sources": list(map(str, locations)), "expected_failures": []}
     request = {"settings": overrides, "only_these": sources is not None, "collect": collect}
     return Project(ask_child_pytest(request, pytest_args, imports))
+
+
+def load_settings(pytest_args: Sequence[str]) -> Project:
+    """Return a project with its ini file's settings. No source is read and no code is imported."""
+    return load_project(pytest_args, imports=False, enabled=False)
 
 
 def file_to_collect(selector: str) -> str | None:

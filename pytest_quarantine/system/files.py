@@ -1,4 +1,4 @@
-"""Work with paths, find the project's quarantine.toml, and replace files atomically.
+"""Work with paths, find the project's quarantine.toml, and write files safely.
 
 Every pytest run imports this module, so it must not import anything that pytest has not loaded.
 """
@@ -7,17 +7,23 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable
 
 # A test or a conftest may have mocked these. Importing them by name keeps the real ones for us.
 from os import lstat, sep
 from os.path import relpath
 from pathlib import Path
+from time import sleep
 
-from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.errors import MAX_BYTES, InputError
 
 DEFAULT_FILE = "quarantine.toml"
 # The top folder of a Git, Mercurial, Jujutsu or Sapling repository holds one of these.
 _REPOSITORY_MARKERS = (".git", ".hg", ".jj", ".sl")
+# These paths stand for a stream that is already open, even if that stream leads to a regular file.
+_STREAM_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+# A rename that is denied is tried again after each of these pauses, which add up to five seconds.
+_RENAME_PAUSES = (0.05,) * 10 + (0.25,) * 18
 
 
 def absolute(path: str, folder: Path) -> str:
@@ -79,9 +85,25 @@ def replace_file(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, temporary)
-        temporary.replace(path)
+        _rename_patiently(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _rename_patiently(source: Path, target: Path) -> None:
+    """Rename a file over another, and keep trying for a few seconds if that is denied.
+
+    Windows denies the rename while any process has either file open. Such a process is usually a
+    virus scanner or a pytest that is reading the list, and soon closes the file.
+    """
+    for pause in _RENAME_PAUSES:
+        try:
+            source.replace(target)
+        except PermissionError:
+            sleep(pause)
+        else:
+            return
+    source.replace(target)
 
 
 def _exists(path: Path) -> bool:
@@ -93,10 +115,48 @@ def _exists(path: Path) -> bool:
     return True
 
 
-def write_output_file(path: Path, text: str) -> None:
-    """Write a command's output file atomically, and create its folder if that is missing."""
+def is_stream(path: Path) -> bool:
+    """Say whether a path is a pipe, a device or an open stream, such as /dev/stdout."""
+    if path.as_posix().startswith(_STREAM_PATHS):
+        return True
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def check_replaceable(path: Path, kind: str, is_of_kind: Callable[[bytes], bool]) -> None:
+    """Raise InputError if writing an output to `path` would destroy a file of another kind.
+
+    This guards against a forgotten value, as in `-o tests/test_a.py`. `kind` names the output for
+    the message, as in "a report". `is_of_kind` gets the content of an existing file, and says
+    whether it is such an output. A stream and an empty file may always be written, except for an
+    empty Python file such as `__init__.py`.
+    """
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, text.encode("utf-8", "backslashreplace"))
+        if is_stream(path) or not path.is_file():
+            return
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: it cannot be read: {error.strerror}") from None
+    is_replaceable = is_of_kind(content) if content.strip() else path.suffix != ".py"
+    if not is_replaceable:
+        raise InputError(
+            f"{path} exists and is not {kind}, so it was left as it is; "
+            "choose another file, or delete this one first"
+        )
+
+
+def write_output_file(path: Path, text: str) -> None:
+    """Write a command's output file atomically, and create its folder if that is missing.
+
+    A stream cannot be replaced, so the text is appended to it.
+    """
+    content = text.encode("utf-8", "backslashreplace")
+    try:
+        if is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(content)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, content)
     except OSError as error:
         raise InputError(f"{path}: it cannot be written: {error.strerror}") from None

@@ -1,5 +1,11 @@
 """`add` writes rules for named tests, or derives them from the failures of a run."""
 
+import cProfile
+import json
+import re
+
+from pytest_quarantine.cli import main
+
 from support.commands import rules_in
 
 # Each key is the body of a failing test. Its value fails in a similar way, but with another error,
@@ -76,3 +82,30 @@ def test_adding_an_expired_rule_again_puts_it_back_in_force(project):
     project.rules({"test": "test_a", "expires": "2020-01-01"})
     assert "changed" in project.command("add", "test_a").stdout
     assert rules_in(project)[0].expires is None
+
+
+def test_an_id_that_no_rule_can_name_is_reported_and_the_others_are_added(project):
+    project.tests("def test_a(): raise KeyError('k')")
+    first, *_, failed, last = project.run().record
+    ids = [f"test_it.py::test_a[{params}]" for params in ("two\nlines", "\udcff", "plain")]
+    lines = [first, *({**failed, "test": test} for test in ids), last]
+    project.write("run.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    done = project.command("add", "--record=run.jsonl")
+    assert (done.returncode, done.stderr.count("was not added")) == (1, 2)
+    assert [rule.test for rule in rules_in(project)] == ids[-1:]
+
+
+def test_the_work_of_add_and_remove_grows_no_faster_than_the_rules(project):
+    def function_calls(count):
+        tests = [f"test_{number}" for number in range(count)]
+        with cProfile.Profile() as profile:
+            for command in ("add", "add", "remove"):
+                assert main([command, *tests, f"--to={count}.toml"]) == 0
+        # How often we poll the child pytest depends on the clock, so its module is left out.
+        return sum(
+            entry.callcount
+            for entry in profile.getstats()
+            if re.search(r"pytest_quarantine.(core|formats|project)", str(entry.code))
+        )
+
+    assert function_calls(500) < 11 * function_calls(50)

@@ -57,3 +57,21 @@ def test_help_fits_a_terminal_and_names_no_module(project, name):
     description = text.partition("\n\n")[2].partition("\nexample:")[0]
     assert [line for line in description.splitlines() if len(line) > 80] == []
     assert not re.search(r"`(bot|cli|diagnose|history|project|report)\.\w", text)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "addopts"),
+    [
+        ("", ""),
+        ("", "-p quarantine"),
+        ("", "-p pytest_quarantine.plugin"),
+        ("pytest_plugins = ['pytest_quarantine.plugin']", ""),
+    ],
+)
+def test_commands_work_without_plugin_autoload(project, conftest, addopts):
+    project.write("conftest.py", conftest)
+    project.ini(f"addopts = {addopts}")
+    project.rules({"test": "test_gone", "platforms": ["gpu"]})
+    arguments = ("check", "--", "--quarantine-platform=gpu")
+    done = project.command(*arguments, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert "no collected test matches test_gone" in done.stdout

@@ -7,6 +7,10 @@ import time
 
 import pytest
 
+from pytest_quarantine import Rule
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.formats import toml_editing
+
 from support.commands import rules_in
 
 HAND_WRITTEN_LIST = """\
@@ -71,15 +75,35 @@ def test_a_file_that_cannot_be_edited_safely_is_left_alone(project, text):
     assert done.stderr.startswith("error: quarantine.toml")
 
 
-def start_add(project, *arguments):
-    command = [sys.executable, "-m", "pytest_quarantine", "add", *arguments]
-    return subprocess.Popen(command, cwd=project.path, stdout=subprocess.DEVNULL)
+def start_add(project, test, temporary_folder):
+    temporary_folder.mkdir()
+    command = [sys.executable, "-m", "pytest_quarantine", "add", test]
+    environ = project.environment(TMPDIR=str(temporary_folder))
+    return subprocess.Popen(command, cwd=project.path, env=environ, stdout=subprocess.DEVNULL)
 
 
-def test_sixteen_adds_at_once_lose_no_rule(project):
-    adding = [start_add(project, f"test_{number}") for number in range(16)]
-    assert [process.wait(300) for process in adding] == [0] * 16
-    assert {rule.test for rule in rules_in(project)} == {f"test_{number}" for number in range(16)}
+def test_adds_at_once_with_different_tmpdirs_lose_no_rule_and_leave_no_file(project, tmp_path):
+    # A long list makes each edit slow enough to overlap with the others.
+    old, new = [f"test_old{n}" for n in range(2000)], [f"test_{n}" for n in range(8)]
+    project.rules(*({"test": test} for test in old))
+    files_before = set(project.path.iterdir())
+    adding = [start_add(project, test, tmp_path / test) for test in new]
+    assert [process.wait(300) for process in adding] == [0] * len(new)
+    assert {rule.test for rule in rules_in(project)} == {*old, *new}
+    assert {path.name for path in set(project.path.iterdir()) - files_before} <= {".pytest_cache"}
+
+
+def test_a_change_by_a_program_that_takes_no_lock_is_not_overwritten(tmp_path):
+    path = tmp_path / "quarantine.toml"
+
+    def edit():
+        with toml_editing.editing(path, "list") as file:
+            file.append(Rule("test_a"))
+            path.write_text(HAND_WRITTEN_LIST)
+
+    with pytest.raises(InputError, match="another program changed it"):
+        edit()
+    assert path.read_text() == HAND_WRITTEN_LIST
 
 
 EDIT_FOR_EVER = """

@@ -113,13 +113,13 @@ def run(args: argparse.Namespace) -> int:
     options = {name: getattr(args, name) for name in rules.FIELDS if name != "test"}
     fields = {name: value for name, value in options.items() if value is not None}
     sample_rule = _parse_fields(fields)
-    project = loading.load_project(args.pytest_args, [], imports=False)
+    project = loading.load_settings(args.pytest_args)
     result = editing.add_rules(
         project, args.to, fields, tests=args.tests, record=args.record, announce=console.print_line
     )
     lines = [
-        f"{_EDIT_PHRASES[kind]} {result.target_name}: {format_rule(rule)}"
-        for kind, rule in result.edits
+        f"{_EDIT_PHRASES[kind]} {target_name}: {format_rule(rule)}"
+        for kind, target_name, rule in result.edits
     ]
     # A test that was named twice, or that failed in several records, can give the same line twice.
     for line in dict.fromkeys(lines):

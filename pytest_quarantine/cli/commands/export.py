@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
 from pytest_quarantine.cli import console, rule_output, shared_options
@@ -44,14 +43,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = export.load_for_export(args.pytest_args, args.sources, args.output)
-    rule_output.show_source_problems(project)
-    text, rule_count = export.format_export(
-        project, args.output, args.format, args.action, warn=console.print_warning
-    )
-    if args.output == "-":
-        sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
-    else:
-        write_output_file(Path(args.output), text)
-        console.print_line(f"wrote {plural(rule_count, 'rule')} to {args.output}")
+    with export.lock_output(args.output):
+        project = export.load_for_export(args.pytest_args, args.sources, args.output)
+        rule_output.show_source_problems(project)
+        text, rule_count = export.format_export(
+            project, args.output, args.format, args.action, warn=console.print_warning
+        )
+        if args.output == "-":
+            console.print_bytes(text.encode("utf-8", "backslashreplace"))
+        else:
+            output = Path(args.output)
+            write_output_file(output, text)
+            console.print_written(output, f"wrote {plural(rule_count, 'rule')} to {args.output}")
     return 0

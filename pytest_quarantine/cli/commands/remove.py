@@ -29,10 +29,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = loading.load_project(args.pytest_args, [], imports=False)
+    project = loading.load_settings(args.pytest_args)
     result = editing.remove_rules(project, args.to, args.tests, announce=console.print_line)
-    for rule in result.removed:
-        console.print_line(f"removed from {result.target_name}: {format_rule(rule)}")
+    for target_name, rule in result.removed:
+        console.print_line(f"removed from {target_name}: {format_rule(rule)}")
     for error in result.errors:
         console.print_error(error)
     return 1 if result.errors else 0

@@ -10,6 +10,7 @@ from pytest_quarantine.cli import console, rule_output, shared_options
 from pytest_quarantine.core.errors import UsageError
 from pytest_quarantine.project import loading
 from pytest_quarantine.report import build
+from pytest_quarantine.system.files import check_replaceable
 
 DESCRIPTION = """\
 Write one self-contained HTML page about the flaky, broken and quarantined
@@ -24,6 +25,8 @@ EXAMPLE = "records/ -o report.html"
 # An output file with one of these suffixes is most likely an input that was put after `-o` by
 # mistake, as in `report -o records/*.jsonl`.
 _PROTECTED_SUFFIXES = (".jsonl", ".db", ".toml", ".xml", ".zip", ".py")
+# The title of our page is within this many bytes of its start.
+_MAX_TITLE_OFFSET = 4096
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
     output = Path(args.output)
     if output.suffix.lower() in _PROTECTED_SUFFIXES:
         raise UsageError(f"-o must name the HTML page to write, but {output} looks like an input")
+    check_replaceable(output, "a report", _is_report)
     project = loading.load_project(args.pytest_args, imports=False)
     rule_output.show_source_problems(project)
     description, errors = build.write_report(
@@ -66,5 +70,11 @@ def run(args: argparse.Namespace) -> int:
     for error in errors:
         console.print_error(error)
     # The description may start with a capital letter, because the page also uses it as a heading.
-    console.print_line(f"wrote {output}: {description[0].lower()}{description[1:]}")
+    console.print_written(output, f"wrote {output}: {description[0].lower()}{description[1:]}")
     return 1 if errors else 0
+
+
+def _is_report(content: bytes) -> bool:
+    """Say whether a file's content is a page that this command wrote, in any release."""
+    start = content[:_MAX_TITLE_OFFSET].lstrip()
+    return start.startswith(b"<!DOCTYPE html>") and b"<title>Quarantine report" in start
