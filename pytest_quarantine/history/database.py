@@ -224,6 +224,18 @@ class _SQLite(Database):
         self.connection = sqlite3.connect(
             location, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None
         )
+        if creates:
+            self._refuse_foreign_database(location)
+
+    def _refuse_foreign_database(self, location: str) -> None:
+        """Raise InputError if the file is another program's database, such as `.coverage`."""
+        names = {name for (name,) in self.execute("SELECT name FROM sqlite_master")}
+        if names and "quarantine_schema" not in names:
+            self.connection.close()
+            raise InputError(
+                f"{location} is another program's database, so it was left as it is; "
+                "choose another file for the history"
+            )
 
     def _with_placeholders(self, statement: str) -> str:
         return statement

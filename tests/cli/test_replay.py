@@ -170,3 +170,10 @@ def test_the_record_in_which_the_test_failed_is_chosen_from_a_folder(project):
         project.run("-k", chosen, "--quarantine-record=records", bare=True)
     done = project.command("replay", "test_victim", "--record=records")
     assert (done.returncode, "test_victim after 1 test." in done.stdout) == (1, True)
+
+
+def test_replay_works_without_plugin_autoload(project):
+    project.tests("def test_a(): assert False")
+    project.run()
+    done = project.command("replay", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert "1 failed" in done.stdout

@@ -1,6 +1,8 @@
 """The history stays consistent under concurrent, killed and odd writes, on both databases."""
 
+import contextlib
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
@@ -189,3 +191,13 @@ def test_a_password_is_never_printed(project, new_postgres, password):
     done = project.command("status", "--history", new_postgres().replace("s3cret-pw", password))
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "wrong" not in done.stderr
+
+
+def test_another_program_s_database_is_left_unchanged(project):
+    path = project.path / "shop.db"
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE orders (id INTEGER)")
+    before = path.read_bytes()
+    done = project.command("ingest", ".", "--history", path)
+    assert "is another program's database" in done.stderr
+    assert path.read_bytes() == before

@@ -7,7 +7,6 @@ and the result around pytest's own output.
 from __future__ import annotations
 
 import argparse
-import sys
 
 from pytest_quarantine.cli import console, experiment_commands
 from pytest_quarantine.core.errors import InputError, UsageError
@@ -91,4 +90,4 @@ def _print_plan(plan: ReplayPlan) -> None:
     if plan.taken_from_record:
         console.print_line(f"From the record: {' '.join(plan.taken_from_record)}")
     # pytest writes to the same stream, so our lines must be out before it starts.
-    sys.stdout.flush()
+    console.flush()

@@ -7,6 +7,8 @@ There are three kinds of child, and `process.launcher` starts them all:
 - `experiment` runs tests in a given order for `diagnose` and `replay`. It uses
   `experiment_runner`, `fixed_seeds`, `instruments` and `shared_state`.
 
+`main_plugin` loads our plugin for the last two kinds, where pytest has not loaded it.
+
 Much of this code runs while a test's mocks are active. It therefore imports functions such as
 `os.getpid` by name, which keeps the real ones.
 """

@@ -17,6 +17,8 @@ from pytest_quarantine.plugin.faults import MissingNameError
 from pytest_quarantine.process import events
 from pytest_quarantine.process.experiment_events import ExperimentInstructions
 
+pytest_plugins = ["pytest_quarantine.plugin.children.main_plugin"]
+
 _FOLDER, _DATA = events.take_instructions()
 _INSTRUCTIONS = ExperimentInstructions(**_DATA)
 if _INSTRUCTIONS.seed is not None:

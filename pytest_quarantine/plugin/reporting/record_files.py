@@ -9,13 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from os import urandom
+from os import devnull, urandom
 from pathlib import Path
-from typing import Any, TextIO
+from re import match
+from typing import Any, Literal, TextIO
 
 import pytest
 
 from pytest_quarantine.core import messages, rule_lists
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.verdicts import Result
 from pytest_quarantine.plugin.faults import Faults, Job
@@ -25,7 +27,13 @@ from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig, cache_fo
 from pytest_quarantine.records import writing
 from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.environment import Provenance
-from pytest_quarantine.system.files import relative, replace_file, repository_root
+from pytest_quarantine.system.files import (
+    check_replaceable,
+    is_stream,
+    relative,
+    replace_file,
+    repository_root,
+)
 
 
 class RunLines:
@@ -195,6 +203,11 @@ class ReproFileWriter:
     def __init__(
         self, path: str, results: ResultCollector, warnings: list[str], faults: Faults
     ) -> None:
+        try:
+            check_replaceable(Path(path), "a repro file", _is_repro_file)
+        except InputError as error:
+            warnings.append(str(error))
+            path = devnull
         self._file = _LineFile(Path(path), warnings)
         results.subscribe(faults.guard(Job.REPRO_FILE), self._add_result)
 
@@ -209,6 +222,15 @@ class ReproFileWriter:
         self._file.close()
 
 
+def _is_repro_file(content: bytes) -> bool:
+    """Say whether a file starts with a comment about a test's verdict, and a command below it.
+
+    Blank lines and other comments may come first, such as a `#!` line that a user has added.
+    """
+    start = r"(?:#.*\n|\r?\n)*# (?:failed|flaky|muted|unexpected-success) .*\n(?!#).*-m pytest "
+    return match(start, content.decode("utf-8-sig", "replace")) is not None
+
+
 class _LineFile:
     """A file that is flushed after each line, so that a killed run leaves it readable.
 
@@ -221,7 +243,9 @@ class _LineFile:
         self._file: TextIO | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("w", encoding="utf-8", newline="\n", buffering=1)
+            # /dev/stdout may lead to a log, which must keep what it holds.
+            mode: Literal["a", "w"] = "a" if is_stream(path) else "w"
+            self._file = path.open(mode, encoding="utf-8", newline="\n", buffering=1)
         except OSError as error:
             self._give_up(error)
 

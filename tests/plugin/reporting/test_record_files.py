@@ -103,3 +103,22 @@ def test_both_records_have_an_exit_code_that_a_plugin_sets_late(project, hook):
     last_bad_run = (project.path / ".pytest_cache/d/quarantine/last-run.jsonl").read_text()
     assert (run.exit, run.record[-1]["exit"]) == (7, 7)
     assert json.loads(last_bad_run.splitlines()[-1])["exit"] == 7
+
+
+@pytest.mark.parametrize(
+    "text", ["def test_b(): pass\n", "# flaky on CI\ntest_it.py::test_b\n", ""]
+)
+def test_the_repro_file_does_not_replace_a_file_of_another_kind(project, text):
+    project.tests("def test_a(): assert False")
+    path = project.write("other.py", text)
+    run = project.run("--quarantine-repro-file=other.py")
+    assert (run.exit, path.read_text()) == (1, text)
+    run.shows("*other.py exists and is not a repro file*")
+
+
+def test_the_repro_file_replaces_an_earlier_one(project):
+    project.tests("def test_a(): assert False\ndef test_b(): assert False")
+    for name in ("test_a", "test_b"):
+        project.run("--quarantine-repro-file=repro.sh", "-k", name)
+    text = (project.path / "repro.sh").read_text()
+    assert ("::test_a" in text, "::test_b" in text) == (False, True)
