@@ -33,7 +33,7 @@ _ERROR_WORD = re.compile(r"((?!test)[a-z\d!])+", re.IGNORECASE)
 
 
 class Feed(Protocol):
-    """Downloads and parses one remote source. Both methods may raise SourceError."""
+    """Downloads and parses one remote source. `download` and `parse` may raise SourceError."""
 
     # Feeds with the same key share a cache file.
     key: str
@@ -47,6 +47,9 @@ class Feed(Protocol):
 
         `deadline` is a `time.monotonic()` value. `old_body` is None if nothing is cached.
         """
+
+    def is_incomplete(self, body: bytes) -> bool:
+        """Say whether a cached body lacks something that a download may now be able to get."""
 
     def parse(self, body: bytes, parsed: ParsedList) -> None:
         """Add the rules in a body that `download` returned to `parsed`."""
@@ -112,6 +115,10 @@ class DocumentFeed:
             raise SourceError("the answer was cut short")
         return body, headers.get("ETag", "")
 
+    def is_incomplete(self, body: bytes) -> bool:
+        # `download` refuses a document that is not whole.
+        return False
+
     def parse(self, body: bytes, parsed: ParsedList) -> None:
         """Read the body as a list, and refuse plain text that looks like an error message."""
         reading.read(body, parsed)
@@ -141,7 +148,7 @@ class _Fetcher:
                 self._download(deadline)
             except SourceError as error:
                 self.fetched.failure = str(error)
-                self._use_cache(MAX_FALLBACK_AGE)
+                self._use_cache(MAX_FALLBACK_AGE, even_if_incomplete=True)
 
     def _read_cache(self) -> CachedCopy | None:
         """Return the cached copy, if any. A damaged copy counts as none, and gives one warning."""
@@ -153,7 +160,7 @@ class _Fetcher:
                 self.fetched.warnings.append(message)
             return None
 
-    def _use_cache(self, max_age: float) -> bool:
+    def _use_cache(self, max_age: float, even_if_incomplete: bool = False) -> bool:
         """Use the cached copy if it parses and is younger than `max_age`. Return True if so."""
         copy = self._read_cache()
         if copy is None or max(copy.age, 0) >= max_age:
@@ -162,7 +169,7 @@ class _Fetcher:
             self._use_body(copy.body, copy.age)
         except SourceError:
             return False
-        return True
+        return even_if_incomplete or not self.feed.is_incomplete(copy.body)
 
     def _use_body(self, body: bytes, age: float) -> None:
         # We parse into a new list, so that a body that is refused halfway leaves no rules behind.

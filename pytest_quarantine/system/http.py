@@ -11,6 +11,7 @@ body that is cut short.
 from __future__ import annotations
 
 import ipaddress
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +21,8 @@ from urllib.parse import urlsplit
 
 import requests
 import urllib3
+from requests.auth import HTTPBasicAuth
+from requests.utils import get_auth_from_url, get_netrc_auth
 
 from pytest_quarantine.core.errors import SourceError, check_size
 from pytest_quarantine.core.text import format_age
@@ -27,6 +30,12 @@ from pytest_quarantine.core.text import format_age
 # These are the seconds to wait before the first and the second retry.
 _RETRY_PAUSES = (0.3, 1.0)
 _MAX_REDIRECTS = 10
+# GitHub's secondary rate limit may answer 403 with no header that tells it from a lack of
+# permission. Only the message does, and older servers call that limit "abuse detection".
+_RATE_LIMIT_MESSAGE = re.compile(rb"rate.limit|abuse detection", re.IGNORECASE)
+_MAX_MESSAGE_BYTES = 4096
+# GitHub asks for a wait of this many seconds if a rate limit does not say when it ends.
+_RATE_LIMIT_PAUSE = 60
 
 
 class Request(NamedTuple):
@@ -45,7 +54,8 @@ class Response(NamedTuple):
 
     status: int
     headers: Mapping[str, str]
-    # The body is not decoded, so it may be gzip data. It is empty unless the status is 2xx.
+    # The body of a 2xx response is not decoded, so it may be gzip data. For a 403, this is the
+    # start of the server's message. It is empty for any other status.
     body: bytes
 
 
@@ -55,21 +65,29 @@ class _TemporaryError(SourceError):
 
 def may_carry_token(url: str) -> bool:
     """Say whether a token sent to this URL is safe from eavesdroppers."""
-    parts = urlsplit(url)
+    return urlsplit(url).scheme == "https" or _is_on_this_machine(url)
+
+
+def _is_on_this_machine(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
     try:
-        return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback
+        return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return parts.hostname == "localhost"
+        return host == "localhost"
 
 
-def send(request: Request, deadline: float) -> Response:
+def send(
+    request: Request, deadline: float, announce_wait: Callable[[float], None] | None = None
+) -> Response:
     """Send a request and return the response, whose status is below 500.
 
     `deadline` is a value of `time.monotonic`. A GET follows redirects, and is retried after a
     temporary failure. A write is repeated only if a rate limit refused it, because after any
-    other failure the server may already have carried it out.
+    other failure the server may already have carried it out. `announce_wait` is called with the
+    number of seconds before each wait for a rate limit.
     """
     pauses = list(_RETRY_PAUSES)
+    unstated_wait = _RATE_LIMIT_PAUSE
     while True:
         try:
             response = _run_with_deadline(deadline, lambda: _send_once(request, deadline))
@@ -80,24 +98,43 @@ def send(request: Request, deadline: float) -> Response:
                 raise
             time.sleep(pauses.pop(0))
             continue
-        if (wait := _rate_limit_wait(response)) is None:
+        if not _is_rate_limited(response):
             return response
+        if (wait := _stated_wait(response.headers)) is None:
+            wait, unstated_wait = unstated_wait, 2 * unstated_wait
         if not pauses or time.monotonic() + wait + 1 > deadline:
             raise SourceError(f"the server's rate limit is used up, for another {format_age(wait)}")
+        if announce_wait:
+            announce_wait(wait)
         time.sleep(max(wait, pauses.pop(0)))
 
 
-def _rate_limit_wait(response: Response) -> float | None:
-    """Return the seconds to wait if a rate limit refused the request, and otherwise None."""
-    headers = response.headers
-    is_used_up = "0" in (headers.get("X-RateLimit-Remaining"), headers.get("RateLimit-Remaining"))
+def _is_rate_limited(response: Response) -> bool:
+    """Say whether a rate limit refused the request."""
+    if response.status != 403:
+        return response.status == 429
+    return bool(
+        _is_quota_used_up(response.headers)
+        or response.headers.get("Retry-After")
+        or _RATE_LIMIT_MESSAGE.search(response.body)
+    )
+
+
+def _is_quota_used_up(headers: Mapping[str, str]) -> bool:
+    return "0" in (headers.get("X-RateLimit-Remaining"), headers.get("RateLimit-Remaining"))
+
+
+def _stated_wait(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds until a rate limit ends, or None if the headers do not say."""
     retry_after = headers.get("Retry-After", "")
-    if not (response.status == 429 or (response.status == 403 and (is_used_up or retry_after))):
-        return None
     if retry_after.isdecimal():
         return float(retry_after)
+    # Every response says when the hourly quota is renewed. If some of the quota is left, another
+    # limit has refused the request, and that time does not apply.
     reset = headers.get("X-RateLimit-Reset") or headers.get("RateLimit-Reset") or ""
-    return max(float(reset) - time.time(), 0) if reset.isdecimal() else 60
+    if reset.isdecimal() and _is_quota_used_up(headers):
+        return max(float(reset) - time.time(), 0)
+    return None
 
 
 def _run_with_deadline(deadline: float, work: Callable[[], Response]) -> Response:
@@ -121,20 +158,62 @@ def _run_with_deadline(deadline: float, work: Callable[[], Response]) -> Respons
         raise SourceError("the server did not finish its answer in time") from None
 
 
+class _Session(requests.Session):
+    """A session that decides for itself which credentials a request carries, and by which route.
+
+    A plain session sends the login from `~/.netrc` to any URL, even in place of our token after a
+    redirect. It also hands a request for `http://localhost` to the proxy, token included. Turning
+    off `trust_env` would stop both, but would also lose the user's proxies and CA certificates.
+    """
+
+    def __init__(self, token: str) -> None:
+        super().__init__()
+        self._token = token
+        self.auth = self._authorize
+        self.max_redirects = _MAX_REDIRECTS
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Add the login in the URL, or else the token, or else the login from `~/.netrc`."""
+        url = request.url or ""
+        if urlsplit(url).username:
+            HTTPBasicAuth(*get_auth_from_url(url))(request)
+        elif self._token:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+        else:
+            _add_netrc_login(request)
+        return request
+
+    def rebuild_auth(
+        self, prepared_request: requests.PreparedRequest, response: requests.Response
+    ) -> None:
+        """Keep the credentials after a redirect, unless it leads to another host or port."""
+        if self.should_strip_auth(response.request.url, prepared_request.url):
+            prepared_request.headers.pop("Authorization", None)
+            if not self._token:
+                _add_netrc_login(prepared_request)
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        """Send one request. Credentials for this machine never go through a proxy."""
+        if "Authorization" in request.headers and _is_on_this_machine(request.url or ""):
+            options["proxies"] = {}
+            request.headers.pop("Proxy-Authorization", None)
+        return super().send(request, **options)
+
+
+def _add_netrc_login(request: requests.PreparedRequest) -> None:
+    """Add the login that `~/.netrc` has for the request's host, but only over https."""
+    url = request.url or ""
+    if urlsplit(url).scheme == "https" and (login := get_netrc_auth(url)):
+        HTTPBasicAuth(*login)(request)
+
+
 def _send_once(request: Request, deadline: float) -> Response:
     url, method, etag, token, body = request
     headers = {"Accept-Encoding": "gzip", "User-Agent": "pytest-quarantine"}
     if etag:
         headers["If-None-Match"] = etag
-
-    def authorize(prepared: requests.PreparedRequest) -> requests.PreparedRequest:
-        # requests drops this header when a redirect leads to another host or port.
-        prepared.headers["Authorization"] = f"Bearer {token}"
-        return prepared
-
     try:
-        with requests.Session() as session:
-            session.max_redirects = _MAX_REDIRECTS
+        with _Session(token) as session:
             response = session.request(
                 method,
                 url,
@@ -142,7 +221,6 @@ def _send_once(request: Request, deadline: float) -> Response:
                 # requests would turn a redirected write into a GET.
                 allow_redirects=method == "GET",
                 headers=headers,
-                auth=authorize if token and not urlsplit(url).username else None,
                 hooks={"response": _skip_redirect_body},
                 stream=True,
                 timeout=max(deadline - time.monotonic(), 0.1),
@@ -164,7 +242,9 @@ def _skip_redirect_body(response: requests.Response, **_: Any) -> None:
 
 
 def _read_body(response: requests.Response, deadline: float) -> bytes:
-    """Read a successful response's body, within the size limit and the deadline."""
+    """Read what `Response.body` holds, within the size limit and the deadline."""
+    if response.status_code == 403:
+        return response.raw.read(_MAX_MESSAGE_BYTES, decode_content=True)
     if not 200 <= response.status_code < 300:
         return b""
     declared = response.headers.get("Content-Length", "")

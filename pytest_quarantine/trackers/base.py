@@ -80,6 +80,8 @@ class Tracker(abc.ABC):
 
     # The forge's own CI writes under these account names, which are always trusted.
     BOTS: ClassVar[tuple[str, ...]] = ()
+    # `commit_messages` returns at most this many messages, if the forge has such a limit.
+    MAX_LISTED_COMMITS: ClassVar[int | None] = None
 
     def __init__(self, api: Api, repository: str, label: str = "") -> None:
         self.api = api
@@ -101,7 +103,7 @@ class Tracker(abc.ABC):
 
     def _labelled(self, issues: Iterator[Issue]) -> list[Issue]:
         found = {issue.number: issue for issue in issues}
-        # We check the label again, because Gitea returns every issue if it does not know the label.
+        # We check the label here, because not every server can be asked to filter by it.
         return [issue for _, issue in sorted(found.items()) if self.has_label(issue)]
 
     def has_label(self, issue: Issue) -> bool:

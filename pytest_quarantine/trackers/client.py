@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 from requests.utils import parse_header_links
 
 from pytest_quarantine.core.errors import SourceError
+from pytest_quarantine.core.text import format_age
 from pytest_quarantine.formats import reading
 from pytest_quarantine.formats.base import check_count
 from pytest_quarantine.system import http
@@ -22,8 +24,8 @@ from pytest_quarantine.trackers.base import RefusedError
 
 # GitHub asks clients to wait this many seconds between writes.
 _WRITE_PAUSE = 1.0
-# A page with fewer items than this is not full on any of the forges.
-_SMALLEST_FULL_PAGE = 50
+# A wait of more than this many seconds is announced. Only a command has a deadline that allows one.
+_LONGEST_SILENT_WAIT = 15
 _MAX_REDIRECTS = 5
 
 
@@ -82,7 +84,7 @@ class ApiClient:
         cached: dict[str, Any] = self._cached_pages.get(_path_and_query(url), {})
         # We do not revalidate a last page that is full. It may be unchanged although a new page
         # now follows it, and the cached copy has no link to that page.
-        may_revalidate = cached and (cached["next"] or len(cached["items"]) < _SMALLEST_FULL_PAGE)
+        may_revalidate = cached and (cached["next"] or len(cached["items"]) < _page_size(url))
         response = self._send("GET", url, etag=cached["etag"] if may_revalidate else "")
         if response.status == 304 and may_revalidate:
             return cached
@@ -112,10 +114,21 @@ class ApiClient:
 
     def _send(self, method: str, url: str, *, etag: str = "", body: Any = None) -> http.Response:
         request = http.Request(url, method, etag, self._token, body)
-        response = http.send(request, self._deadline)
+        response = http.send(request, self._deadline, _announce_wait)
         if 400 <= response.status < 500:
             raise RefusedError(response.status)
         return response
+
+
+def _announce_wait(seconds: float) -> None:
+    if seconds > _LONGEST_SILENT_WAIT:
+        sys.stderr.write(f"waiting {format_age(seconds)} for the server's rate limit to end\n")
+
+
+def _page_size(url: str) -> int:
+    """Return how many items a page's URL asks for, or 0 if it does not say."""
+    query = dict(parse_qsl(urlsplit(url).query))
+    return int(query.get("per_page") or query.get("limit") or 0)
 
 
 def _path_and_query(url: str) -> str:

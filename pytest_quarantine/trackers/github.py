@@ -13,20 +13,21 @@ class GitHub(Tracker):
     """The issues of a repository on github.com or on a GitHub Enterprise server."""
 
     BOTS: ClassVar[tuple[str, ...]] = ("github-actions[bot]",)
+    MAX_LISTED_COMMITS: ClassVar[int | None] = 250
     _PAGE_SIZE_QUERY: ClassVar[dict[str, object]] = {"per_page": 100}
-    _ISSUE_FILTER_QUERY: ClassVar[dict[str, object]] = {}
 
     @property
     def _repository_path(self) -> str:
         return f"/repos/{quote(self.repository)}"
 
-    def _list_issues(self, closed: bool) -> Iterator[Issue]:
+    def _issue_filter(self) -> dict[str, str]:
+        """Return the query parameters that make the server leave out issues that we do not want."""
         # The server would read a label with a comma as two labels, so we filter by it ourselves.
-        labels = {"labels": self.label} if self.label and "," not in self.label else {}
+        return {"labels": self.label} if self.label and "," not in self.label else {}
+
+    def _list_issues(self, closed: bool) -> Iterator[Issue]:
         state = "closed" if closed else "open"
-        query = urlencode(
-            {"state": state, **self._ISSUE_FILTER_QUERY, **self._PAGE_SIZE_QUERY, **labels}
-        )
+        query = urlencode({"state": state, **self._PAGE_SIZE_QUERY, **self._issue_filter()})
         for item in self.api.pages(f"{self._repository_path}/issues?{query}"):
             # The list includes pull requests. Gitea gives plain issues this key too, as null.
             if item.get("pull_request") is None and item["state"] == state:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_quarantine.core.errors import SourceError
+from pytest_quarantine.core.text import format_age
 from pytest_quarantine.formats import base, issue_body
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.trackers import connection
@@ -20,6 +21,8 @@ from pytest_quarantine.trackers.base import Issue, Tracker
 
 # We ask the tracker about an author's write access again after this many seconds.
 _ACCESS_CACHE_SECONDS = 3600
+# If the tracker then refuses to say, its last answer is used until it is this many seconds old.
+_ACCESS_FALLBACK_SECONDS = 3 * 86400
 # The cache keeps only these keys of each issue in the tracker's responses.
 _CACHED_KEYS = (
     *("number", "iid", "title", "state", "html_url", "web_url", "labels", "pull_request"),
@@ -70,16 +73,23 @@ class IssueFeed:
         access. The next download reuses both from `old_body`, which saves requests.
         """
         cached = {"pages": {}, "access": {}} if old_body is None else json.loads(old_body)
-        access = {
-            author: (may_write, asked_at)
-            for author, (may_write, asked_at) in cached["access"].items()
-            if may_write is not None and 0 <= time.time() - asked_at < _ACCESS_CACHE_SECONDS
-        }
+        access = _recent_answers(cached["access"], _ACCESS_CACHE_SECONDS)
         pages = cached["pages"]
         with connection.connect(self.address, deadline, pages) as tracker:
-            issues = list(self.vetted(tracker, access))
+            candidates = [issue for issue, _ in self.vetted(tracker, access)]
+            _fill_in_refused_answers(access, cached["access"], warnings)
+            # Every author is in `access` by now, so this makes no more requests.
+            issues = [(issue, self.trusts(tracker, issue, access)) for issue in candidates]
         pages = {url: _trim_page(page) for url, page in pages.items() if page["etag"]}
         return json.dumps({"issues": issues, "pages": pages, "access": access}).encode(), ""
+
+    def is_incomplete(self, body: bytes) -> bool:
+        """Say whether the copy lacks the access of some author, and we have a token to ask with."""
+        if not self.address.token:
+            return False
+        access: AccessCache = json.loads(body)["access"]
+        # The name is empty for a deleted account, about which nobody can ask.
+        return any(author and may_write is None for author, (may_write, _) in access.items())
 
     def parse(self, body: bytes, parsed: ParsedList) -> None:
         """Add the rules of the issues whose authors may disable a test, and report the others."""
@@ -106,6 +116,30 @@ class IssueFeed:
                     f"{parsed.name}, {place}: its author {issue.author} has no write access "
                     "(entry ignored)"
                 )
+
+
+def _recent_answers(access: AccessCache, max_age: float) -> AccessCache:
+    """Return the entries that hold an answer which is less than `max_age` seconds old."""
+    return {
+        author: (may_write, asked_at)
+        for author, (may_write, asked_at) in access.items()
+        if may_write is not None and 0 <= time.time() - asked_at < max_age
+    }
+
+
+def _fill_in_refused_answers(access: AccessCache, old: AccessCache, warnings: list[str]) -> None:
+    """Put the old answer into `access` for each author about whom the tracker refused to say.
+
+    Otherwise one refusal would take all the rules of that author out of the cached copy. An old
+    answer keeps its time, so the next download asks again.
+    """
+    for author, (may_write, asked_at) in _recent_answers(old, _ACCESS_FALLBACK_SECONDS).items():
+        if author in access and access[author][0] is None:
+            access[author] = (may_write, asked_at)
+            warnings.append(
+                f"the server refused to say whether {author} has write access; "
+                f"using its answer from {format_age(time.time() - asked_at)} ago"
+            )
 
 
 def _trim_page(page: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A download is cached, and the cached copy is used when the server fails or sends no list."""
 
+import base64
 import gzip
 import hashlib
 import json
@@ -7,12 +8,14 @@ import os
 import time
 
 import pytest
+import requests
 
 from pytest_quarantine.core.errors import MAX_BYTES
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.sources import remote
 from pytest_quarantine.sources.cache import CacheFile
 from pytest_quarantine.sources.remote import DocumentFeed
+from pytest_quarantine.system import http
 
 from support.server import Server
 
@@ -25,6 +28,11 @@ FAULTS = {
     "loops": (lambda r: r.answer(status=302, Location=r.path), "redirects in a loop"),
     "500": (lambda r: r.answer(b"test_b\n", 500), "answered 500"),
     "404": (lambda r: r.answer(b"test_b\n", 404), "answered 404"),
+    "403": (lambda r: r.answer(b"Forbidden", 403), "answered 403"),
+    "rate limit": (
+        lambda r: r.answer(gzip.compress(b"Rate limit exceeded"), 403, Content_Encoding="gzip"),
+        "rate limit is used up",
+    ),
     "206": (lambda r: r.answer(b"test_b\n", 206), "answered 206"),
     "html": (lambda r: r.answer(b"\n<!doctype html>\ntest_b\n"), "HTML"),
     "error text": (lambda r: r.answer(b"Service is unavailable\n"), "no line names a test"),
@@ -159,11 +167,54 @@ def test_the_token_does_not_follow_a_redirect_to_another_server(server, fetch):
 
 
 def test_the_token_is_not_sent_in_the_clear():
-    from pytest_quarantine.system.http import may_carry_token
+    assert http.may_carry_token("https://lists.example/x")
+    assert http.may_carry_token("http://localhost:1/x")
+    assert not http.may_carry_token("http://lists.example/x")
 
-    assert may_carry_token("https://lists.example/x")
-    assert may_carry_token("http://localhost:1/x")
-    assert not may_carry_token("http://lists.example/x")
+
+@pytest.fixture
+def netrc(tmp_path, monkeypatch):
+    """Give every host a login in netrc, and return the header that would carry that login."""
+    (tmp_path / "netrc").write_text("default login me password stale\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    return "Basic " + base64.b64encode(b"me:stale").decode()
+
+
+@pytest.mark.parametrize(
+    ("login", "token", "expected"),
+    [("", "s3cret", "Bearer s3cret"), ("", "", None), ("a:b@", "s3cret", "Basic YTpi")],
+)
+def test_netrc_neither_replaces_credentials_nor_is_sent_in_the_clear(
+    server, fetch, netrc, login, token, expected
+):
+    server.behaviour = lambda request: (
+        request.answer(status=301, Location="/moved")
+        if request.path == "/list"
+        else request.answer(b"test_a\n")
+    )
+    assert fetch(url=server.url.replace("//", f"//{login}"), token=token).tests == ["test_a"]
+    assert [request.headers["Authorization"] for request in server.requests] == [expected] * 2
+
+
+def test_netrc_is_used_over_https_if_there_is_no_token(netrc):
+    request = requests.Request("GET", "https://lists.example/x")
+    prepared = [http._Session(token).prepare_request(request) for token in ("", "s3cret")]
+    assert [each.headers["Authorization"] for each in prepared] == [netrc, "Bearer s3cret"]
+
+
+def test_a_token_for_this_machine_does_not_go_through_the_proxy(server, fetch, monkeypatch):
+    server.behaviour = lambda request: (
+        request.answer(status=301, Location="/moved")
+        if request.path == "/list"
+        else request.answer(b"test_a\n")
+    )
+    with Server() as proxy:
+        proxy.serve("test_from_proxy\n")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/list"))
+        assert (fetch(token="s3cret").tests, proxy.requests) == (["test_a"], [])
+        assert fetch().tests == ["test_from_proxy"]
 
 
 def test_one_bad_remote_entry_does_not_bring_back_the_cached_list(server, fetch):

@@ -23,6 +23,12 @@ from support import SHARED, program
 from support.server import Server
 
 USERS = ("boss", "dev", "visitor")
+# GitHub may refuse in this way although most of the hourly quota is left.
+SECONDARY_RATE_LIMIT = (
+    403,
+    {"X_RateLimit_Remaining": "900", "X_RateLimit_Reset": "9999999999"},
+    "You have exceeded a secondary rate limit.",
+)
 
 
 def _now():
@@ -40,8 +46,10 @@ class Fake(Server):
         self.issues = {}
         self.notes = []
         self.commits, self.description = [], ""
-        # Answers to give, in turn, before any real one: (status, headers).
+        # Answers to give, in turn, before any real one: (status, headers, optional message).
         self.refusals = []
+        # Only requests whose method and path contain this text are refused.
+        self.refused_requests = ""
         self.behaviour = self._serve
 
     def source(self, repository="boss/shop"):
@@ -105,12 +113,12 @@ class Fake(Server):
         return self.issues[number]
 
     def _serve(self, request):
-        if self.refusals:
-            status, headers = self.refusals.pop(0)
-            return request.answer(b'{"message": "slow down"}', status, **headers)
         url = urlsplit(request.path)
         length = int(request.headers.get("Content-Length") or 0)
         body = json.loads(request.rfile.read(length)) if length else None
+        if self.refusals and self.refused_requests in f"{request.command} {url.path}":
+            status, headers, message = (*self.refusals.pop(0), "Refused")[:3]
+            return request.answer(json.dumps({"message": message}).encode(), status, **headers)
         user = request.headers.get("Authorization", "").removeprefix("Bearer ")
         status, answer, headers = self.route(
             request.command,
@@ -158,10 +166,8 @@ class FakeGitHub(Fake):
             listed = [
                 i for i in self.having(query) if state == "all" or i["open"] == (state == "open")
             ]
-            items, following = self.page(listed, query, 30)
-            by_id = f"{self.root}{self.base}/repositories/7/issues"
-            link = f'<{by_id}?{urlencode(following or {})}>; rel="next"'
-            return 200, list(map(self._issue, items)), {"Link": link} if following else {}
+            status, items, headers = self._linked_page(listed, rest, query)
+            return status, list(map(self._issue, items)), headers
         if asked := re.fullmatch(r"/collaborators/(.+)/permission", rest):
             if user not in ("boss", "dev"):
                 return 403 if user else 401, {"message": "Must have push access"}, {}
@@ -174,7 +180,9 @@ class FakeGitHub(Fake):
         if about := re.fullmatch(r"/issues/(?:(\d+)/comments|comments/(\d+))", rest):
             return self.route_comments(method, *about.groups(), query, body, user)
         if rest.endswith("/commits"):
-            return 200, [{"commit": {"message": each}} for each in self.commits], {}
+            # GitHub lists only the first 250 commits of a pull request.
+            commits = [{"commit": {"message": each}} for each in self.commits[:250]]
+            return self._linked_page(commits, rest, query)
         if not user:
             return 401, {"message": "Requires authentication"}, {}
         if (method, rest) == ("POST", "/issues"):
@@ -189,6 +197,12 @@ class FakeGitHub(Fake):
         if "state" in body:
             self.edit(issue["number"], open=body["state"] == "open")
         return 200, self._issue(issue), {}
+
+    def _linked_page(self, listed, rest, query):
+        items, following = self.page(listed, query, 30)
+        by_id = f"{self.root}{self.base}/repositories/7{rest}"
+        link = f'<{by_id}?{urlencode(following or {})}>; rel="next"'
+        return 200, items, {"Link": link} if following else {}
 
     def decline(self, number):
         self.edit(number, open=False, state_reason="not_planned")
@@ -447,6 +461,15 @@ class Gitea:
             self.call("POST", "/labels", {"name": name, "color": "#000000"})
             self.call("POST", f"/issues/{number}/labels", {"labels": [name]})
         return number
+
+    def move_to_an_organisation(self):
+        """Give the repository to a new organisation, and return that organisation's name."""
+        name = f"acme{next(self._numbers)}"
+        self.call("POST", "/orgs", {"username": name}, absolute=True)
+        self.repository = self._first_name = self.call("POST", "/transfer", {"new_owner": name})[
+            "full_name"
+        ]
+        return name
 
     def open_pull_request(self, title, body="", message="change"):
         branch = f"work{next(self._numbers)}"

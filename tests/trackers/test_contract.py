@@ -1,14 +1,19 @@
 """Every tracker behaves alike, as tested on a real Gitea and on fakes of GitHub and GitLab."""
 
 import json
+import time
 
 import pytest
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.formats import issue_body, reading
 from pytest_quarantine.formats.base import ParsedList
+from pytest_quarantine.sources import remote
+from pytest_quarantine.trackers import connection
+from pytest_quarantine.trackers.issues import IssueFeed
 
 from support import data
+from support.forges import SECONDARY_RATE_LIMIT
 
 SUITE = "def test_a(): raise KeyError('k')\ndef test_b(): pass"
 
@@ -157,6 +162,101 @@ def test_a_short_rate_limit_is_waited_out_and_a_long_one_falls_back_on_the_cache
     done = run(project, fake)
     assert (done.exit, len(fake.requests)) == (0, asked + 1)
     done.shows("warning: *rate limit is used up*using the cached copy*")
+
+
+@pytest.fixture
+def fetch(github, tmp_path, monkeypatch):
+    """Return a function that fetches the fake GitHub's rules as a run would, `hours` from now."""
+    monkeypatch.setenv("GITHUB_TOKEN", "dev")
+    real_time = time.time
+
+    def fetch(hours=0, ttl=300):
+        monkeypatch.setattr(time, "time", lambda: real_time() + hours * 3600)
+        feed = IssueFeed(connection.Address.parse(github.source()), [])
+        fetched = remote.fetch(feed, ParsedList("tracker"), tmp_path, ttl)
+        fetched.tests = [rule.test for rule in fetched.parsed.rules]
+        return fetched
+
+    return fetch
+
+
+def test_a_secondary_rate_limit_on_a_look_up_leaves_the_cached_copy_whole(github, fetch):
+    github.open("DISABLED test_a")
+    fetch()
+    github.refusals, github.refused_requests = [SECONDARY_RATE_LIMIT], "/permission"
+    limited = fetch(hours=2)
+    assert limited.tests == ["test_a"]
+    assert limited.failure == "the server's rate limit is used up, for another 60 s"
+    github.open("DISABLED test_b")
+    assert fetch(hours=2).tests == ["test_a", "test_b"]
+
+
+def test_a_refused_look_up_falls_back_on_the_last_answer_for_three_days(github, fetch):
+    github.open("DISABLED test_a")
+    github.open("DISABLED test_b", author="visitor")
+    fetch()
+    github.refusals, github.refused_requests = [(403, {})] * 6, "/permission"
+    refused = fetch(hours=2)
+    assert refused.tests == fetch(hours=71).tests == ["test_a"]
+    assert "whether dev has write access; using its answer from 2 h ago" in refused.warnings[0]
+    assert fetch(hours=73).tests == []
+
+
+def test_a_copy_that_lacks_an_author_s_access_is_renewed_once_there_is_a_token(
+    github, fetch, monkeypatch
+):
+    github.open("DISABLED test_a")
+    github.open("DISABLED test_b", author=None)
+    monkeypatch.delenv("GITHUB_TOKEN")
+    assert (fetch().tests, fetch().tests, len(github.requests)) == ([], [], 2)
+    monkeypatch.setenv("GITHUB_TOKEN", "dev")
+    assert (fetch().tests, fetch().tests, len(github.requests)) == (["test_a"], ["test_a"], 4)
+
+
+def test_a_last_page_is_revalidated_unless_it_is_full(github, fetch):
+    for number in range(99):
+        github.open(f"DISABLED test_{number}", author="boss")
+    fetch()
+    fetch(ttl=0)
+    github.open("DISABLED test_last", author="boss")
+    fetch(ttl=0)
+    fetch(ttl=0)
+    assert [request.status for request in github.requests] == [200, 304, 200, 200]
+
+
+def test_a_rate_limited_write_is_repeated_after_growing_waits_that_are_announced(
+    github, monkeypatch, capsys
+):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setenv("GITHUB_TOKEN", "dev")
+    github.refusals = [SECONDARY_RATE_LIMIT, (429, SECONDARY_RATE_LIMIT[1])]
+    address = connection.Address.parse(github.source())
+    with connection.connect(address, time.monotonic() + 3600) as tracker:
+        tracker.create("DISABLED test_a", "")
+    assert ([wait for wait in waits if wait], len(github.issues)) == ([60, 120], 1)
+    assert "waiting 60 s for the server's rate limit to end" in capsys.readouterr().err
+
+
+def test_the_label_of_a_gitea_organisation_is_reused_and_hides_no_issue(gitea, monkeypatch):
+    owner = gitea.move_to_an_organisation()
+    label = {"name": "quarantine", "color": "#000000"}
+    gitea.call("POST", f"/orgs/{owner}/labels", label, absolute=True)
+    address = connection.Address.parse(gitea.source() + "&label=quarantine")
+
+    def add(title, user):
+        monkeypatch.setenv("GITEA_TOKEN", gitea.environment(user)["GITEA_TOKEN"])
+        with connection.connect(address, time.monotonic() + 120) as tracker:
+            tracker.open_issues()
+            tracker.create(title, "")
+            return [issue.title for issue in tracker.open_issues()]
+
+    # The token of `boss` may read the organisation's labels, and the token of `dev` may not.
+    assert (add("a", "boss"), add("b", "dev")) == (["a"], ["a", "b"])
+    assert gitea.call("GET", "/labels") == []
+    gitea.open("c", labels=["quarantine"])
+    gitea.open("unlabelled")
+    assert add("d", "dev") == ["a", "b", "c", "d"]
 
 
 def test_the_ci_s_own_server_and_bot_are_the_default(project, github):
