@@ -27,8 +27,8 @@ jobs:
               git+https://github.com/pytest-dev/pytest-xdist
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install ".[test]"

@@ -21,12 +21,12 @@ jobs:
     env:
       GITHUB_TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements-test.txt
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: .quarantine
           key: quarantine-${{ github.run_id }}-${{ github.run_attempt }}
@@ -56,7 +56,7 @@ jobs:
       # A damaged record fails the step above, but the other records are still loaded. We therefore
       # save the history and run the bot even after a failure.
       - if: ${{ !cancelled() && steps.ingest.outcome != 'skipped' }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: .quarantine
           key: quarantine-${{ github.run_id }}-${{ github.run_attempt }}

@@ -1,6 +1,7 @@
 # This workflow runs the tests in shards, and probes the quarantined tests every night. Copy it to
 # .github/workflows/. Add pytest-quarantine (by its git URL) and pytest-split to
-# requirements-test.txt.
+# requirements-test.txt. GitHub Enterprise Server needs older versions of the two artifact actions,
+# which their READMEs name.
 name: Tests
 
 on:
@@ -15,14 +16,15 @@ permissions:
 
 jobs:
   # This job reads the rules from the tracker once, so that every shard gets the same rules.
+  # After you open or close an issue, choose "Re-run all jobs", so that this job runs again too.
   list:
     runs-on: ubuntu-latest
     permissions:
       contents: read
       issues: read
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements-test.txt
@@ -32,7 +34,7 @@ jobs:
             echo '{"version": 1, "rules": []}' > pinned.json
         env:
           GITHUB_TOKEN: ${{ github.token }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: list
           path: pinned.json
@@ -47,15 +49,15 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           # The plugin needs a pull request's commits to find "Fixes #N" in their messages.
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements-test.txt
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: list
       - run: >-
@@ -65,7 +67,7 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: records-${{ matrix.shard }}-${{ github.run_attempt }}
           path: records
@@ -77,19 +79,19 @@ jobs:
     needs: list
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements-test.txt
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: list
       - run: >-
           python -m pytest --quarantine=pinned.json --quarantine-record=records
           --quarantine-probe=50
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: records-probe-${{ github.run_attempt }}
           path: records

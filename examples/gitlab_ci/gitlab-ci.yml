@@ -4,6 +4,8 @@
 #   GITLAB_TOKEN          A project access token with the role Reporter and the scope read_api.
 #   QUARANTINE_BOT_TOKEN  A project access token with the role Developer and the scope api.
 #                         Mark this variable as protected.
+# On GitLab.com, project access tokens need Premium or Ultimate. Without those, use the personal
+# access tokens of accounts that have these roles.
 stages: [list, test, bot]
 
 default:
@@ -17,9 +19,14 @@ variables:
 workflow:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      # A merge request from a fork runs in the fork, but the issues are in the target project.
+      # The fork lacks your token, so list the authors of your issues in quarantine_trusted_authors.
+      variables:
+        TRACKER: gitlab:$CI_MERGE_REQUEST_PROJECT_PATH?label=quarantine
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 # This job reads the rules from the tracker once, so that every shard gets the same rules.
+# After you open or close an issue, run this job again before you retry a test job.
 # If the tracker is down, we write an empty list, so every test runs and can fail the build.
 list:
   stage: list
