@@ -13,16 +13,31 @@ from collections.abc import Mapping
 
 # Test modules often mock this function, and would then decide which rules apply.
 from importlib.metadata import version as _version_of
+from os.path import isdir
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_quarantine.core import conditions
 from pytest_quarantine.core.text import without_credentials
 from pytest_quarantine.core.values import is_true
+from pytest_quarantine.system.files import repository_root
 from pytest_quarantine.system.git import ask_git
 
 # A package's name and version are nearly always within this many bytes of the start of METADATA.
 _METADATA_HEAD_BYTES = 1024
+
+# tox and nox set these variables. Both can start pytest without the variables of the CI.
+_TASK_RUNNER_MARKERS = ("TOX_ENV_NAME", "NOX_CURRENT_SESSION")
+# Recent versions of tox drop `CI` too, but keep its value under this name.
+_CI_UNDER_TOX = "__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI"
+# We read no variables of these CI systems, so a run that sees one of these names has lost nothing.
+_OTHER_CI_MARKERS = (
+    *("APPVEYOR", "BITBUCKET_BUILD_NUMBER", "CI_SYSTEM_NAME", "CIRRUS_CI", "CODEBUILD_BUILD_ID"),
+    *("DRONE", "SEMAPHORE", "TEAMCITY_VERSION", "TRAVIS"),
+)
+# A CI fetches the commit to test into a ref like these, which a developer's clone does not have.
+# The first is for a pull request on GitHub Actions, and the second for any pipeline of GitLab CI.
+_CI_CHECKOUT_REFS = ("refs/remotes/pull/*/merge", "refs/pipelines/*")
 
 
 class Provenance(NamedTuple):
@@ -42,8 +57,8 @@ class Provenance(NamedTuple):
 class _CISystem(NamedTuple):
     """How to recognise a CI system, and how to read a `Provenance` from its variables.
 
-    Each field after `marker` is a template over environment variables. A template may list
-    alternatives with `|`, and we use the first alternative whose variables are all set.
+    Each field from `repository` to `pull_request` is a template over environment variables. A
+    template may list alternatives with `|`, and we use the first one whose variables are all set.
     """
 
     name: str
@@ -58,6 +73,8 @@ class _CISystem(NamedTuple):
     pipeline: str
     # This template has a value only in a job that tests a pull request.
     pull_request: str
+    # These patterns cover all the variables that we read, as a value for tox's `pass_env`.
+    pass_env: str
 
 
 _GITHUB = _CISystem(
@@ -71,10 +88,11 @@ _GITHUB = _CISystem(
     job="{GITHUB_JOB}",
     pipeline="{GITHUB_RUN_ID}.{GITHUB_RUN_ATTEMPT}|{GITHUB_RUN_ID}",
     pull_request="{GITHUB_HEAD_REF}",
+    pass_env="GITHUB_*",
 )
 _CI_SYSTEMS = (
     # Gitea Actions sets GitHub's variables too, so it must come first.
-    _GITHUB._replace(name="gitea", marker="GITEA_ACTIONS"),
+    _GITHUB._replace(name="gitea", marker="GITEA_ACTIONS", pass_env="GITHUB_*, GITEA_*"),
     _GITHUB,
     _CISystem(
         name="gitlab",
@@ -87,6 +105,7 @@ _CI_SYSTEMS = (
         job="{CI_JOB_NAME}",
         pipeline="{CI_PIPELINE_ID}|{CI_PIPELINE_URL}",
         pull_request="{CI_MERGE_REQUEST_IID}",
+        pass_env="GITLAB_*, CI_*",
     ),
     _CISystem(
         name="buildkite",
@@ -99,6 +118,7 @@ _CI_SYSTEMS = (
         job="{BUILDKITE_LABEL}",
         pipeline="{BUILDKITE_BUILD_URL}",
         pull_request="{BUILDKITE_PULL_REQUEST}",
+        pass_env="BUILDKITE*",
     ),
     _CISystem(
         name="jenkins",
@@ -111,6 +131,7 @@ _CI_SYSTEMS = (
         job="{JOB_NAME}",
         pipeline="{BUILD_URL}",
         pull_request="{CHANGE_ID}",
+        pass_env="JENKINS_URL, GIT_*, BRANCH_NAME, BUILD_URL, JOB_NAME, CHANGE_ID",
     ),
     _CISystem(
         name="circleci",
@@ -123,6 +144,7 @@ _CI_SYSTEMS = (
         job="{CIRCLE_JOB}",
         pipeline="{CIRCLE_WORKFLOW_ID}",
         pull_request="{CIRCLE_PR_NUMBER}|{CIRCLE_PULL_REQUEST}",
+        pass_env="CIRCLE*",
     ),
     _CISystem(
         name="azure",
@@ -136,6 +158,7 @@ _CI_SYSTEMS = (
         job="{SYSTEM_JOBDISPLAYNAME}",
         pipeline="{BUILD_BUILDID}",
         pull_request="{SYSTEM_PULLREQUEST_PULLREQUESTNUMBER}|{SYSTEM_PULLREQUEST_SOURCEBRANCH}",
+        pass_env="TF_BUILD, BUILD_*, SYSTEM_*",
     ),
 )
 
@@ -149,6 +172,46 @@ def ci_system(environ: Mapping[str, str]) -> str | None:
 def is_ci(environ: Mapping[str, str]) -> bool:
     """Say whether this is a CI job. Some systems, such as Jenkins, do not always set `CI`."""
     return is_true(environ.get("CI")) or ci_system(environ) is not None
+
+
+def may_describe_pull_request(environ: Mapping[str, str]) -> bool:
+    """Say whether this may be the job of a pull request, in a CI that tells jobs its description.
+
+    If the variable that names the event is missing, a pull request cannot be ruled out.
+    """
+    system = ci_system(environ)
+    if system == "gitlab":
+        source = environ.get("CI_PIPELINE_SOURCE")
+        return source in (None, "merge_request_event") or "CI_MERGE_REQUEST_IID" in environ
+    event = environ.get("GITHUB_EVENT_NAME")
+    return system in ("github", "gitea") and (not event or event.startswith("pull_request"))
+
+
+def has_lost_ci_variables(environ: Mapping[str, str], folder: Path) -> bool:
+    """Say whether this is a CI job whose variables did not reach us, as happens under tox.
+
+    A run of tox on a developer's machine does not count. There must be a sign of a CI, either in
+    the variables that are left or in the clone that holds `folder`.
+    """
+    has_task_runner = any(name in environ for name in _TASK_RUNNER_MARKERS)
+    if _detect_ci(environ):
+        return has_task_runner and not _provenance_from_ci(environ).branch
+    if any(name in environ for name in _OTHER_CI_MARKERS):
+        return False
+    if is_true(environ.get(_CI_UNDER_TOX)) or (has_task_runner and is_true(environ.get("CI"))):
+        return True
+    return _is_checked_out_by_ci(folder)
+
+
+def pass_env_advice(environ: Mapping[str, str]) -> str:
+    """Return the end of a warning, which says how to get the CI's variables to pytest."""
+    system = _detect_ci(environ)
+    # Without its variables we cannot tell which CI this is, so we name those of all the forges.
+    names = system.pass_env if system else "GITHUB_*, GITEA_*, GITLAB_*, CI_*"
+    return (
+        f"with tox, add `pass_env = CI, {names}` to [testenv]; "
+        "with nox or a container, pass on the same variables"
+    )
 
 
 def find_provenance(environ: Mapping[str, str], folder: Path) -> Provenance:
@@ -213,11 +276,21 @@ def _detect_ci(environ: Mapping[str, str]) -> _CISystem | None:
     return next((system for system in _CI_SYSTEMS if environ.get(system.marker)), None)
 
 
+def _is_checked_out_by_ci(folder: Path) -> bool:
+    """Say whether the clone's HEAD is a commit that a CI has fetched in order to test it."""
+    git_folder = repository_root(folder) / ".git"
+    # Every run outside CI gets here, so we start git only if the folder of such a ref exists.
+    if not any(isdir(git_folder / ref.partition("*")[0]) for ref in _CI_CHECKOUT_REFS):  # noqa: PTH112
+        return False
+    return bool(ask_git(folder, "for-each-ref", "--points-at=HEAD", *_CI_CHECKOUT_REFS))
+
+
 def _provenance_from_ci(environ: Mapping[str, str]) -> Provenance:
     """Return what the environment variables alone say about the run."""
     system = _detect_ci(environ)
     if system is None:
-        return Provenance(event="unknown" if environ.get("CI") else "local")
+        has_sign_of_ci = environ.get("CI") or environ.get(_CI_UNDER_TOX)
+        return Provenance(event="unknown" if has_sign_of_ci else "local")
     # Buildkite sets its pull request variable to "false" when there is no pull request.
     variables = {name: value for name, value in environ.items() if value not in ("", "false")}
     fields = {name: _fill_template(getattr(system, name), variables) for name in Provenance._fields}

@@ -40,3 +40,15 @@ def ask_git(folder: Path, *arguments: str) -> str | None:
     except OSError:
         return None
     return None if answer is None else answer.decode("utf-8", "replace").strip()
+
+
+def has_whole_range(folder: Path, commits: str) -> bool:
+    """Say whether the clone has every commit of a range such as `main..topic`.
+
+    In a shallow clone, git treats the oldest commits that it has as commits without parents. A
+    listing that reaches one of them just ends there, and git reports no error.
+    """
+    parentless = ask_git(folder, "rev-list", "--max-parents=0", "--end-of-options", commits)
+    if parentless is None:
+        return False
+    return not parentless or ask_git(folder, "rev-parse", "--is-shallow-repository") == "false"

@@ -15,20 +15,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pytest_quarantine.core.errors import InputError, SourceError, unknown_word_error
 from pytest_quarantine.core.settings import TOKEN_VARIABLE
-from pytest_quarantine.core.values import StrEnum
-from pytest_quarantine.system import environment
 from pytest_quarantine.trackers.base import RefusedError, Tracker
+from pytest_quarantine.trackers.forges import Forge, own_api, running_ci
 from pytest_quarantine.trackers.gitea import Gitea
 from pytest_quarantine.trackers.github import GitHub
 from pytest_quarantine.trackers.gitlab import GitLab
-
-
-class Forge(StrEnum):
-    """A kind of server that hosts repositories and their issues."""
-
-    GITHUB = "github"
-    GITLAB = "gitlab"
-    GITEA = "gitea"
 
 
 class _ForgeDetails(NamedTuple):
@@ -43,21 +34,6 @@ _FORGES = {
     Forge.GITLAB: _ForgeDetails(GitLab, "https://gitlab.com/api/v4", "/api/v4"),
     Forge.GITEA: _ForgeDetails(Gitea, "https://gitea.com/api/v1", "/api/v1"),
 }
-
-
-def running_ci() -> Forge | None:
-    """Return the forge whose CI is running this process, if there is one."""
-    system = environment.ci_system(os.environ)
-    return next((forge for forge in Forge if forge == system), None)
-
-
-def own_api(forge: Forge) -> str:
-    """Return the API URL that the CI's variables give for this forge, or "" if they give none."""
-    ci = running_ci()
-    # Gitea Actions uses GitHub's variable, which therefore means Gitea only under that CI.
-    if ci not in (forge, None) or (forge is Forge.GITEA and ci is None):
-        return ""
-    return os.environ.get("CI_API_V4_URL" if forge is Forge.GITLAB else "GITHUB_API_URL", "")
 
 
 class Address(NamedTuple):

@@ -2,7 +2,8 @@
 
 The plugin calls `claimed` in CI, and then makes the tests of those issues prove the fix. The
 pull request is described by the CI's variables, and its commits are read from the local clone.
-The forge's API is asked only for what is missing there.
+The forge's API is asked only for what is missing there. If anything stays unread, a warning
+says so. Otherwise the merge could close an issue whose fix was never proved.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_quarantine.core.claims import (
     REPOSITORY_PATTERN,
@@ -22,30 +23,35 @@ from pytest_quarantine.core.claims import (
     parse_reference,
 )
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.formats import markdown
-from pytest_quarantine.system.git import ask_git
-from pytest_quarantine.trackers import connection
-from pytest_quarantine.trackers.connection import Forge
+from pytest_quarantine.system import environment
+from pytest_quarantine.system.environment import has_lost_ci_variables
+from pytest_quarantine.system.git import ask_git, has_whole_range
+from pytest_quarantine.trackers.forges import Forge, own_api, running_ci
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from pytest_quarantine.trackers.base import Tracker
 
 _API_TIMEOUT_SECONDS = 13.0
+_MISSED = "a claimed fix may have been missed"
 
 _ISSUE_URL = r"https?://[^\s/]+/[\w./-]+/(?:issues|work_items)/\d+"
 _KEYWORD = r"close[sd]?|fix(?:e[sd])?|resolve[sd]?"
 _GITLAB_REFERENCE = rf"(?:(?:{REPOSITORY_PATTERN}*)?#\d+|{_ISSUE_URL})\b"
-# Each pattern matches a closing keyword, and captures the references that follow it.
+# Each pattern matches a closing keyword, and captures the references that follow it. A run needs
+# one pattern at most, so they are not compiled here.
 _CLOSING_PATTERNS = {
-    Forge.GITHUB: re.compile(
-        rf"\b(?:{_KEYWORD})(?::[ \t]*|[ \t]+)"
-        rf"((?:{REPOSITORY_PATTERN})?#\d+|GH-\d+|{_ISSUE_URL})\b",
-        re.I,
+    Forge.GITHUB: (
+        rf"(?i)\b(?:{_KEYWORD})(?::[ \t]*|[ \t]+)"
+        rf"((?:{REPOSITORY_PATTERN})?#\d+|GH-\d+|{_ISSUE_URL})\b"
     ),
-    Forge.GITEA: re.compile(
-        rf"(?<![^\s(\[])(?:{_KEYWORD}):? ((?:{REPOSITORY_PATTERN})?#\d+|{_ISSUE_URL})"
-        r"(?=[\s)\]'\"]|[:;,.?!](?:\s|$)|$)",
-        re.I,
+    Forge.GITEA: (
+        rf"(?i)(?<![^\s(\[])(?:{_KEYWORD}):? ((?:{REPOSITORY_PATTERN})?#\d+|{_ISSUE_URL})"
+        r"(?=[\s)\]'\"]|[:;,.?!](?:\s|$)|$)"
     ),
     # On GitLab only the first letter may be a capital, and one keyword covers a list of issues.
-    Forge.GITLAB: re.compile(
+    Forge.GITLAB: (
         r"\b(?:[Cc]los(?:e[sd]?|ing)|[Ff]ix(?:e[sd]|ing)?|[Rr]esolv(?:e[sd]?|ing)"
         r"|[Ii]mplement(?:s|ed|ing)?):? +"
         rf"((?:(?:issues? +)?{_GITLAB_REFERENCE}(?:(?: *,)? +and +| *,? *))+)"
@@ -73,42 +79,27 @@ def claimed(folder: Path, may_ask: bool, warnings: list[str]) -> ClaimedFixes:
     """Return the fixes that the pull request claims, or none outside a pull request.
 
     `folder` is inside the clone. With `may_ask`, the forge is asked for a truncated description
-    and for commits that the clone lacks. If that fails, a message is added to `warnings`.
+    and for commits that the clone lacks. A message is added to `warnings` if some part of the
+    pull request could not be read.
     """
-    forge = connection.running_ci()
+    forge = running_ci()
     request = None
     if forge is Forge.GITLAB:
-        request = _from_gitlab_ci()
+        request = _from_gitlab_ci(warnings)
     elif forge:
         request = _from_actions_event(forge, warnings)
+    elif not environment.ci_system(os.environ) and has_lost_ci_variables(os.environ, folder):
+        _warn_of_lost_variables("the CI's variables", warnings)
     if forge is None or request is None:
         return ClaimedFixes(
             home=os.environ.get("GITHUB_REPOSITORY") or os.environ.get("CI_PROJECT_PATH", "")
         )
-    descriptions = [request.description]
-    log = ask_git(
-        folder, "log", "--format=%B", "--end-of-options", f"{request.base}..{request.head}"
-    )
-    messages = [log or ""]
-    if may_ask and (log is None or request.is_description_truncated):
-        try:
-            if not (api := connection.own_api(forge)):
-                raise InputError("the CI names no API")
-            address = connection.Address(forge, request.repository, api.rstrip("/"))
-            with connection.connect(address, time.monotonic() + _API_TIMEOUT_SECONDS) as tracker:
-                if request.is_description_truncated:
-                    descriptions.append(tracker.description(int(request.number)))
-                if log is None:
-                    messages = tracker.commit_messages(int(request.number))
-        except InputError as error:
-            what = "commits are not in this clone" if log is None else "description is cut short"
-            warnings.append(
-                f"a claimed fix may have been missed: the pull request's {what}, "
-                f"and asking {forge} failed: {error}"
-            )
+    descriptions, messages = _read_texts(forge, request, folder, may_ask, warnings)
     # Titles and commit messages are not Markdown, so nothing in them is code or a comment.
     lines = [request.title]
     for description in filter(_KEYWORD_STEM.search, descriptions):
+        from pytest_quarantine.formats import markdown
+
         lines += markdown.outside_code(description)
     lines += "\n".join(messages).splitlines()
     references = closed_by(lines, forge, request.repository)
@@ -117,9 +108,9 @@ def claimed(folder: Path, may_ask: bool, warnings: list[str]) -> ClaimedFixes:
 
 def closed_by(lines: Iterable[str], forge: Forge, repository: str) -> Iterator[IssueReference]:
     """Yield the issues that `forge` would close for these lines, if written in `repository`."""
-    home = repository.lower()
+    home, pattern = repository.lower(), re.compile(_CLOSING_PATTERNS[forge])
     for line in lines:
-        for closing in _CLOSING_PATTERNS[forge].finditer(line):
+        for closing in pattern.finditer(line):
             for text in re.findall(rf"{_ISSUE_URL}|[\w./-]*#\d+|GH-\d+", closing[1], re.I):
                 key, project = parse_reference(text)
                 if project and "/" not in project:
@@ -129,9 +120,62 @@ def closed_by(lines: Iterable[str], forge: Forge, repository: str) -> Iterator[I
                 yield IssueReference(key, project or home)
 
 
+def _read_texts(
+    forge: Forge, request: _PullRequest, folder: Path, may_ask: bool, warnings: list[str]
+) -> tuple[list[str], list[str]]:
+    """Return the versions of the description that we can get, and the commit messages."""
+    descriptions = [request.description]
+    commits = f"{request.base}..{request.head}"
+    log = ask_git(folder, "log", "--format=%B", "--end-of-options", commits)
+    messages = [log or ""]
+    lacks_commits = log is None or not has_whole_range(folder, commits)
+    if not (lacks_commits or request.is_description_truncated):
+        return descriptions, messages
+    problem = "commits are not all in this clone" if lacks_commits else "description is cut short"
+    if may_ask:
+        try:
+            with _connect(forge, request.repository) as tracker:
+                if request.is_description_truncated:
+                    descriptions.append(tracker.description(int(request.number)))
+                if not lacks_commits:
+                    return descriptions, messages
+                listed = tracker.commit_messages(int(request.number))
+            if len(listed) != tracker.MAX_LISTED_COMMITS:
+                # We drop the clone's messages. In a shallow clone git may not see where the branch
+                # began, and then takes commits of the target branch for the pull request's own.
+                return descriptions, listed
+            messages += listed
+            problem += f", and {forge} lists only {len(listed)} of them"
+        except InputError as error:
+            problem += f", and asking {forge} failed: {error}"
+    if lacks_commits:
+        setting = "GIT_DEPTH: 0" if forge is Forge.GITLAB else "fetch-depth: 0"
+        problem += f" (`{setting}` fetches all commits)"
+    warnings.append(f"{_MISSED}: the pull request's {problem}")
+    return descriptions, messages
+
+
+def _connect(forge: Forge, repository: str) -> AbstractContextManager[Tracker]:
+    """Connect to the server whose CI is running us."""
+    # Most runs find everything in the clone, and need not import the trackers.
+    from pytest_quarantine.trackers import connection
+
+    if not (api := own_api(forge)):
+        raise InputError("the CI names no API")
+    address = connection.Address(forge, repository, api.rstrip("/"))
+    return connection.connect(address, time.monotonic() + _API_TIMEOUT_SECONDS)
+
+
+def _warn_of_lost_variables(what: str, warnings: list[str]) -> None:
+    advice = environment.pass_env_advice(os.environ)
+    warnings.append(f"{_MISSED}: {what} did not reach pytest; {advice}")
+
+
 def _from_actions_event(forge: Forge, warnings: list[str]) -> _PullRequest | None:
     """Read the pull request from the event file of GitHub Actions or Gitea Actions."""
     if not (path := os.environ.get("GITHUB_EVENT_PATH")):
+        if environment.may_describe_pull_request(os.environ):
+            _warn_of_lost_variables("GITHUB_EVENT_PATH", warnings)
         return None
     try:
         event: Any = json.loads(Path(path).read_bytes())
@@ -155,20 +199,25 @@ def _from_actions_event(forge: Forge, warnings: list[str]) -> _PullRequest | Non
             head=str(head.get("sha") or "HEAD"),
         )
     except (OSError, ValueError, AttributeError):
-        warnings.append("a claimed fix may have been missed: GITHUB_EVENT_PATH cannot be read")
+        warnings.append(f"{_MISSED}: GITHUB_EVENT_PATH cannot be read")
         return None
 
 
-def _from_gitlab_ci() -> _PullRequest | None:
+def _from_gitlab_ci(warnings: list[str]) -> _PullRequest | None:
     """Read the merge request from the variables of GitLab CI."""
 
     def variable(name: str) -> str:
         return os.environ.get(f"CI_MERGE_REQUEST_{name}", "")
 
     if not (variable("IID") or variable("DESCRIPTION")):
+        if environment.may_describe_pull_request(os.environ):
+            _warn_of_lost_variables("the CI_MERGE_REQUEST_* variables", warnings)
         return None
     title, description = variable("TITLE"), variable("DESCRIPTION")
     is_truncated = variable("DESCRIPTION_IS_TRUNCATED") == "true"
+    if not (variable("DESCRIPTION_IS_TRUNCATED") or "CI_MERGE_REQUEST_DESCRIPTION" in os.environ):
+        # An old GitLab does not set the description's variables, and tox may have dropped them.
+        is_truncated = True
     if _is_other_branch(variable("TARGET_BRANCH_NAME"), os.environ.get("CI_DEFAULT_BRANCH")):
         title, description, is_truncated = "", "", False
     elif is_truncated:
@@ -180,7 +229,9 @@ def _from_gitlab_ci() -> _PullRequest | None:
         title=title,
         description=description,
         base=variable("DIFF_BASE_SHA") or f"origin/{variable('TARGET_BRANCH_NAME')}",
-        head="HEAD",
+        # GitLab sets this variable if HEAD is a merge with the target branch, as in a merge train.
+        # A range that ended at HEAD would then include the commits of other merge requests.
+        head=variable("SOURCE_BRANCH_SHA") or "HEAD",
         is_description_truncated=is_truncated,
     )
 

@@ -1,7 +1,8 @@
 """The CI, the commit and the installed packages are found from variables, git and metadata."""
 
+import fnmatch
 import importlib.metadata
-import subprocess
+import re
 import zipfile
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from pytest_quarantine.core.conditions import normalize_package_name
 from pytest_quarantine.system import environment
 
-from support import program
+from support.clones import git
 
 SHA = "0123456789abcdef0123456789abcdef01234567"
 GITHUB = {
@@ -41,6 +42,7 @@ def test_the_variables_of_github_actions_give_every_field(tmp_path):
         ({"BUILDKITE": "true", "BUILDKITE_PULL_REQUEST": "false"}, "push"),
         ({"JENKINS_URL": "x", "CHANGE_ID": "3"}, "pull_request"),
         ({"CI": "1"}, "unknown"),
+        ({"__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI": "true"}, "unknown"),
         ({}, "local"),
     ],
 )
@@ -49,16 +51,10 @@ def test_a_pull_request_is_never_taken_for_trunk(tmp_path, environ, event):
 
 
 def test_git_supplies_the_fields_outside_ci_without_credentials(tmp_path):
-    def git(*arguments):
-        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-        return subprocess.check_output(
-            [program("git"), *identity, *arguments], cwd=tmp_path, text=True
-        )
-
-    git("init", "-qb", "trunk")
-    git("commit", "-qm", "x", "--allow-empty")
-    git("remote", "add", "origin", "https://me:s3cret@forge.test/o/r.git")
-    head = git("rev-parse", "HEAD").strip()
+    git(tmp_path, "init", "-qb", "trunk")
+    git(tmp_path, "commit", "-qm", "x", "--allow-empty")
+    git(tmp_path, "remote", "add", "origin", "https://me:s3cret@forge.test/o/r.git")
+    head = git(tmp_path, "rev-parse", "HEAD")
     assert environment.find_provenance({}, tmp_path)[:3] == (
         "https://forge.test/o/r.git",
         head,
@@ -68,6 +64,53 @@ def test_git_supplies_the_fields_outside_ci_without_credentials(tmp_path):
 
 def test_every_known_ci_system_counts_as_ci():
     assert all(environment.is_ci({system.marker: "1"}) for system in environment._CI_SYSTEMS)
+
+
+TOX = {"TOX_ENV_NAME": "py"}
+
+
+@pytest.mark.parametrize(
+    ("environ", "expected"),
+    [
+        (TOX, False),
+        ({"NOX_CURRENT_SESSION": "tests"}, False),
+        ({**TOX, "__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI": "false"}, False),
+        ({**TOX, "__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI": "true"}, True),
+        ({**TOX, "CI": "true"}, True),
+        ({"NOX_CURRENT_SESSION": "tests", "CI": "true"}, True),
+        ({**TOX, "GITHUB_ACTIONS": "true"}, True),
+        ({**TOX, "CI": "true", **GITHUB}, False),
+        ({**TOX, "CI": "true", "TRAVIS": "true"}, False),
+        ({"CI": "true"}, False),
+    ],
+)
+def test_variables_count_as_lost_only_if_there_is_a_sign_of_a_ci(tmp_path, environ, expected):
+    assert environment.has_lost_ci_variables(environ, tmp_path) is expected
+
+
+@pytest.mark.parametrize(
+    ("ref", "expected"),
+    [
+        ("refs/remotes/pull/9/merge", True),
+        ("refs/pipelines/77", True),
+        ("refs/remotes/pull/9/head", False),
+    ],
+)
+def test_a_clone_shows_that_a_ci_checked_it_out_when_no_variable_does(tmp_path, ref, expected):
+    git(tmp_path, "init", "-q")
+    git(tmp_path, "commit", "-qm", "x", "--allow-empty")
+    git(tmp_path, "update-ref", ref, "HEAD")
+    assert environment.has_lost_ci_variables({}, tmp_path) is expected
+    git(tmp_path, "commit", "-qm", "y", "--allow-empty")
+    assert not environment.has_lost_ci_variables({}, tmp_path)
+
+
+@pytest.mark.parametrize("system", environment._CI_SYSTEMS, ids=lambda system: system.name)
+def test_the_advised_pass_env_line_covers_every_variable_that_we_read(system):
+    advice = environment.pass_env_advice({system.marker: "1"})
+    patterns = re.search(r"`pass_env = (.*)`", advice)[1].split(", ")
+    names = [system.marker, *re.findall(r"\{(\w+)\}", " ".join(system))]
+    assert [name for name in names if not any(fnmatch.fnmatch(name, p) for p in patterns)] == []
 
 
 def test_installed_packages_agree_with_importlib():

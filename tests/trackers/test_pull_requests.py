@@ -1,7 +1,6 @@
 """A pull request's closing keywords are found, and make its runs prove the fix."""
 
 import json
-import subprocess
 import time
 
 import pytest
@@ -9,9 +8,9 @@ import pytest
 from pytest_quarantine.core import claims
 from pytest_quarantine.core.claims import ClaimedFixes
 from pytest_quarantine.trackers import pull_requests
-from pytest_quarantine.trackers.pull_requests import Forge
+from pytest_quarantine.trackers.forges import Forge
 
-from support import program
+from support.clones import git
 
 # Each text maps to the numbers of the issues of o/r that it closes on GitHub, GitLab and Gitea.
 CLOSED_BY_TEXT = {
@@ -137,7 +136,7 @@ def test_what_would_close_nothing_re_enables_nothing(shop, body, more):
 @pytest.fixture
 def claimed_in(monkeypatch, tmp_path):
     """Return a function that finds the issue numbers which a GitLab merge request claims."""
-    monkeypatch.setattr(pull_requests.connection, "running_ci", lambda: Forge.GITLAB)
+    monkeypatch.setenv("GITLAB_CI", "true")
     monkeypatch.delenv("CI_DEFAULT_BRANCH", raising=False)
     monkeypatch.setenv("CI_MERGE_REQUEST_IID", "9")
 
@@ -179,14 +178,10 @@ def test_titles_and_commit_messages_are_not_markdown(claimed_in):
 
 
 def test_a_claim_in_a_commit_is_found_in_the_clone(shop):
-    def git(*args):
-        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-        return subprocess.check_output([program("git"), *identity, *args], text=True).strip()
-
-    git("init", "-q")
+    git(shop.path, "init", "-q")
     for message in ("Fixes #2", "Mend it\n\nCloses #1", "Tidy"):
-        git("commit", "-q", "--allow-empty", "-m", message)
-    run = shop.run(env=pull_request(shop, "", base={"sha": git("rev-parse", "HEAD~2")}))
+        git(shop.path, "commit", "-q", "--allow-empty", "-m", message)
+    run = shop.run(env=pull_request(shop, "", base={"sha": git(shop.path, "rev-parse", "HEAD~2")}))
     assert run.verdicts == {"test_a": "passed", "test_b": "muted"}
 
 
@@ -197,6 +192,137 @@ def test_commits_that_a_shallow_clone_lacks_are_asked_for(shop, github):
     shop.run(env=pull_request(shop, "", github)).shows(
         "warning: a claimed fix may have been missed*"
     )
+
+
+@pytest.fixture(scope="module")
+def merged(tmp_path_factory):
+    """A repository whose HEAD merges a pull request that fixes #412 into a main that fixed #7.
+
+    The tags `fork`, `base` and `head` are where the branch began, and the two merged commits.
+    """
+    folder = tmp_path_factory.mktemp("merged")
+
+    def commit(message, tag):
+        git(folder, "commit", "-q", "--allow-empty", "-m", message)
+        git(folder, "tag", tag)
+
+    git(folder, "init", "-qb", "main")
+    commit("Start\n\nFixes #6", "fork")
+    git(folder, "checkout", "-qb", "topic")
+    commit("Fixes #412", "fix")
+    commit("Tidy", "head")
+    git(folder, "checkout", "-q", "main")
+    for number in range(3):
+        commit(f"Other work\n\nCloses #7 ({number})", f"other{number}")
+    git(folder, "tag", "base")
+    git(folder, "merge", "-q", "--no-ff", "-m", "Merge", "topic")
+    return folder
+
+
+@pytest.fixture
+def claimed_with(monkeypatch):
+    """Return a function that gives the claimed numbers and the warnings for some variables."""
+
+    def find(folder, variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        warnings = []
+        found = pull_requests.claimed(folder, True, warnings)
+        return [issue.key for issue in found.references], warnings
+
+    return find
+
+
+# At depth 4 the clone has the whole branch, but git cannot see that main contains its start.
+@pytest.mark.parametrize(("depth", "asks"), [(1, True), (2, True), (4, True), (50, False)])
+def test_a_clone_of_any_depth_gives_exactly_the_pull_request_s_claims(
+    project, github, merged, claimed_with, depth, asks
+):
+    git(project.path, "clone", "-q", f"--depth={depth}", merged.as_uri(), "clone")
+    ends = {end: {"sha": git(merged, "rev-parse", end)} for end in ("base", "head")}
+    variables = pull_request(project, "", github, **ends)
+    github.commits = ["Fixes #412", "Tidy"]
+    assert claimed_with(project.path / "clone", variables) == (["412"], [])
+    assert bool(github.requests) is asks
+    github.refusals = [(404, {})]
+    _, warnings = claimed_with(project.path / "clone", variables)
+    assert ["`fetch-depth: 0`" in warning for warning in warnings] == [True] * asks
+
+
+def test_commits_beyond_the_last_that_github_lists_give_a_warning(project, github, claimed_with):
+    github.commits = ["Tidy"] * 249 + ["Fixes #1", "Fixes #2"]
+    found, (warning,) = claimed_with(project.path, pull_request(project, "", github))
+    assert (found, "github lists only 250 of them" in warning) == (["1"], True)
+
+
+def test_a_merged_results_pipeline_claims_no_fix_of_the_target_branch(merged, claimed_with):
+    variables = {
+        "GITLAB_CI": "true",
+        "CI_MERGE_REQUEST_IID": "9",
+        "CI_MERGE_REQUEST_DESCRIPTION": "",
+        "CI_MERGE_REQUEST_DIFF_BASE_SHA": git(merged, "rev-parse", "fork"),
+        "CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": git(merged, "rev-parse", "head"),
+    }
+    assert claimed_with(merged, variables) == (["412"], [])
+
+
+@pytest.mark.parametrize(
+    ("variables", "advised"),
+    [
+        ({"GITHUB_ACTIONS": "true"}, ["CI, GITHUB_*"]),
+        ({"GITHUB_ACTIONS": "true", "GITHUB_EVENT_NAME": "pull_request"}, ["CI, GITHUB_*"]),
+        ({"GITHUB_ACTIONS": "true", "GITHUB_EVENT_NAME": "push"}, []),
+        ({"GITLAB_CI": "true"}, ["CI, GITLAB_*, CI_*"]),
+        ({"GITLAB_CI": "true", "CI_PIPELINE_SOURCE": "push"}, []),
+    ],
+)
+def test_passing_only_some_variables_warns_unless_they_rule_out_a_pull_request(
+    tmp_path, claimed_with, variables, advised
+):
+    _, warnings = claimed_with(tmp_path, variables)
+    assert [
+        warning.partition("`pass_env = ")[2].partition("`")[0] for warning in warnings
+    ] == advised
+
+
+def test_tox_in_ci_gives_warnings_that_name_pass_env_and_tox_elsewhere_gives_none(shop):
+    env = {"TOX_ENV_NAME": "py"}
+    assert "warning:" not in shop.run(env=env).output
+    run = shop.run(env=env | {"__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI": "true"})
+    run.shows(
+        "warning: a claimed fix may have been missed*`pass_env = CI, GITHUB_*",
+        "warning: the record names no branch*`pass_env = CI, GITHUB_*",
+    )
+
+
+def test_a_missed_claim_is_reported_if_only_a_marker_names_an_issue(project):
+    project.tests("""
+        @pytest.mark.quarantine("mute", issue="#1")
+        def test_a(): pass
+        def test_b(): pass
+    """)
+    env = {"TOX_ENV_NAME": "py", "CI": "true"}
+    assert project.run(env=env).output.count("a claimed fix may have been missed") == 1
+    assert "a claimed fix" not in project.run("-k", "test_b", env=env).output
+
+
+def test_an_idle_run_in_ci_imports_no_tracker(project):
+    project.write(
+        "conftest.py",
+        """
+        import sys
+        from tally import note
+        def pytest_unconfigure():
+            note(" ".join(name for name in sys.modules if "quarantine.trackers." in name))
+        """,
+    )
+    project.tests("def test_it(): pass")
+    project.run(env={"GITHUB_ACTIONS": "true", "GITHUB_EVENT_NAME": "push"}, bare=True)
+    project.run(env=pull_request(project, "Tidy"), bare=True)
+    on_push, on_pull_request = (
+        {name.rpartition(".")[2] for name in line.split()} for line in project.events
+    )
+    assert (on_push, on_pull_request) == (set(), {"forges", "pull_requests"})
 
 
 def test_gitlab_s_description_is_fetched_when_its_variable_is_cut(shop, gitlab):
