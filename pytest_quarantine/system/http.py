@@ -187,7 +187,8 @@ class _Session(requests.Session):
         self, prepared_request: requests.PreparedRequest, response: requests.Response
     ) -> None:
         """Keep the credentials after a redirect, unless it leads to another host or port."""
-        if self.should_strip_auth(response.request.url, prepared_request.url):
+        old_url, new_url = response.request.url, prepared_request.url
+        if self.should_strip_auth(old_url, new_url):  # type: ignore[no-untyped-call]
             prepared_request.headers.pop("Authorization", None)
             if not self._token:
                 _add_netrc_login(prepared_request)
