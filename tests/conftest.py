@@ -18,6 +18,9 @@ _OUTSIDE = (
     "GITLAB_",
     "GITEA_",
     "CI_",
+    "TOX_",
+    "__TOX_",
+    "NOX_",
     "COV_CORE_",
     "DISABLED_TESTS",
 )

@@ -68,6 +68,8 @@ class RunConfig:
         # The header prints these few words on each source.
         self.sources: list[str] = []
         self.warnings: list[str] = []
+        # These warnings matter only if a rule with an issue turns up later, as in a marker.
+        self.claim_warnings: list[str] = []
 
     @property
     def has_claims(self) -> bool:
@@ -233,18 +235,20 @@ def _add_rules_from_hooks(run: RunConfig, config: pytest.Config) -> None:
 
 def _claimed_fixes(run: RunConfig, config: pytest.Config) -> ClaimedFixes | None:
     """Return the issues that the `reenable` setting or the CI's pull request says are fixed."""
-    in_ci = environment.ci_system(os.environ) is not None
-    if not (in_ci or run.settings.reenable):
+    may_be_pull_request = environment.may_describe_pull_request(os.environ)
+    may_be_pull_request |= environment.has_lost_ci_variables(os.environ, config.rootpath)
+    if not (may_be_pull_request or run.settings.reenable):
         return None
     from pytest_quarantine.core import claims
 
     found = claims.ClaimedFixes()
-    if in_ci:
+    if may_be_pull_request or environment.ci_system(os.environ):
         from pytest_quarantine.trackers import pull_requests
 
         # Unless some rule names an issue, a request to the tracker is not worth its time, and
         # neither is a warning that the pull request could not be read.
         any_issue = rule_lists.any_has_issue(run.rules)
-        found = pull_requests.claimed(config.rootpath, any_issue, run.warnings if any_issue else [])
+        warnings = run.warnings if any_issue else run.claim_warnings
+        found = pull_requests.claimed(config.rootpath, any_issue, warnings)
     named = map(claims.parse_reference, run.settings.reenable)
     return found._replace(references=(*named, *found.references))

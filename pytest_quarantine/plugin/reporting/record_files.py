@@ -76,6 +76,17 @@ class RunLines:
             }
         )
 
+    def lost_variables_warning(self) -> str | None:
+        """Return a warning if the record lacks facts because the CI's variables were dropped."""
+        environ = self._process_info.environ
+        if not environment.has_lost_ci_variables(environ, self._config.rootpath):
+            return None
+        lacking = "CI job" if self.provenance.branch else "branch, so the bot will not count it"
+        return (
+            f"the record names no {lacking}: the CI's variables did not reach pytest; "
+            + environment.pass_env_advice(environ)
+        )
+
     def worker_line(self, worker: str, described: set[str]) -> str:
         """Return a worker's line and add the worker to `described`. Return "" if it is there."""
         if worker in described or worker not in self._workers:
@@ -111,6 +122,8 @@ class RecordWriter:
         path = Path(run_config.settings.record or "", f"run-{run_lines.run_id}.jsonl")
         self._file = _LineFile(path, run_config.warnings)
         self._file.write(first_line)
+        if lost_variables := run_lines.lost_variables_warning():
+            run_config.warnings.append(lost_variables)
         is_in_git = (repository_root(config.rootpath) / ".git").exists()
         if is_in_git and not run_lines.provenance.commit:
             run_config.warnings.append(

@@ -139,6 +139,10 @@ class Summary:
             self._test_counts[result.verdict] += 1
         for rule in result.expired:
             self._expired[rule, origin(rule)] = None
+        run_config = self._rules.run_config
+        if run_config.claim_warnings and any(rule.issue for rule in result.rules):
+            run_config.warnings += run_config.claim_warnings
+            run_config.claim_warnings.clear()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
