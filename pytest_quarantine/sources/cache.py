@@ -10,11 +10,11 @@ import contextlib
 import hashlib
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_quarantine.system import clock
 from pytest_quarantine.system.files import replace_file
 
 _VERSION = 1
@@ -27,7 +27,7 @@ class CachedCopy(NamedTuple):
 
     body: bytes
     etag: str
-    # This is the `time.time()` at which the server last sent or confirmed the body.
+    # This is the `clock.timestamp()` at which the server last sent or confirmed the body.
     checked_at: float
     # The count lets the next download warn if the list has become empty.
     rule_count: int
@@ -35,7 +35,7 @@ class CachedCopy(NamedTuple):
     @property
     def age(self) -> float:
         """Return the seconds since the server last sent or confirmed the body."""
-        return time.time() - self.checked_at
+        return clock.timestamp() - self.checked_at
 
 
 class CacheFile:

@@ -21,6 +21,7 @@ from pytest_quarantine.core.text import MASK
 from pytest_quarantine.formats import reading
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.sources.cache import CachedCopy, CacheFile
+from pytest_quarantine.system import clock
 
 # The docs promise at most 15 seconds for each source. The rest of that time is left for parsing.
 TIME_LIMIT = 13.0
@@ -189,6 +190,6 @@ class _Fetcher:
             warnings.append(f"the list is now empty; it had {had} {text.format_age(old.age)} ago")
         try:
             if self.cache:
-                self.cache.write(CachedCopy(body, etag, time.time(), count))
+                self.cache.write(CachedCopy(body, etag, clock.timestamp(), count))
         except OSError as error:
             warnings.append(f"it could not be cached: {error.strerror}")

@@ -26,6 +26,7 @@ from requests.utils import get_auth_from_url, get_netrc_auth
 
 from pytest_quarantine.core.errors import SourceError, check_size
 from pytest_quarantine.core.text import format_age
+from pytest_quarantine.system import clock
 
 # These are the seconds to wait before the first and the second retry.
 _RETRY_PAUSES = (0.3, 1.0)
@@ -133,7 +134,7 @@ def _stated_wait(headers: Mapping[str, str]) -> float | None:
     # limit has refused the request, and that time does not apply.
     reset = headers.get("X-RateLimit-Reset") or headers.get("RateLimit-Reset") or ""
     if reset.isdecimal() and _is_quota_used_up(headers):
-        return max(float(reset) - time.time(), 0)
+        return max(float(reset) - clock.timestamp(), 0)
     return None
 
 

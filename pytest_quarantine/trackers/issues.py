@@ -8,7 +8,6 @@ the issues through `IssueFeed`, and the bot and the editing commands use the sam
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from pytest_quarantine.core.errors import SourceError
 from pytest_quarantine.core.text import format_age
 from pytest_quarantine.formats import base, issue_body
 from pytest_quarantine.formats.base import ParsedList
+from pytest_quarantine.system import clock
 from pytest_quarantine.trackers import connection
 from pytest_quarantine.trackers.base import Issue, Tracker
 
@@ -60,7 +60,7 @@ class IssueFeed:
         if issue.author.lower() in self._trusted:
             return True
         if issue.author not in access:
-            access[issue.author] = (tracker.may_write(issue), time.time())
+            access[issue.author] = (tracker.may_write(issue), clock.timestamp())
         may_write, _ = access[issue.author]
         return may_write
 
@@ -123,7 +123,7 @@ def _recent_answers(access: AccessCache, max_age: float) -> AccessCache:
     return {
         author: (may_write, asked_at)
         for author, (may_write, asked_at) in access.items()
-        if may_write is not None and 0 <= time.time() - asked_at < max_age
+        if may_write is not None and 0 <= clock.timestamp() - asked_at < max_age
     }
 
 
@@ -138,7 +138,7 @@ def _fill_in_refused_answers(access: AccessCache, old: AccessCache, warnings: li
             access[author] = (may_write, asked_at)
             warnings.append(
                 f"the server refused to say whether {author} has write access; "
-                f"using its answer from {format_age(time.time() - asked_at)} ago"
+                f"using its answer from {format_age(clock.timestamp() - asked_at)} ago"
             )
 
 

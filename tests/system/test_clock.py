@@ -27,3 +27,14 @@ def test_rules_expire_and_records_are_dated_by_the_real_clock(project, freezer, 
     run = project.run()
     assert run.verdicts == {"test_expired": "failed", "test_current": "muted"}
     assert before <= run.record[0]["started"] <= run.record[-1]["finished"] <= utc_now()
+
+
+def test_a_frozen_clock_does_not_keep_a_cached_list_fresh(project, server):
+    project.write("conftest.py", FREEZERS["freezegun"].format(date="2001-01-01"))
+    project.ini("quarantine_cache_ttl = 0.01")
+    project.tests("def test_it(): assert False")
+    exit_codes = []
+    for text in ("test_it\n", "test_other\n"):
+        server.serve(text)
+        exit_codes.append(project.run(f"--quarantine={server.url}").exit)
+    assert exit_codes == [0, 1]

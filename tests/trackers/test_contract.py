@@ -9,6 +9,7 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.formats import issue_body, reading
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.sources import remote
+from pytest_quarantine.system import clock
 from pytest_quarantine.trackers import connection
 from pytest_quarantine.trackers.issues import IssueFeed
 
@@ -168,10 +169,9 @@ def test_a_short_rate_limit_is_waited_out_and_a_long_one_falls_back_on_the_cache
 def fetch(github, tmp_path, monkeypatch):
     """Return a function that fetches the fake GitHub's rules as a run would, `hours` from now."""
     monkeypatch.setenv("GITHUB_TOKEN", "dev")
-    real_time = time.time
 
     def fetch(hours=0, ttl=300):
-        monkeypatch.setattr(time, "time", lambda: real_time() + hours * 3600)
+        monkeypatch.setattr(clock, "timestamp", lambda: time.time() + hours * 3600)
         feed = IssueFeed(connection.Address.parse(github.source()), [])
         fetched = remote.fetch(feed, ParsedList("tracker"), tmp_path, ttl)
         fetched.tests = [rule.test for rule in fetched.parsed.rules]
