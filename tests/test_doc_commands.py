@@ -10,7 +10,7 @@ from support import ROOT, program
 from support.forges import FakeGitHub
 
 # These have tests of their own, or are no use of the plugin.
-ELSEWHERE = ("incident.md", "performance.md", "simulation.md")
+ELSEWHERE = ("architecture.md", "incident.md", "performance.md", "simulation.md")
 
 
 def commands_in(path):
