@@ -23,6 +23,7 @@ from pytest_quarantine.policy.steps import Decision, Step, StepKind
 from pytest_quarantine.project import editing
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.owners import Owners
+from pytest_quarantine.project.package_lists import PackageLists, link_lists
 from pytest_quarantine.project.status import BreakageSummary, summarize_breakage
 from pytest_quarantine.sources.locations import Location
 
@@ -62,12 +63,15 @@ def sync_rules(
     """
     with _open_store(target, project, now) as store:
         policy = project.load_policy(store.policy)
-        history_location = opening.resolve_location(history_option)
+        location = opening.resolve_location(history_option)
         # The bot's first job in CI may run before anything has been ingested.
-        with opening.open_history(history_location, policy, now, missing_ok=True) as stored:
+        with opening.open_history(
+            location, project.rootdir, policy, now, missing_ok=True
+        ) as stored:
             history = stored.history
-            decision = _decide_steps(project, store, history, now, forced_action)
-            owners = Owners(project.rootdir)
+            lists = link_lists(project, stored, store.name)
+            decision = _decide_steps(project, store, history, now, forced_action, lists)
+            owners = lists.owners()
             steps = [_with_owners(step, owners) for step in decision.steps]
             edits = store.carry_out(steps, stored, apply)
             breakages = find_breakages(history, decision.broken_streaks)
@@ -96,16 +100,22 @@ def _open_store(target: str | None, project: Project, now: float) -> Iterator[Ru
 
 
 def _decide_steps(
-    project: Project, store: RuleStore, history: History, now: float, forced_action: Action | None
+    project: Project,
+    store: RuleStore,
+    history: History,
+    now: float,
+    forced_action: Action | None,
+    lists: PackageLists,
 ) -> Decision:
     """Ask the policy what to do with the rules in the store."""
     groups = store.open_groups()
     rules_elsewhere = [rule for rule in project.rules if not store.is_source_of(rule)]
-    decision = decide(history, groups, now, rules_elsewhere, forced_action)
+    decision = decide(history, groups, now, rules_elsewhere, forced_action, lists.selector_for)
     # A tracker may have very many closed issues, and they matter only if some test may get a new
     # rule. We read them only in that case, and then decide again.
     if decision.has_candidates and (closed_groups := store.closed_groups()):
-        return decide(history, [*groups, *closed_groups], now, rules_elsewhere, forced_action)
+        groups = [*groups, *closed_groups]
+        return decide(history, groups, now, rules_elsewhere, forced_action, lists.selector_for)
     return decision
 
 
@@ -116,7 +126,8 @@ def _with_owners(step: Step, owners: Owners) -> Step:
     """
     if step.kind is not StepKind.OPEN:
         return step
-    names = (name for rule in step.rules for name in (owners.of(rule.test) or "").split(", "))
+    tests = (test for test, _ in step.flakiness_by_test)
+    names = (name for test in tests for name in (owners.of(test) or "").split(", "))
     distinct_names = list(dict.fromkeys(filter(None, names)))
     owner = ", ".join(distinct_names[:_MAX_OWNERS]) or None
     return step._replace(rules=tuple(dataclasses.replace(rule, owner=owner) for rule in step.rules))

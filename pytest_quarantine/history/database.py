@@ -83,6 +83,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             digest BIGINT PRIMARY KEY, selector TEXT NOT NULL, test INTEGER NOT NULL
         )""",
     ),
+    # `rootdir` is the path of pytest's rootdir in the repository. It is NULL if that is not known,
+    # as in all rows that are there already. `history.packages` finds the package of such a run.
+    (
+        "ALTER TABLE quarantine_runs ADD COLUMN rootdir TEXT",
+        "ALTER TABLE quarantine_reached ADD COLUMN rootdir TEXT",
+    ),
 )
 
 
@@ -270,7 +276,11 @@ class _PostgreSQL(Database):
         if "connect_timeout" not in location:
             options["connect_timeout"] = _CONNECT_TIMEOUT_SECONDS
         url = _POSTGRES_SCHEME.sub("postgresql://", location, count=1)
-        self.connection = psycopg.connect(url, autocommit=True, client_encoding="utf8", **options)
+        # A pooler such as PgBouncer may give each transaction another session on the server. A
+        # prepared statement belongs to one session, so we let psycopg prepare none.
+        self.connection = psycopg.connect(
+            url, autocommit=True, client_encoding="utf8", prepare_threshold=None, **options
+        )
 
     def _with_placeholders(self, statement: str) -> str:
         return statement.replace("?", "%s")

@@ -17,7 +17,6 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.history import database, storing
 from pytest_quarantine.history.storing import HistoryWriter, count_results
 from pytest_quarantine.records import inputs, junit
-from pytest_quarantine.records.junit_ids import JUnitIdResolver
 from pytest_quarantine.records.reading import Record
 
 # A function of this type takes the list of files and yields each file again. The command passes a
@@ -67,11 +66,11 @@ def load_files(
     """
     summary = IngestSummary()
     writer = HistoryWriter(connection, now)
-    junit_ids = JUnitIdResolver(Path.cwd(), writer.known_tests)
+    checkout = junit.Checkout(Path.cwd(), writer.known_tests)
     files = track_progress(inputs.find_files(paths))
     earliest_start = math.inf
     added_junit = False
-    for name, record in _read_records(files, junit_origin, junit_ids, summary):
+    for name, record in _read_records(files, junit_origin, checkout, summary):
         if not writer.add(record):
             summary.known_runs += 1
             continue
@@ -100,14 +99,14 @@ def load_files(
 def _read_records(
     files: Iterable[tuple[Path, bool]],
     junit_origin: junit.JUnitOrigin,
-    junit_ids: JUnitIdResolver,
+    checkout: junit.Checkout,
     summary: IngestSummary,
 ) -> Iterator[tuple[str, Record]]:
     """Yield the name and record of each readable input, and note the others in `summary`."""
     for path, was_named in files:
         for input_file in inputs.inputs_in_file(path, was_named):
             try:
-                yield input_file.name, input_file.parse(junit_origin, junit_ids)
+                yield input_file.name, input_file.parse(junit_origin, checkout)
             except InputError as error:
                 # A folder of CI artifacts often holds other XML, such as coverage.xml. Such a file
                 # is an error only if the user named the file itself.

@@ -4,24 +4,25 @@ The commands `status`, `sync` and `report` open a database and build a `StoredHi
 Runs and failures are read at once. Tracebacks are large, so they are read only when asked for.
 
 The database holds a set of tests for each run, but the policy wants a set of runs for each test.
-`_RunsByTest` converts one into the other.
+`history.id_lookup` converts one into the other.
 """
 
 from __future__ import annotations
 
 import functools
-import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.selectors import file_of, split_params
 from pytest_quarantine.history import encoding
 from pytest_quarantine.history.database import Database
 from pytest_quarantine.history.encoding import FailureDetail
+from pytest_quarantine.history.id_lookup import OwnTestIds, PackageTestIds, RunsByTest, TestIds
+from pytest_quarantine.history.packages import RecordedPackages, members, union
 from pytest_quarantine.policy import settings
-from pytest_quarantine.policy.runs import History, Observation, Run
+from pytest_quarantine.policy.runs import History, Observation, Run, run_set
 from pytest_quarantine.policy.settings import DAY, Policy
 
 # We read the runs of this many days before the newest run.
@@ -29,10 +30,11 @@ DAYS_READ = 180
 # CIs name the shards of a job "test 1/4", "test 2/4" and so on. Tests move between shards, so we
 # remove this suffix and treat the shards as one job.
 _SHARD_SUFFIX = re.compile(r"\s*\b\d+/\d+$")
-# With table n, `bytes.translate` turns each byte into the digit "0" or "1" for its bit n.
-_BIT_TO_DIGIT = [bytes(ord("0") + (byte >> bit & 1) for byte in range(256)) for bit in range(8)]
 # Databases limit the number of parameters in a statement.
 _BLOBS_PER_QUERY = 500
+# These are two of the reasons in `left_out_runs`.
+OF_OTHER_PACKAGES = "of other packages"
+OF_UNKNOWN_PACKAGE = "of an unknown package"
 
 
 class _RunRow(NamedTuple):
@@ -54,61 +56,98 @@ class _RunRow(NamedTuple):
     packages: int
     ran: int
     ruled: int
+    # This is "" if the run named no rootdir, until `_select_shown_packages` has filled it in.
+    rootdir: str
 
 
 class StoredHistory:
     """The recent runs of trunk, read from a database.
 
-    With `include_all`, the runs of other branches and of pull requests are read too.
+    With `include_all`, the runs of other branches, pull requests and packages are read too.
+
+    `rootdir` is the path of the command's rootdir in the repository. In a monorepo it decides which
+    packages are read, and where their test ids start. `history.packages` has the rules.
 
     The attribute `history` is what the policy works on. A run has two numbers: its id in the
     database, and its index in `history.runs`, which is sorted by start time.
     """
 
     def __init__(
-        self, database: Database, policy: Policy, now: float, include_all: bool = False
+        self,
+        database: Database,
+        policy: Policy,
+        now: float,
+        include_all: bool = False,
+        rootdir: str | None = None,
     ) -> None:
         self._database = database
         # This counts the runs that were left out, by a reason such as "dated in the future".
         self.left_out_runs: Counter[str] = Counter()
         self._details_of_run = functools.lru_cache(16)(self._read_details)
         with database.transaction(writes=False):
-            self._test_numbers: dict[str, int] = dict(
-                database.execute("SELECT name, id FROM quarantine_tests")
+            # The database numbers the ids as pytest gave them, so two packages may share a number.
+            self._recorded_ids: dict[int, str] = dict(
+                database.execute("SELECT id, name FROM quarantine_tests")
             )
             rows = self._select_runs(self._read_recent_runs(now), policy, now, include_all)
-            blobs = self._read_blobs(
+            self._blobs = blobs = self._read_blobs(
                 digest for row in rows for digest in (row.packages, row.ran, row.ruled)
             )
-            self._ruled_sets = [blobs[row.ruled] for row in rows]
-            self._ran = _RunsByTest([row.ran for row in rows], blobs)
-            ruled = _RunsByTest([row.ruled for row in rows], blobs)
+            self.packages = RecordedPackages(
+                ((row.rootdir, row.ran) for row in rows), self._tests_in_blob, rootdir, include_all
+            )
+            self._results = self._read_results(rows)
+            self._selector_matches = database.execute(
+                "SELECT selector, test, rootdir FROM quarantine_reached"
+            ).fetchall()
+            self._rows_by_package: dict[str, list[_RunRow]] = defaultdict(list)
+            self._rows = rows = self._select_shown_packages(rows)
+            self._tests = self._identify_tests()
+            self._ran = RunsByTest([row.ran for row in rows], blobs)
+            ruled = RunsByTest([row.ruled for row in rows], blobs)
             # This is filled in at the end, when the results have shown which causes are needed.
             cause_blobs: dict[int, bytes] = {}
             self.history = History(
                 policy,
-                [test for test in self._test_numbers if "::" in test],
+                [test for test in self._tests.all if "::" in test],
                 self._runs_that_ran,
-                lambda test: ruled.runs_with(self._test_numbers[test]),
+                lambda test: self._tests.runs_with(test, ruled),
                 encoding.StoredCauses(cause_blobs),
             )
             self.history.add_runs(_make_runs(rows, blobs))
-            test_names = {number: name for name, number in self._test_numbers.items()}
-            causes = self._load_results(rows, test_names)
-            self._load_selector_matches(test_names)
+            causes = self._add_results()
+            self._tests.describe_to(self.history, self._selector_matches)
             cause_blobs.update(self._read_blobs(causes))
 
     @property
     def uncollected_paths(self) -> list[str]:
         """The files and folders that a rule has skipped whole, or that could not be collected."""
-        return [test for test in self._test_numbers if "::" not in test]
+        return [test for test in self._tests.all if "::" not in test]
+
+    def recorded_ids(self, test: str) -> list[tuple[str, str]]:
+        """Return the rootdir of each package that ran a test, with the id that it had there."""
+        places = self._tests.places_of(test)
+        return [(rootdir, self._recorded_ids[number]) for rootdir, number in places]
+
+    def packages_with(self, recorded_id: str) -> list[str]:
+        """Return the packages, shown or not, that have a test which this id selects."""
+        if len(self.packages.rootdirs) == 1:
+            return self.packages.rootdirs
+        tests = run_set(self._numbers_by_selector[recorded_id])
+        return [rootdir for rootdir, known in self._tests_by_package.items() if known & tests]
 
     def count_tests_with_rules(self, run_indexes: Iterable[int]) -> int:
         """Return how many tests had a rule in at least one of these runs."""
-        tests = 0
-        for body in {self._ruled_sets[index] for index in run_indexes}:
-            tests |= encoding.unpack_set_as_int(body)
-        return tests.bit_count()
+        digests_by_package = defaultdict(set)
+        for index in run_indexes:
+            row = self._rows[index]
+            digests_by_package[row.rootdir].add(row.ruled)
+        return self._tests.count(
+            {
+                rootdir: union(map(self._tests_in_blob, digests))
+                for rootdir, digests in digests_by_package.items()
+            }
+        )
 
     def failure_detail(self, test: str, observation: Observation) -> FailureDetail:
         """Return the error, traceback and repro command of a test's failure in one run.
@@ -116,8 +155,9 @@ class StoredHistory:
         Only the error is known once the run's details have been dropped. The database must still
         be open.
         """
-        details = self._details_of_run(self.history.runs[observation.run].database_id)
-        if texts := details.get(str(self._test_numbers[test])):
+        row = self._rows[observation.run]
+        number = dict(self._tests.places_of(test))[row.rootdir]
+        if texts := self._details_of_run(row.id).get(str(number)):
             return FailureDetail(*texts)
         return FailureDetail(self.history.causes.first_error(observation.cause), "", "")
 
@@ -128,8 +168,8 @@ class StoredHistory:
             "SELECT max(started) FROM quarantine_runs WHERE started < ?", _start_of_future(now)
         )
         rows = self._database.execute(
-            f"SELECT {', '.join(_RunRow._fields)} FROM quarantine_runs "
-            "WHERE started > ? ORDER BY started, id",
+            f"SELECT {', '.join(_RunRow._fields[:-1])}, coalesce(rootdir, '') "
+            "FROM quarantine_runs WHERE started > ? ORDER BY started, id",
             (newest or 0) - DAYS_READ * DAY,
         )
         return list(map(_RunRow._make, rows))
@@ -152,6 +192,59 @@ class StoredHistory:
                 selected.append(row)
         return selected
 
+    def _select_shown_packages(self, rows: list[_RunRow]) -> list[_RunRow]:
+        """Return the runs of the packages that are shown, and count the others as left out."""
+        selected = []
+        for row in rows:
+            rootdir = self.packages.rootdir_of_run(row.rootdir, row.ran)
+            if rootdir is None:
+                self.left_out_runs[OF_UNKNOWN_PACKAGE] += 1
+                continue
+            self._rows_by_package[rootdir].append(row)
+            if rootdir in self.packages.shown:
+                selected.append(row._replace(rootdir=rootdir))
+            else:
+                self.left_out_runs[OF_OTHER_PACKAGES] += 1
+        return selected
+
+    def _identify_tests(self) -> TestIds:
+        packages = self.packages
+        if packages.rootdirs == [packages.own_rootdir]:
+            return OwnTestIds(packages.own_rootdir, self._recorded_ids)
+        ids_by_package: dict[str, dict[int, str]] = {}
+        for rootdir in packages.shown:
+            ids = ids_by_package[rootdir] = {}
+            for number in members(self._tests_by_package[rootdir]):
+                if shown_id := packages.shown_id(rootdir, self._recorded_ids[number]):
+                    ids[number] = shown_id
+        return PackageTestIds(
+            ids_by_package, self._recorded_ids, [row.rootdir for row in self._rows]
+        )
+
+    @functools.cached_property
+    def _tests_by_package(self) -> dict[str, int]:
+        """The set of all tests that each package is known to have."""
+        tests_by_package = {}
+        for rootdir, rows in self._rows_by_package.items():
+            digests = {digest for row in rows for digest in (row.ran, row.ruled)}
+            # A probed test and an expected failure are in neither of a run's sets.
+            others = {result[1] for row in rows for result in self._results.get(row.id, ())}
+            others.update(test for _, test, where in self._selector_matches if where == rootdir)
+            tests_by_package[rootdir] = union(map(self._tests_in_blob, digests)) | run_set(others)
+        return tests_by_package
+
+    @functools.cached_property
+    def _numbers_by_selector(self) -> dict[str, list[int]]:
+        """The numbers of the tests that each recorded id selects, as `f` selects `f` and `f[1]`."""
+        numbers = defaultdict(list)
+        for number, test in self._recorded_ids.items():
+            numbers[test].append(number)
+            numbers[split_params(test)[0]].append(number)
+        return numbers
+
+    def _tests_in_blob(self, digest: int) -> int:
+        return encoding.unpack_set_as_int(self._blobs[digest])
+
     def _read_blobs(self, digests: Iterable[int]) -> dict[int, bytes]:
         wanted = sorted(set(digests))
         blobs: dict[int, bytes] = {}
@@ -162,28 +255,27 @@ class StoredHistory:
             blobs.update(dict(self._database.execute(query, *batch)))
         return blobs
 
-    def _load_results(self, runs: Sequence[_RunRow], test_names: Mapping[int, str]) -> set[int]:
-        """Add the stored results of these runs to the history, and return their causes' digests."""
+    def _read_results(self, runs: Sequence[_RunRow]) -> dict[int, list[Any]]:
+        """Return the rows of `quarantine_results` for these runs, by the run's id."""
         lowest_id = min((run.id for run in runs), default=0)
         query = "SELECT * FROM quarantine_results WHERE run >= ?"
-        # The history needs results in order of time. Run ids are in order of ingestion instead.
         results_by_run = defaultdict(list)
         for row in self._database.execute(query, lowest_id):
             run_id = row[0]
             results_by_run[run_id].append(row)
-        causes = set()
-        for index, run in enumerate(runs):
-            for _, test, repeated, *fields in results_by_run.get(run.id, ()):
-                observation = Observation(index, *fields)
-                self.history.add_observation(test_names[test], observation, repeated)
-                causes.add(observation.cause)
-        return causes
+        return results_by_run
 
-    def _load_selector_matches(self, test_names: Mapping[int, str]) -> None:
-        """Tell the history which tests each rule's selector has matched in a run."""
-        query = "SELECT selector, test FROM quarantine_reached"
-        for selector, test in self._database.execute(query):
-            self.history.tests_by_selector[selector].append(test_names[test])
+    def _add_results(self) -> set[int]:
+        """Add the results to the history in order of time, and return their causes' digests."""
+        causes = set()
+        for index, run in enumerate(self._rows):
+            ids = self._tests.ids_in(run.rootdir)
+            for _, number, repeated, *fields in self._results.pop(run.id, ()):
+                if number in ids:
+                    observation = Observation(index, *fields)
+                    self.history.add_observation(ids[number], observation, repeated)
+                    causes.add(observation.cause)
+        return causes
 
     def _read_details(self, run_id: int) -> Any:
         """Return the texts of a run's failures. The keys are test numbers, as strings."""
@@ -193,59 +285,24 @@ class StoredHistory:
 
     def _runs_that_ran(self, test: str) -> int:
         """Return the runs in which a test passed or failed, as the bits of an int."""
-        runs = self._ran.runs_with(self._test_numbers[test])
+        runs = self._tests.runs_with(test, self._ran)
         # A file or folder has a result of its own only when it is not collected. It also counts as
         # having run in each run that has a result for a test below it.
         if "::" not in test:
-            for number in self._tests_below.get(test, ()):
-                runs |= self._ran.runs_with(number)
+            for below in self._tests_below.get(test, ()):
+                runs |= self._tests.runs_with(below, self._ran)
         return runs
 
     @functools.cached_property
-    def _tests_below(self) -> dict[str, list[int]]:
-        """The numbers of the tests in each file and below each folder."""
+    def _tests_below(self) -> dict[str, list[str]]:
+        """The tests in each file and below each folder."""
         tests_below = defaultdict(list)
-        for test, number in self._test_numbers.items():
+        for test in self._tests.all:
             path = file_of(test)
             while path:
-                tests_below[path].append(number)
+                tests_below[path].append(test)
                 path = path.rpartition("/")[0]
         return tests_below
-
-
-class _RunsByTest:
-    """Takes a set of tests for each run, and returns the set of runs for a test.
-
-    We put the bitmaps of the distinct sets one after another, as the rows of a table. The answer
-    for a test is then one column of bits. Slicing and `bytes.translate` extract that column without
-    a Python loop over the runs, which matters with thousands of runs and tests.
-    """
-
-    def __init__(self, digests: Sequence[int], blobs: Mapping[int, bytes]) -> None:
-        """`digests` names the blob of each run's set of tests, oldest run first."""
-        row_of_digest = {digest: row for row, digest in enumerate(dict.fromkeys(digests))}
-        bitmaps = [encoding.unpack_set(blobs[digest]) for digest in row_of_digest]
-        self._row_width = max(map(len, bitmaps), default=0)
-        self._table = b"".join(bitmap.ljust(self._row_width, b"\0") for bitmap in bitmaps)
-        # If some runs share a row, this function picks each run's digit from a column.
-        self._pick_digits = None
-        if len(row_of_digest) < len(digests):
-            rows_newest_first = [row_of_digest[digest] for digest in reversed(digests)]
-            self._pick_digits = operator.itemgetter(*rows_newest_first)
-        # Most tests ran in the same runs as many others, and so have the same column.
-        self._runs_of_column: dict[bytes, int] = {}
-
-    def runs_with(self, test_number: int) -> int:
-        """Return an int in which bit n is set if the set of run n has this test."""
-        byte, bit = divmod(test_number, 8)
-        if byte >= self._row_width:
-            return 0
-        column = self._table[byte :: self._row_width].translate(_BIT_TO_DIGIT[bit])
-        if column not in self._runs_of_column:
-            # The newest run is the highest bit, so its digit must come first.
-            digits = bytes(self._pick_digits(column)) if self._pick_digits else column[::-1]
-            self._runs_of_column[column] = int(digits, 2)
-        return self._runs_of_column[column]
 
 
 def _start_of_future(now: float) -> int:

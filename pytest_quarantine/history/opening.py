@@ -14,9 +14,10 @@ from pathlib import Path
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import format_age, plural
 from pytest_quarantine.history import database
-from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.history.loading import OF_OTHER_PACKAGES, OF_UNKNOWN_PACKAGE, StoredHistory
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.settings import DAY, Policy
+from pytest_quarantine.records.rootdirs import path_in_repository
 
 DEFAULT_LOCATION = ".quarantine/history.db"
 LOCATION_VARIABLE = "PYTEST_QUARANTINE_HISTORY"
@@ -42,9 +43,11 @@ def has_history(history_option: str | None) -> bool:
 
 @contextlib.contextmanager
 def open_history(
-    location: str, policy: Policy, now: float, missing_ok: bool = False
+    location: str, rootdir: Path, policy: Policy, now: float, missing_ok: bool = False
 ) -> Iterator[StoredHistory]:
     """Load the runs of trunk, and keep the database open so that their errors can be read.
+
+    `rootdir` is the rootdir of the command, which decides which packages of a monorepo are read.
 
     A history that does not exist raises InputError. With `missing_ok`, it is treated as an empty
     history instead, and no file is created.
@@ -56,7 +59,7 @@ def open_history(
             if not missing_ok:
                 raise InputError(f"{error}; load run records with `ingest` first") from None
             connection = stack.enter_context(database.connect(database.IN_MEMORY, creates=True))
-        yield StoredHistory(connection, policy, now)
+        yield StoredHistory(connection, policy, now, rootdir=path_in_repository(rootdir))
 
 
 def describe_runs(stored: StoredHistory) -> str:
@@ -74,8 +77,14 @@ def describe_runs(stored: StoredHistory) -> str:
 
 
 def history_warnings(stored: StoredHistory, now: float) -> list[str]:
-    """Return warnings if the history has no run of trunk, no recent run or no run with retries."""
+    """Return warnings about the runs, such as that none is of trunk, is recent or had retries."""
     history = stored.history
+    if not history.runs and OF_OTHER_PACKAGES in stored.left_out_runs:
+        return [
+            f"the history has no run of trunk for {stored.packages.own_rootdir}, but only for "
+            f"{', '.join(stored.packages.rootdirs)}; run this command there or at the top of the "
+            "repository"
+        ]
     if not history.runs:
         warning = f"the history has no run of trunk ({' or '.join(history.policy.branches)})"
         if left_out := _describe_left_out_runs(stored):
@@ -83,6 +92,11 @@ def history_warnings(stored: StoredHistory, now: float) -> list[str]:
             warning += ". To count other runs, set `branches` or `repository` in [policy]"
         return [warning]
     warnings = []
+    if count := stored.left_out_runs[OF_UNKNOWN_PACKAGE]:
+        warnings.append(
+            f"the package of {plural(count, 'run')} is not known; for such runs to count, load "
+            "their files again with `ingest --rootdir`"
+        )
     if now - history.latest_start > history.policy.window_days * DAY:
         age = format_age(now - history.latest_start)
         warnings.append(f"the newest run of trunk is {age} old; are records still being loaded?")
@@ -92,6 +106,11 @@ def history_warnings(stored: StoredHistory, now: float) -> list[str]:
             "commit is run again; use --quarantine-reruns=2"
         )
     return warnings
+
+
+def left_out_warnings(stored: StoredHistory) -> list[str]:
+    """Return a warning for each kind of run that was left out, for runs that the user named."""
+    return [f"not shown: {runs}" for runs in _describe_left_out_runs(stored)]
 
 
 def _describe_left_out_runs(stored: StoredHistory) -> list[str]:

@@ -33,6 +33,8 @@ from pytest_quarantine.records.reading import Record, RecordedTest, Tags
 DETAIL_DAYS = 90
 _MAX_ERROR_LENGTH = 2000
 _MAX_TRACEBACK_LENGTH = 8000
+# This much of a `_completeness` score is given for being a run record and not a JUnit file.
+_RECORD_SCORE = 1 << 40
 # No rule can cover a failure of one of these kinds.
 _KINDS_WITHOUT_RULES = (FailureKind.FINAL, FailureKind.PASSED_UNEXPECTEDLY)
 # A test that passes against an `xfail` rule fails the run, so we store it as this failed attempt.
@@ -111,11 +113,13 @@ class _RunToStore:
 
     def _add_result(self, entry: RecordedTest, failed: int, passed: int, repeated: bool) -> None:
         """Prepare a test's row. `failed` and `passed` are the numbers of such attempts."""
-        # A test can have several results in one run, as under xdist's `--dist each`. We keep the
-        # result with the most failed attempts.
-        earlier = self.results.get(entry.test)
-        if earlier and earlier.observation.failed >= failed:
-            return
+        # A test can have several results in one run, as under xdist's `--dist each`. Two tests can
+        # also share an id. A result without any pass wins, so that a broken test never looks flaky.
+        # Among the others, we keep the one with the most failed attempts.
+        if entry.test in self.results:
+            earlier = self.results[entry.test].observation
+            if (not earlier.passed, earlier.failed) >= (not passed, failed):
+                return
         attempts = entry.attempts
         failures = [failure for attempt in attempts for failure in attempt.failures]
         observation = Observation(
@@ -149,7 +153,7 @@ class HistoryWriter:
         self._keep_details_since = int(now - DETAIL_DAYS * DAY)
         self._test_numbers: dict[str, int] = {}
         self._next_test_number = 0
-        self._stored_matches: set[tuple[str, str]] = set()
+        self._stored_matches: set[tuple[str, str, str | None]] = set()
 
     def known_tests(self) -> list[str]:
         """Return the ids of all tests in the history."""
@@ -159,28 +163,34 @@ class HistoryWriter:
     def add(self, record: Record) -> bool:
         """Store a record, and return False if the history has it already.
 
-        A stored copy of the same run is replaced if this copy is more complete.
+        A stored copy of the same run is replaced if this copy is more complete. Otherwise it
+        only takes this copy's rootdir, so that a wrong or missing one can be corrected.
         """
         database = self._database
         record_key = encoding.digest(os.fsencode(storable(record.id)))
         completeness = _completeness(record)
         runs = _split_by_tags(record)
+        rootdir = storable(record.rootdir) or None
         with database.transaction(writes=True):
             query = "SELECT weight FROM quarantine_runs WHERE record = ?"
             stored_completeness = database.fetch_value(query, record_key)
             if stored_completeness is not None:
                 if stored_completeness >= completeness:
+                    # A JUnit file's rootdir may be a guess, and must not replace a record's.
+                    if rootdir and not (record.is_junit and stored_completeness >= _RECORD_SCORE):
+                        update = "UPDATE quarantine_runs SET rootdir = ? WHERE record = ?"
+                        database.execute(update, rootdir, record_key)
                     return False
                 self._delete_record(record_key)
             self._read_new_test_numbers()
             last_id = database.fetch_value("SELECT max(id) FROM quarantine_runs") or 0
             for run_id, (tags, run) in enumerate(runs.items(), last_id + 1):
                 columns = self._run_columns(record, tags, run)
-                database.insert("runs", [(run_id, record_key, completeness, *columns)])
+                database.insert("runs", [(run_id, record_key, completeness, *columns, rootdir)])
                 self._add_results(run_id, run)
                 if run.details and record.started >= self._keep_details_since:
                     self._add_details(run_id, run)
-                self._add_selector_matches(run)
+                self._add_selector_matches(run, rootdir)
         return True
 
     def drop_old_details(self) -> None:
@@ -202,7 +212,7 @@ class HistoryWriter:
         database.execute("DELETE FROM quarantine_runs WHERE record = ?", record_key)
 
     def _run_columns(self, record: Record, tags: Tags, run: _RunToStore) -> tuple[object, ...]:
-        """Store a run's blobs, and return its row of `quarantine_runs` from `started` onward."""
+        """Store a run's blobs, and return its columns from `started` to `ruled`."""
         ran = self._number_tests(run.tests_with_result)
         blobs = [
             encoding.pack_json(record.worker(run.worker).packages),
@@ -232,13 +242,14 @@ class HistoryWriter:
         details = {self._test_numbers[test]: detail for test, detail in run.details.items()}
         self._database.insert("details", [(run_id, encoding.pack_json(details))])
 
-    def _add_selector_matches(self, run: _RunToStore) -> None:
-        matches = [match for match in run.selector_matches if match not in self._stored_matches]
+    def _add_selector_matches(self, run: _RunToStore, rootdir: str | None) -> None:
+        all_matches = ((selector, test, rootdir) for selector, test in run.selector_matches)
+        matches = [match for match in all_matches if match not in self._stored_matches]
         self._stored_matches.update(matches)
-        numbers = self._number_tests([test for _, test in matches])
+        numbers = self._number_tests([test for _, test, _ in matches])
         rows = []
-        for (selector, _), number in zip(matches, numbers, strict=True):
-            columns = (storable(selector), number)
+        for (selector, _, _), number in zip(matches, numbers, strict=True):
+            columns = (storable(selector), number, rootdir)
             rows.append((encoding.digest(ascii(columns).encode()), *columns))
         self._database.insert("reached", rows)
 
@@ -288,7 +299,7 @@ def _completeness(record: Record) -> int:
     origin = (record.provenance.commit, record.provenance.branch, record.workers[None].tags)
     score = 4 * count_results(record) + sum(1 for part in origin if part)
     if not record.is_junit:
-        score += 1 << 40
+        score += _RECORD_SCORE
     return score
 
 
@@ -322,16 +333,17 @@ def shard_warnings(database: Database, since: float) -> Iterator[str]:
     check only the runs that have a shard which started at `since` or later.
     """
     rows = database.execute(
-        "SELECT pipeline, ci_url, commit_id, tags, started, list_digest, ran "
+        "SELECT pipeline, ci_url, commit_id, tags, rootdir, started, list_digest, ran "
         "FROM quarantine_runs WHERE started >= ? AND list_digest <> '' ORDER BY started",
         int(since) - _SHARD_SECONDS,
     ).fetchall()
     groups = defaultdict(list)
-    for pipeline, ci_url, commit, tags, started, list_digest, ran in rows:
-        # Runs with other tags are not compared, since another platform may use other sources.
+    for pipeline, ci_url, commit, tags, rootdir, started, list_digest, ran in rows:
+        # Another platform or another package may use other sources, so its runs are not compared.
         build = pipeline or ci_url
-        groups[build, commit, tags].append(_PossibleShard(started, list_digest, ran, ci_url))
-    for (build, commit, _), shards in groups.items():
+        shard = _PossibleShard(started, list_digest, ran, ci_url)
+        groups[build, commit, tags, rootdir].append(shard)
+    for (build, commit, *_), shards in groups.items():
         list_count = len({shard.list_digest for shard in shards})
         first, last = shards[0], shards[-1]
         if list_count > 1 and last.started >= since and (build or _are_shards(database, shards)):

@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.rules import Rule
@@ -26,12 +26,16 @@ def decide(
     now: float,
     other_rules: Sequence[Rule] = (),
     forced_action: Action | None = None,
+    selector_for: Callable[[str], str] = str,
 ) -> Decision:
     """Decide which rules to add, change and release, and find the tests that are broken.
 
     `groups` are the open and closed groups in the file or tracker that the bot writes to.
     `other_rules` come from the project's other sources. The bot never changes those rules, but it
     avoids adding a second rule for their tests. `forced_action` is the value of `sync --action`.
+
+    `selector_for` returns the selector with which a new rule must name a test. In a monorepo, that
+    can differ from the test's id. It raises InputError with the reason if no selector will do.
     """
     decision = Decision()
     open_groups = [group for group in groups if group.closed_at is None]
@@ -63,7 +67,7 @@ def decide(
             joinable_groups.append(group)
 
     # The second pass reports the broken tests, and finds the flaky tests that need a new rule.
-    planner = NewRulePlanner(history, closed_groups, now, forced_action, decision)
+    planner = NewRulePlanner(history, closed_groups, now, forced_action, decision, selector_for)
     for test_id in history.observed_tests():
         test = SingleTestHistory(history, test_id)
         streaks = list(test.streaks())

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
@@ -32,6 +33,8 @@ class Candidate(NamedTuple):
     """A flaky test that qualifies for a new rule."""
 
     test: str
+    # The new rule names the test with this selector.
+    selector: str
     flakiness: Flakiness
     remedy: Remedy
     # This is the closed issue to reopen for the test, if there is one.
@@ -52,7 +55,9 @@ class NewRulePlanner:
         now: float,
         forced_action: Action | None,
         decision: Decision,
+        selector_for: Callable[[str], str],
     ) -> None:
+        self._selector_for = selector_for
         self._history = history
         self._now = now
         self._forced_action = forced_action
@@ -84,18 +89,22 @@ class NewRulePlanner:
         if not flakiness.meets_policy(history):
             return
         self._decision.has_candidates = True
-        if obstacle := _why_no_rule(test.id, closed_groups):
-            note = f"{test.id} is {steps.describe_flakes(flakiness)}, but {obstacle}"
-            self._decision.notes.append(note)
+        try:
+            selector = self._selector_of_new_rule(test.id, closed_groups)
+        except InputError as obstacle:
+            self._decision.notes.append(
+                f"{test.id} is {steps.describe_flakes(flakiness)}, "
+                f"but it gets no rule, because {obstacle}"
+            )
             return
         remedy = choose_remedy(history, flakiness, self._forced_action)
-        rule = _new_rule(test.id, flakiness, remedy)
+        rule = _new_rule(selector, flakiness, remedy)
         # A test that has passed for long enough since its flakes needs no rule any more.
         if release.release_status(history, rule, [test], self._now).is_stable:
             return
         reopenable = filter(self._can_reopen, closed_groups)
         last_closed = max(reopenable, key=lambda group: group.closed_at or 0, default=None)
-        self._candidates.append(Candidate(test.id, flakiness, remedy, last_closed))
+        self._candidates.append(Candidate(test.id, selector, flakiness, remedy, last_closed))
 
     def plan(self, joinable_groups: Sequence[RuleGroup]) -> Iterator[Step]:
         """Yield the steps that give the candidates their rules.
@@ -135,6 +144,16 @@ class NewRulePlanner:
                 f"because `most_new` in [policy] is {policy.most_new}"
             )
 
+    def _selector_of_new_rule(self, test: str, closed_groups: Sequence[RuleGroup]) -> str:
+        """Return a flaky test's selector, or raise InputError with the reason that it gets none."""
+        for group in closed_groups:
+            if group.declined:
+                raise InputError(f"issue {group.key} was closed as not planned")
+        selector = self._selector_for(test)
+        if not is_exact_selector(selector):
+            raise InputError("its id cannot be used to select that one test alone")
+        return selector
+
     def _can_reopen(self, group: RuleGroup) -> bool:
         """Return whether a closed issue is managed, and has rules of the kind that the bot writes.
 
@@ -150,7 +169,7 @@ class NewRulePlanner:
         # The rules of a group share their fields, so the remedy is chosen for all flakes together.
         flakiness = findings.combine_flakiness(candidate.flakiness for candidate in candidates)
         remedy = choose_remedy(self._history, flakiness, self._forced_action)
-        new_rules = [_new_rule(candidate.test, flakiness, remedy) for candidate in candidates]
+        new_rules = [_new_rule(candidate.selector, flakiness, remedy) for candidate in candidates]
         about_flakes = steps.describe_flakes(flakiness)
         if closed_group:
             about_flakes += (
@@ -169,16 +188,6 @@ class NewRulePlanner:
         )
 
 
-def _why_no_rule(test: str, closed_groups: Sequence[RuleGroup]) -> str | None:
-    """Return the reason why a flaky test must not get a rule, or None if it may get one."""
-    for group in closed_groups:
-        if group.declined:
-            return f"it gets no rule, because issue {group.key} was closed as not planned"
-    if not is_exact_selector(test):
-        return "it gets no rule, because its id cannot be used to select that one test alone"
-    return None
-
-
 def _join_step(group: RuleGroup, candidates: list[Candidate]) -> Step | None:
     """Return the step that adds tests with the same error to an open issue, if any test fits.
 
@@ -191,14 +200,14 @@ def _join_step(group: RuleGroup, candidates: list[Candidate]) -> Step | None:
     for candidate in list(candidates):
         flaked_on = set(candidate.flakiness.platforms)
         platforms_fit = not first.platforms or flaked_on <= set(first.platforms)
-        length = _line_length(candidate.test)
+        length = _line_length(candidate.selector)
         if candidate.remedy.action == first.action and platforms_fit and length < room:
             room -= length
             joining.append(candidate)
             candidates.remove(candidate)
     if not joining:
         return None
-    added = (dataclasses.replace(first, test=candidate.test) for candidate in joining)
+    added = (dataclasses.replace(first, test=candidate.selector) for candidate in joining)
     flakiness = findings.combine_flakiness(candidate.flakiness for candidate in joining)
     more_tests = plural(len(joining), "more test")
     evidence = f"{more_tests} with the same error, {steps.describe_flakes(flakiness)}"
@@ -239,11 +248,11 @@ def _split_to_fit_issues(candidates: Sequence[Candidate]) -> Iterator[list[Candi
     part: list[Candidate] = []
     length = 0
     for candidate in candidates:
-        if part and length + len(candidate.test) > _MAX_TEST_LINES_LENGTH:
+        if part and length + len(candidate.selector) > _MAX_TEST_LINES_LENGTH:
             yield part
             part, length = [], 0
         part.append(candidate)
-        length += _line_length(candidate.test)
+        length += _line_length(candidate.selector)
     yield part
 
 

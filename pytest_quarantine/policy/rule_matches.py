@@ -7,14 +7,15 @@ already have a rule.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, Target, params_fit
 from pytest_quarantine.core.rules import Rule
-from pytest_quarantine.policy.runs import History
+from pytest_quarantine.policy.runs import History, PackageTests
 
 
 class RuleMatches:
@@ -28,21 +29,32 @@ class RuleMatches:
         # Each inner dict is used as a set that keeps its order.
         self._tests_by_rule: dict[int, dict[str, None]] = defaultdict(dict)
         self._rules_by_test: dict[str, list[Rule]] = defaultdict(list)
-        index = RuleIndex(all_rules)
-        for test in _tests_that_may_match(history, all_rules):
-            for rule in index.select(_target_of(test)):
+        if not history.packages:
+            tests = _tests_that_may_match(history, all_rules)
+            for rule, test in _matches(all_rules, tests, history.tests_by_selector):
                 self._add(rule, test)
-        # The recorded runs also know the tests that a selector matched through an alias.
-        for rule in all_rules:
-            for test in history.tests_by_selector.get(rule.test, ()):
-                if params_fit(rule, Target.from_id(test).params):
-                    self._add(rule, test)
+        for package in history.packages:
+            self._add_matches_in(package, history, all_rules)
 
     def tests_of(self, rule: Rule) -> list[str]:
         return list(self._tests_by_rule.get(id(rule), ()))
 
     def rules_of(self, test: str) -> list[Rule]:
         return self._rules_by_test.get(test, [])
+
+    def _add_matches_in(
+        self, package: PackageTests, history: History, all_rules: Sequence[Rule]
+    ) -> None:
+        """Match the rules to one package's tests, in the form in which its runs read them."""
+        copies, originals = [], {}
+        for rule in all_rules:
+            if (base := history.base_in_package(rule, package.rootdir)) is not None:
+                copy = dataclasses.replace(rule, _origin=rules.origin(rule)._replace(base=base))
+                copies.append(copy)
+                originals[id(copy)] = rule
+        tests = [test for test in package.ids if "::" in test] if copies else []
+        for copy, test in _matches(copies, tests, package.tests_by_selector):
+            self._add(originals[id(copy)], package.ids[test])
 
     def _add(self, rule: Rule, test: str) -> None:
         if test not in self._tests_by_rule[id(rule)]:
@@ -64,6 +76,21 @@ def is_exact_selector(test: str) -> bool:
     if "*" in selector.path + selector.name or selector.regex or "::" not in test:
         return False
     return rule.test == test and bool(RuleIndex([rule]).select(_target_of(test)))
+
+
+def _matches(
+    all_rules: Sequence[Rule], tests: Sequence[str], tests_by_selector: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[Rule, str]]:
+    """Yield each rule with each test that it names."""
+    index = RuleIndex(all_rules)
+    for test in tests:
+        for rule in index.select(_target_of(test)):
+            yield rule, test
+    # The recorded runs also know the tests that a selector matched through an alias.
+    for rule in all_rules:
+        for test in tests_by_selector.get(rule.test, ()):
+            if params_fit(rule, Target.from_id(test).params):
+                yield rule, test
 
 
 def _target_of(test: str) -> Target:

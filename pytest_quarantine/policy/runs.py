@@ -26,6 +26,7 @@ from typing import NamedTuple, Protocol
 
 from pytest_quarantine.core import conditions
 from pytest_quarantine.core.attempts import Failure
+from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.policy.settings import DAY, Policy
 
 # Every bit of -1 is set, so it is the set of all runs. Intersect it with a real set before
@@ -121,6 +122,17 @@ class Window(NamedTuple):
     run_count: int
 
 
+class PackageTests(NamedTuple):
+    """The tests of one package of a repository, as that package's own runs name them."""
+
+    # This is the path of the package's rootdir from the top of the repository.
+    rootdir: str
+    # This maps the id that pytest gave a test to the test's id in the `History`.
+    ids: Mapping[str, str]
+    # This is like `History.tests_by_selector`, but has the ids that pytest gave.
+    tests_by_selector: Mapping[str, Sequence[str]]
+
+
 class History:
     """The runs of trunk, and the results of each test in those runs.
 
@@ -146,6 +158,12 @@ class History:
         # This maps a rule's selector to the tests that it matched in recorded runs. A selector
         # can match through an alias, which cannot be worked out from the test's id.
         self.tests_by_selector: dict[str, list[str]] = defaultdict(list)
+        # This is empty unless some runs had another rootdir than the command has. Rules are then
+        # matched in each package separately, as that package's runs would match them.
+        self.packages: list[PackageTests] = []
+        # Given a rule and a package's rootdir, this returns the `Origin.base` that the rule has in
+        # the package's runs, or None if those runs do not read the rule.
+        self.base_in_package: Callable[[Rule, str], str | None] = lambda rule, rootdir: ""
         self.runs: list[Run] = []
         # This is the set of runs that were outages.
         self.outages = 0

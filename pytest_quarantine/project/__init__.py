@@ -13,6 +13,7 @@ modules do the work of one or two commands:
 - `status` compares the rules with the history (`status`).
 - `failed_tests` picks failed tests from a run record (`diagnose` and `replay`).
 - `replay` runs such a test again as it ran in the record (`replay`).
+- `package_lists` says which lists a monorepo's packages read (`status`, `sync` and `report`).
 - `owners` finds out who owns a test (`sync` and `report`).
 
 The "last bad run" is the latest run that had a failed, flaky or muted test. The plugin always keeps

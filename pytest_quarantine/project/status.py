@@ -22,6 +22,7 @@ from pytest_quarantine.policy.overview import FlakyTest, build_overview
 from pytest_quarantine.policy.runs import History
 from pytest_quarantine.policy.steps import Review
 from pytest_quarantine.project.loading import Project
+from pytest_quarantine.project.package_lists import link_lists
 
 
 class BreakageSummary(NamedTuple):
@@ -97,7 +98,9 @@ class ProjectStatus:
 @contextlib.contextmanager
 def open_status(project: Project, history_location: str, now: float) -> Iterator[ProjectStatus]:
     """Yield the project's status, and keep the history open until the block ends."""
-    with opening.open_history(history_location, project.load_policy(), now) as stored:
+    policy = project.load_policy()
+    with opening.open_history(history_location, project.rootdir, policy, now) as stored:
+        link_lists(project, stored)
         yield ProjectStatus(project, stored, now)
 
 

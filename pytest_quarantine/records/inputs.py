@@ -19,7 +19,6 @@ from typing import IO, NamedTuple
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.records import junit, reading
-from pytest_quarantine.records.junit_ids import JUnitIdResolver
 
 MAX_BYTES = 128 << 20
 _CHUNK_BYTES = 8 << 20
@@ -46,16 +45,19 @@ class InputFile(NamedTuple):
     # This is true if the user named the file itself, and false if we found it in a folder or zip.
     was_named: bool = False
 
-    def parse(self, origin: junit.JUnitOrigin, ids: JUnitIdResolver) -> reading.Record:
-        """Read and parse the file, or raise InputError. The arguments matter only for JUnit.
+    def parse(self, origin: junit.JUnitOrigin, checkout: junit.Checkout) -> reading.Record:
+        """Read and parse the file, or raise InputError.
 
         The first character decides the format. The suffix decides only if that is not `<` or `{`.
+        The arguments are for JUnit, except that a record without a rootdir takes that of `origin`.
         """
         data = self.read()
         start = data[:400].decode(json.detect_encoding(data), "ignore").lstrip()
         if start.startswith("<") or (_has_xml_suffix(self.name) and not start.startswith("{")):
-            return junit.parse(data, self.name, origin, ids, self.modified)
-        return reading.parse(data, self.name, quickly=True)
+            return junit.parse(data, self.name, origin, checkout, self.modified)
+        record = reading.parse(data, self.name, quickly=True)
+        record.rootdir = record.rootdir or origin.rootdir
+        return record
 
 
 def find_files(names: Iterable[str]) -> list[tuple[Path, bool]]:

@@ -6,20 +6,25 @@ Surefire and cargo-nextest write. `records.inputs` calls `parse` for each XML fi
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
 from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import parse_time
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.records import reading, writing
+from pytest_quarantine.records.junit_doctests import doctest_error
 from pytest_quarantine.records.junit_ids import JUnitIdResolver
+from pytest_quarantine.records.junit_rootdirs import RootdirFinder
 from pytest_quarantine.records.reading import (
     AppliedRule,
     Record,
@@ -27,6 +32,7 @@ from pytest_quarantine.records.reading import (
     RecordedWorker,
     Tags,
 )
+from pytest_quarantine.records.rootdirs import parse_rootdir
 from pytest_quarantine.system.environment import Provenance
 
 _FAILURE_ELEMENTS = ("failure", "error")
@@ -55,10 +61,25 @@ class JUnitOrigin(NamedTuple):
     commit: str | None
     branch: str | None
     tags: Tags
+    # This is the rootdir's path in the repository. It is used only for a file that names none.
+    rootdir: str | None = None
+
+
+class Checkout:
+    """The files around `folder`, from which we recover a JUnit file's rootdir and test ids.
+
+    `known_tests` returns the test ids that the history has.
+    """
+
+    def __init__(self, folder: Path, known_tests: Callable[[], Iterable[str]]) -> None:
+        self.rootdirs = RootdirFinder(folder)
+        self.ids_in: Callable[[str | None], JUnitIdResolver] = functools.cache(
+            lambda rootdir: JUnitIdResolver(self.rootdirs.folder_of(rootdir), known_tests)
+        )
 
 
 def parse(
-    data: bytes, name: str, origin: JUnitOrigin, ids: JUnitIdResolver, modified: float
+    data: bytes, name: str, origin: JUnitOrigin, checkout: Checkout, modified: float
 ) -> Record:
     """Parse the content of a JUnit file, or raise InputError. Messages call the file `name`.
 
@@ -73,18 +94,36 @@ def parse(
     salt = "" if started else repr((origin.commit, sorted(origin.tags)))
     run_id = hashlib.sha256(data + salt.encode(errors="replace")).hexdigest()
     # If the run also wrote a record, we use the record's id, so that the two files count once.
-    record_property = root.find(f"testsuite/properties/property[@name='{writing.JUNIT_PROPERTY}']")
-    if record_property is not None:
-        run_id = record_property.get("value", run_id)
+    run_id = _suite_property(root, writing.JUNIT_PROPERTY) or run_id
+    rootdir = _rootdir(root, name, origin, checkout)
     return Record(
         run_id,
         started or modified,
         Provenance(commit=origin.commit, branch=origin.branch),
         {None: RecordedWorker(origin.tags, {})},
-        list(_read_tests(root, origin.tags, ids)),
+        list(_read_tests(root, origin.tags, checkout.ids_in(rootdir))),
+        rootdir=rootdir,
         is_complete=True,
         is_junit=True,
     )
+
+
+def _suite_property(root: Element, name: str) -> str | None:
+    element = root.find(f"testsuite/properties/property[@name='{name}']")
+    return None if element is None else element.get("value")
+
+
+def _rootdir(root: Element, name: str, origin: JUnitOrigin, checkout: Checkout) -> str | None:
+    """Return the rootdir that the file names, or that the user gave, or that has its test files."""
+    if written := _suite_property(root, writing.JUNIT_ROOTDIR_PROPERTY):
+        try:
+            return parse_rootdir(written)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    if origin.rootdir or root.tag != "testsuites":
+        return origin.rootdir
+    classnames = {case.get("classname") or case.get("name", "") for case in root.iter("testcase")}
+    return checkout.rootdirs.find(classnames, name)
 
 
 def _parse_xml(data: bytes, name: str) -> Element:
@@ -124,61 +163,125 @@ def _start_time(root: Element) -> float | None:
 
 
 def _read_tests(root: Element, tags: Tags, ids: JUnitIdResolver) -> Iterator[RecordedTest]:
-    """Yield one result for each test id, merging the testcases that have the same id."""
+    """Yield one result for each test id."""
     # pytest always writes an outer `testsuites` element, and Surefire never does.
     may_be_pytest = root.tag == "testsuites"
-    attempts: dict[str, list[Attempt]] = defaultdict(list)
-    last_case: dict[str, Element] = {}
+    executions: dict[str, list[_Execution]] = defaultdict(list)
     # If the root has testcases of its own, we treat every element as a possible suite.
     suites = root.iter("testsuite") if root.find("testcase") is None else root.iter()
     for suite in suites:
-        cases = suite.findall("testcase")
         cases_by_test: dict[str, list[Element]] = defaultdict(list)
-        for case in cases:
+        for case in suite.iterfind("testcase"):
             if name := case.get("name"):
                 classname = case.get("classname", suite.get("name", ""))
                 test = ids.resolve(classname, name, case.get("file", ""), may_be_pytest)
                 cases_by_test[test].append(case)
-        # pytest-rerunfailures writes each retried attempt as a testcase that looks like a pass. It
-        # leaves those out of the suite's `tests` count, which is how we notice them.
-        hides_attempts = may_be_pytest and suite.get("tests") != str(len(cases))
-        for test, its_cases in cases_by_test.items():
-            attempts[test] += _read_attempts(its_cases, hides_attempts)
-            last_case[test] = its_cases[-1]
-    for test, its_attempts in attempts.items():
-        yield _recorded_test(test, tuple(its_attempts), last_case[test], tags)
+        retried = _silently_retried(suite, cases_by_test) if may_be_pytest else set()
+        for test, cases in cases_by_test.items():
+            executions[test] += _read_executions(cases, test in retried)
+    for test, its_executions in executions.items():
+        # An id has several executions if tests share a name, or if one test ran on several workers.
+        # A pass of one is no retry of another, so it must not make a failure look like a flake.
+        failed = [each for each in its_executions if each.has_failed]
+        counted = failed or its_executions
+        attempts = tuple(attempt for execution in counted for attempt in execution.attempts)
+        yield _recorded_test(test, attempts, counted[-1].last_case, tags)
 
 
-def _read_attempts(cases: list[Element], hides_attempts: bool) -> list[Attempt]:
-    """Return the attempts that one test's testcases show.
+class _Execution(NamedTuple):
+    """The attempts of one test, from its first attempt to its verdict."""
 
-    With `hides_attempts`, a testcase that looks like a pass is a failure unless it is the last.
+    attempts: list[Attempt]
+    last_case: Element
+
+    @property
+    def has_failed(self) -> bool:
+        return self.attempts[-1].outcome is Outcome.FAILED
+
+
+def _silently_retried(suite: Element, cases_by_test: Mapping[str, list[Element]]) -> set[str]:
+    """Return the tests of a suite that pytest-rerunfailures has retried.
+
+    That plugin writes each retried attempt as a testcase that looks like a pass. But an id is also
+    repeated if two tests share it, or if a test is run twice on purpose.
     """
-    attempts: list[Attempt] = []
-    for case in cases:
-        duration = _duration(case)
-        failures = tuple(_read_failure(child) for child in case if child.tag in _FAILURE_ELEMENTS)
-        skipped = case.find("skipped")
-        if skipped is not None and _MUTED_MESSAGE.match(skipped.get("message", "")):
-            failures = (_read_failure(skipped),)
-        attempts += (
-            Attempt(Outcome.FAILED, _duration(child) or duration, (_read_failure(child),))
-            for child in case
-            if child.tag in _RETRY_ELEMENTS
-        )
-        if failures and failures[0].phase == "teardown" and attempts and attempts[-1].failures:
-            # If the call and the teardown of one attempt both fail, pytest writes two testcases.
-            call = attempts.pop()
-            attempts.append(Attempt(Outcome.FAILED, call.duration, call.failures + failures))
-        elif failures:
-            attempts.append(Attempt(Outcome.FAILED, duration, failures))
-        elif skipped is not None:
-            attempts.append(Attempt(Outcome.SKIPPED, duration))
-        elif hides_attempts and case is not cases[-1]:
-            attempts.append(Attempt(Outcome.FAILED, duration))
-        else:
-            attempts.append(Attempt(Outcome.PASSED, duration))
-    return attempts
+    counts = {
+        test: len(cases) - sum(map(_is_teardown_of, cases[1:], cases))
+        for test, cases in cases_by_test.items()
+    }
+    repeated = {test for test, count in counts.items() if count > 1}
+    if not (repeated and re.fullmatch(r"[0-9]{1,18}", suite.get("tests", ""))):
+        return set()
+    declared = int(suite.attrib["tests"])
+    # pytest makes the ids in a Python file unique. A plugin that collects other files may not.
+    in_python = {test for test in repeated if file_of(test).endswith(".py")}
+    # Retried attempts are left out of the suite's `tests` count, so a count that is too low shows
+    # that there were retries.
+    if (uncounted := sum(counts.values()) - declared) > 0:
+        are_all_in_python = sum(counts[test] - 1 for test in in_python) >= uncounted
+        return in_python if are_all_in_python else repeated
+    # Subtests are counted and have no testcase, so they can make up the difference. We then ask
+    # whether an option such as `--dist each` or `--keep-duplicates` explains the repetitions. Such
+    # an option repeats all tests of the suite, or of a file, equally often.
+    fewest = min(counts.values())
+    if declared % fewest:
+        return in_python
+    counts_by_file = defaultdict(list)
+    for test, count in counts.items():
+        counts_by_file[file_of(test)].append(count)
+    usual = {file: min(its) if len(its) > 1 else fewest for file, its in counts_by_file.items()}
+    return {test for test in in_python if counts[test] > usual[file_of(test)]}
+
+
+def _read_executions(cases: list[Element], has_retries: bool) -> list[_Execution]:
+    """Return the executions that the testcases with one id show.
+
+    Each testcase is an execution of its own, unless pytest-rerunfailures has retried the test.
+    """
+    executions: list[_Execution] = []
+    for case, previous in zip(cases, [None, *cases], strict=False):
+        attempts = _read_attempts(case)
+        if previous is not None and _is_teardown_of(case, previous):
+            earlier = executions.pop().attempts
+            failures = earlier[-1].failures + attempts[-1].failures
+            attempts = [*earlier[:-1], Attempt(Outcome.FAILED, earlier[-1].duration, failures)]
+        elif executions and has_retries and _may_be_retried(executions[-1].attempts[-1]):
+            *earlier, last = executions.pop().attempts
+            attempts = [*earlier, Attempt(Outcome.FAILED, last.duration, last.failures), *attempts]
+        executions.append(_Execution(attempts, case))
+    return executions
+
+
+def _may_be_retried(attempt: Attempt) -> bool:
+    """Say whether pytest-rerunfailures could have written an attempt that it went on to retry.
+
+    Such an attempt looks like a pass, unless it was one of its subtests that failed.
+    """
+    return attempt.outcome is Outcome.PASSED or "subtest" in attempt.traceback.lower()
+
+
+def _is_teardown_of(case: Element, previous: Element) -> bool:
+    """Say whether two testcases are one attempt, in which both the call and the teardown failed."""
+    error = case.find("error")
+    is_teardown = error is not None and error.get("message", "").startswith("failed on teardown")
+    return is_teardown and case.find("failure") is None and previous.find("failure") is not None
+
+
+def _read_attempts(case: Element) -> list[Attempt]:
+    """Return the attempts that one testcase shows."""
+    duration = _duration(case)
+    attempts = [
+        Attempt(Outcome.FAILED, _duration(child) or duration, (_read_failure(child),))
+        for child in case
+        if child.tag in _RETRY_ELEMENTS
+    ]
+    failures = tuple(_read_failure(child) for child in case if child.tag in _FAILURE_ELEMENTS)
+    skipped = case.find("skipped")
+    if skipped is not None and _MUTED_MESSAGE.match(skipped.get("message", "")):
+        failures = (_read_failure(skipped),)
+    if failures:
+        return [*attempts, Attempt(Outcome.FAILED, duration, failures)]
+    return [*attempts, Attempt(Outcome.PASSED if skipped is None else Outcome.SKIPPED, duration)]
 
 
 def _recorded_test(
@@ -203,10 +306,17 @@ def _recorded_test(
 
 
 def _duration(element: Element) -> float:
-    """Return an element's `time` in seconds, or 0 if it has no valid one."""
+    """Return an element's `time` in seconds, or 0 if it has no valid one.
+
+    Some tools follow the machine's locale, and write "0,25", "1,024.5" or "1.024,5". A comma is the
+    decimal mark if it is the only comma and no dot follows it.
+    """
+    text = "".join(element.get("time", "").split())
+    whole, comma, fraction = text.partition(",")
+    if comma and fraction.isdigit():
+        text = f"{whole.replace('.', '')}.{fraction}"
     try:
-        # A long time may be written with a comma for thousands, as in "1,024.5".
-        return reading.parse_seconds(element.get("time", "").replace(",", ""))
+        return reading.parse_seconds(text.replace(",", ""))
     except ValueError:
         return 0.0
 
@@ -222,7 +332,9 @@ def _read_failure(element: Element) -> Failure:
     type_name = element.get("type", "")
     # The `type` of a `skipped` element, such as `pytest.skip`, is not the test's exception.
     names_exception = element.tag != "skipped" and _TYPE_NAME.fullmatch(type_name)
-    if message.startswith("assert "):
+    if doctest := doctest_error(traceback):
+        message = doctest
+    elif message.startswith("assert "):
         message = f"AssertionError: {message}"
     elif message and names_exception and type_name not in message:
         message = f"{type_name}: {message}"

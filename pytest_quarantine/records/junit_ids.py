@@ -17,6 +17,7 @@ from pytest_quarantine.core.selectors import file_of
 
 # Test modules usually have one of these names.
 _USUAL_MODULE_NAME = re.compile(r"test_\w*|\w+_test|tests|conftest")
+_TEXT_FILE_NAME = re.compile(r"[\w .-]+\.(rst|txt|md|doctest)")
 # The search tries every way to split a classname, so we limit the number of parts.
 _MAX_PARTS = 50
 
@@ -46,7 +47,11 @@ class JUnitIdResolver:
             dotted_name, test_names = name, []
         file_and_classes = None
         if may_be_pytest and "::" not in dotted_name:
-            file_and_classes = self._cached_split(dotted_name, file)
+            file_and_classes = (
+                self._cached_split(dotted_name, file)
+                or _guess_for_doctest(classname, name)
+                or _guess_from_names(dotted_name)
+            )
         return "::".join([*(file_and_classes or [dotted_name]), *test_names])
 
     def _split_classname(self, classname: str, file: str) -> list[str] | None:
@@ -57,7 +62,7 @@ class JUnitIdResolver:
             for end in range(len(parts), start, -1):
                 if path := self._find_file(parts[start:end], file):
                     return [path, *parts[end:]]
-        return _guess_from_names(parts)
+        return None
 
     def _find_file(self, parts: list[str], file: str) -> str | None:
         """Return the path of the test file whose dotted name has these parts, if there is one."""
@@ -66,7 +71,7 @@ class JUnitIdResolver:
             return path
         # The xunit1 format has a `file` attribute, which says where the test is defined. An
         # inherited test is defined in another file, so the attribute must agree with the classname.
-        if file.endswith(".py") and _dotted_name(file) == dotted_name:
+        if file and _dotted_name(file) == dotted_name:
             return file.replace("\\", "/")
         return None
 
@@ -74,11 +79,19 @@ class JUnitIdResolver:
     def _known_files(self) -> dict[str, str]:
         """The paths of the history's test files, by their dotted names."""
         files = {file_of(test) for test in self._known_tests()}
-        return {_dotted_name(file): file for file in sorted(files) if file.endswith(".py")}
+        # An id with neither of these marks may be a classname that could not be resolved.
+        paths = (file for file in sorted(files) if file.endswith(".py") or "/" in file)
+        return {_dotted_name(path): path for path in paths if "." in path.rpartition("/")[2]}
+
+
+def has_file_for(folder: Path, classname: str) -> bool:
+    """Say whether a classname starts with the dotted name of a file below `folder`."""
+    parts = classname.split(".")[:_MAX_PARTS]
+    return any(_find_on_disk(folder, parts[:end]) for end in range(len(parts), 0, -1))
 
 
 def _dotted_name(path: str) -> str:
-    """Turn `tests/test_io.py` into `tests.test_io`, as pytest does for JUnit."""
+    """Turn `tests/test_io.py` into `tests.test_io`, as pytest does. Any other suffix stays."""
     return path.replace("\\", "/").removesuffix(".py").replace("/", ".")
 
 
@@ -86,14 +99,16 @@ def _find_on_disk(folder: Path, parts: list[str]) -> str | None:
     """Return the path below `folder` of the file whose dotted name has these parts.
 
     A dot may stand for a slash or belong to a name, so `a.b.c` could be `a/b/c.py` or `a.b/c.py`.
+    It could also be `a/b.c`, because pytest keeps a suffix such as that of a doctest's `guide.rst`.
     """
     # The parts come from an input file, and must not lead out of the folder.
     if not all(parts) or re.search(r"[/\\:\0]", "".join(parts)):
         return None
     # We use `os.path` because pathlib can raise an error, for example for a name that is too long.
-    file_name = ".".join(parts) + ".py"
-    if os.path.isfile(folder / file_name):  # noqa: PTH113
-        return file_name
+    name = ".".join(parts)
+    for file_name in [f"{name}.py", name] if "." in name else [f"{name}.py"]:
+        if os.path.isfile(folder / file_name):  # noqa: PTH113
+            return file_name
     for end in range(1, len(parts)):
         subfolder = ".".join(parts[:end])
         is_folder = os.path.isdir(folder / subfolder)  # noqa: PTH112
@@ -102,11 +117,29 @@ def _find_on_disk(folder: Path, parts: list[str]) -> str | None:
     return None
 
 
-def _guess_from_names(parts: list[str]) -> list[str] | None:
+def _guess_for_doctest(classname: str, name: str) -> list[str] | None:
+    """Return the path of a doctest's file in a list, or None if the names are not a doctest's.
+
+    The name of a doctest repeats the end of its classname. It is `guide.rst` for the text file
+    `docs.guide.rst`, and `shop.cart.total` for a function in the module `src.shop.cart`.
+    """
+    if _TEXT_FILE_NAME.fullmatch(name) and f".{classname}".endswith(f".{name}"):
+        return [classname.removesuffix(name).replace(".", "/") + name]
+    module, names = classname.removesuffix(".__init__").split("."), name.split(".")
+    is_dotted = all(map(str.isidentifier, names)) and (len(names) > 1 or "__init__" in classname)
+    ends = (module[-count:] for count in range(1, min(len(module), _MAX_PARTS) + 1))
+    if is_dotted and any(end == names[: len(end)] for end in ends):
+        return [classname.replace(".", "/") + ".py"]
+    return None
+
+
+@functools.lru_cache(1024)
+def _guess_from_names(classname: str) -> list[str] | None:
     """Split a classname after the last part that is named like a test module.
 
     The remaining parts must start with a capital, as class names do. Otherwise we return None.
     """
+    parts = classname.split(".")[:_MAX_PARTS]
     ends = [end for end, part in enumerate(parts, 1) if _USUAL_MODULE_NAME.fullmatch(part)]
     if not ends:
         return None

@@ -28,6 +28,7 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import parse_time
 from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.records import writing
+from pytest_quarantine.records.rootdirs import parse_rootdir
 from pytest_quarantine.system.environment import Provenance
 
 Tags = frozenset[str]
@@ -94,7 +95,7 @@ class Record:
     list_digest: str = ""
     reruns: int = 0
     # Test ids start at pytest's rootdir. This is its path from the top of the repository, such as
-    # "packages/api" or ".". It is None if the file does not say, as in a record of release 3.0.0.
+    # "packages/api" or ".". It is None outside a repository, and in a record of release 3.0.0.
     rootdir: str | None = None
     # pytest was started in this folder, which is relative to the rootdir.
     folder: str = "."
@@ -260,7 +261,7 @@ def _parse_run_line(line: Any, name: str) -> Record:
         {None: _parse_worker(line, default_packages={})},
         list_digest=str(line.get("list_digest") or ""),
         reruns=int(line.get("reruns") or 0),
-        rootdir=_optional_string(line.get("rootdir")),
+        rootdir=parse_rootdir(line["rootdir"]) if line.get("rootdir") else None,
         folder=str(line.get("folder") or "."),
         options=tuple(map(str, line.get("options") or ())),
         variables=_string_mapping(line.get("variables") or {}),

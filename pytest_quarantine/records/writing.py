@@ -27,6 +27,8 @@ LAST_RUN = "last-run.jsonl"
 # A JUnit file holds the id of its run's record in this property. The history uses the id to count
 # the two files as one run.
 JUNIT_PROPERTY = "quarantine-record"
+# This property holds the same path as the key `rootdir` of a record.
+JUNIT_ROOTDIR_PROPERTY = "quarantine-rootdir"
 
 _FAILURE_FIELDS = ("phase", "kind", "error", "statement", "subtest", "traceback")
 _MAX_ERROR_LENGTH = 2000

@@ -22,9 +22,10 @@ from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import settings, steps
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.project.loading import Project
-from pytest_quarantine.project.owners import Owners
+from pytest_quarantine.project.package_lists import link_lists
 from pytest_quarantine.project.status import suggested_commands
 from pytest_quarantine.records import junit
+from pytest_quarantine.records.rootdirs import path_in_repository
 from pytest_quarantine.report import page
 from pytest_quarantine.system.files import write_output_file
 
@@ -65,7 +66,7 @@ def write_report(
     """
     policy = project.load_policy()
     if not (records or last_run) and opening.has_history(history_option):
-        opened_runs = _open_history(opening.resolve_location(history_option), policy, now)
+        opened_runs = _open_history(project, opening.resolve_location(history_option), policy, now)
     else:
         opened_runs = _open_records(project, records, policy, now, track_progress)
     # An xfail rule describes a known failure, so the page shows such a rule only once it expires.
@@ -75,6 +76,7 @@ def write_report(
         if rule.action != Action.XFAIL or has_expired(rule, project.today)
     ]
     with opened_runs as runs:
+        lists = link_lists(project, runs.stored)
         html = page.render(
             runs.stored,
             shown_rules,
@@ -82,7 +84,7 @@ def write_report(
             runs_description=runs.description,
             notes=[*project.source_failures, *runs.history_warnings],
             record_problems=[*runs.unreadable_files, *runs.cut_off_runs],
-            owner_of=Owners(project.rootdir).of,
+            owner_of=lists.owners().of,
             commands_for=functools.partial(suggested_commands, runs.stored.history),
             now=now,
         )
@@ -91,8 +93,10 @@ def write_report(
 
 
 @contextlib.contextmanager
-def _open_history(location: str, policy: Policy, now: float) -> Iterator[_ReportedRuns]:
-    with opening.open_history(location, policy, now) as stored:
+def _open_history(
+    project: Project, location: str, policy: Policy, now: float
+) -> Iterator[_ReportedRuns]:
+    with opening.open_history(location, project.rootdir, policy, now) as stored:
         warnings = opening.history_warnings(stored, now)
         yield _ReportedRuns(stored, opening.describe_runs(stored), history_warnings=warnings)
 
@@ -121,7 +125,13 @@ def _open_records(
             raise InputError("\n".join(summary.errors))
         # The user asked about exactly these runs. Each one therefore counts, even if it is not a
         # run of trunk, or if so many of its tests failed that it looks like an outage.
-        stored = StoredHistory(connection, policy._replace(outage_share=1), now, include_all=True)
+        stored = StoredHistory(
+            connection,
+            policy._replace(outage_share=1),
+            now,
+            include_all=True,
+            rootdir=path_in_repository(project.rootdir),
+        )
         runs = stored.history.runs
         is_last_bad_run = runs and not records
         description = "The last run with a failure" if is_last_bad_run else plural(len(runs), "run")
@@ -130,6 +140,7 @@ def _open_records(
         yield _ReportedRuns(
             stored,
             description,
+            history_warnings=opening.left_out_warnings(stored),
             unreadable_files=summary.errors,
             cut_off_runs=summary.cut_off_warnings,
         )

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -170,6 +171,37 @@ def test_a_migration_is_applied_once_and_a_failed_one_is_rolled_back(
         contents(location)
     monkeypatch.setattr(database, "MIGRATIONS", (*released, (added,)))
     assert contents(location) == contents(location) == {TEST: (1, 1)}
+
+
+def test_no_statement_is_prepared_in_a_session_that_a_pooler_may_hand_on(new_postgres):
+    with database.connect(new_postgres(), creates=True) as connection:
+        writer = HistoryWriter(connection, 0)
+        for text in Runs().add("FP", 8).texts:
+            writer.add(reading.parse(text.encode(), "run"))
+        assert connection.fetch_value("SELECT count(*) FROM pg_prepared_statements") == 0
+
+
+def test_a_history_of_version_1_keeps_its_evidence_in_a_package(project, location, monkeypatch):
+    # Release 3.0.0 wrote the sample. We copy its rows into tables of the same version.
+    sample = shutil.copy(Path(__file__).parents[1] / "formats/v1/history.db", project.path)
+    monkeypatch.setattr(database, "MIGRATIONS", database.MIGRATIONS[:1])
+    with database.connect(str(sample)) as old, database.connect(location, creates=True) as new:
+        for table in ("tests", "blobs", "runs", "results", "details", "reached"):
+            new.insert(table, old.execute(f"SELECT * FROM quarantine_{table}"))
+        started = old.fetch_value("SELECT started FROM quarantine_runs")
+    monkeypatch.undo()
+
+    runs, pay = Runs(), "test_shop.py::test_pay[visa]"
+    runs.now = started
+    with database.connect(location) as connection:
+        assert connection.schema_version() == 2
+        (text,) = runs.add({pay: "FP"}, rootdir="backend").texts
+        HistoryWriter(connection, 0).add(reading.parse(text.encode(), "run"))
+        for rootdir in ("backend", ".", None):
+            stored = StoredHistory(connection, Policy(), runs.now, rootdir=rootdir)
+            history = stored.history
+            assert (len(history.runs), len(history.tests), len(history.failures[pay])) == (2, 3, 2)
+            assert "test_pay" in stored.failure_detail(pay, history.failures[pay][0]).traceback
 
 
 def test_status_says_what_to_do_when_there_is_no_history(project, location):

@@ -4,7 +4,6 @@ import pytest
 
 from pytest_quarantine.core.error_patterns import error_pattern
 from pytest_quarantine.records import junit
-from pytest_quarantine.records.junit_ids import JUnitIdResolver
 
 from support import data
 
@@ -20,7 +19,7 @@ SUITE = """
 def read_junit(path, rootdir, known=()):
     origin = junit.JUnitOrigin(None, None, frozenset())
     record = junit.parse(
-        path.read_bytes(), path.name, origin, JUnitIdResolver(rootdir, lambda: known), 0
+        path.read_bytes(), path.name, origin, junit.Checkout(rootdir, lambda: known), 0
     )
     return {entry.test: entry for entry in record.entries}
 
@@ -105,6 +104,110 @@ def test_a_test_that_really_ran_twice_is_not_taken_for_a_flake(tmp_path):
     path = tmp_path / "each.xml"
     path.write_text(f'<testsuites><testsuite tests="2">{case * 2}</testsuite></testsuites>')
     assert outcomes(read_junit(path, tmp_path)) == {"test_a.py::test_x": "pp"}
+
+
+DOCTESTS = '''
+    """
+    >>> print("a\\\\n\\\\nb")
+    c
+    """
+    def raises():
+        """
+        >>> 1
+        1
+        >>> import json; json.loads("")
+        """
+    def silent():
+        """
+        >>> None
+        1
+        """
+    def continued():
+        """
+        >>> max(1,
+        ...     2)
+        1
+        """
+'''
+
+
+def test_doctests_have_the_ids_and_errors_of_a_live_run(project, tmp_path):
+    project.write("docs/guide.rst", ">>> 1 + 1\n3\n")
+    project.write("shop/__init__.py", '"""\n>>> 1\n2\n"""')
+    project.write("shop/cart.py", DOCTESTS)
+    run = project.run("--doctest-modules", "--doctest-glob=*.rst")
+    live = {line["test"]: line["attempts"][0]["error"] for line in run.results.values()}
+    assert len(live) == 6
+    live["shop/cart.py::shop.cart.continued"] = "DocTestFailure: max(1,"
+    # The second folder has none of the files, so the ids must be guessed.
+    for folder in (project.path, tmp_path / "nowhere"):
+        entries = read_junit(run.folder / "junit.xml", folder)
+        assert {test: entry.attempts[0].error for test, entry in entries.items()} == live
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="this pytest has no subtests")
+def test_subtests_do_not_hide_the_retries_of_rerunfailures(project):
+    project.tests("""
+        def test_flaky(): assert count("flaky") > 1
+        def test_flaky_part(subtests):
+            with subtests.test(): assert count("part") > 1
+        def test_steady(subtests):
+            for _ in range(5):
+                with subtests.test(): pass
+    """)
+    options = ("-pno:quarantine", "--reruns=1", "--junitxml=j.xml")
+    project.run(*options, plugins=["pytest-rerunfailures"], bare=True)
+    found = outcomes(read_junit(project.path / "j.xml", project.path))
+    assert list(found.values()) == ["fp", "fp", "p"]
+
+
+CHILDREN = {
+    "p": "",
+    "f": '<failure message="KeyError"/>',
+    "t": '<error message="failed on teardown with &quot;OSError&quot;"/>',
+}
+
+
+@pytest.mark.parametrize(
+    ("declared", "cases", "expected"),
+    [
+        pytest.param(2, "api.cases/x/f api.cases/x/p", ["f"], id="one name, first fails"),
+        pytest.param(2, "api.cases/x/p api.cases/x/f", ["f"], id="one name, last fails"),
+        pytest.param(3, "api.cases/x/p api.cases/x/p test_a/y/p", ["pp", "p"], id="both pass"),
+        pytest.param(
+            3, "api.cases/x/p api.cases/x/p test_a/y/p test_a/y/p", ["pp", "fp"], id="and a retry"
+        ),
+        pytest.param(1, "api.cases/x/p api.cases/x/p", ["fp"], id="retry in a data file"),
+        pytest.param(9, "test_a/x/f test_a/x/p test_a/y/p", ["f", "p"], id="failure is final"),
+        pytest.param(3, "test_a/x/p test_a/x/p test_b/y/p", ["fp", "p"], id="subtest evens out"),
+        pytest.param(3, "test_a/x/p test_a/x/p", ["fp"], id="own subtests"),
+        pytest.param(
+            6, "test_a/x/p test_a/y/p test_a/x/p test_a/y/p", ["pp", "pp"], id="each, with subtests"
+        ),
+        pytest.param(
+            3, "test_a/x/f test_a/x/t api.cases/y/p api.cases/y/p", ["f", "pp"], id="teardown"
+        ),
+    ],
+)
+def test_a_repeated_id_is_a_flake_only_if_it_was_retried(tmp_path, declared, cases, expected):
+    """Each case is written as classname/name/outcome."""
+    text = "".join(
+        f'<testcase classname="{classname}" name="{name}">{CHILDREN[outcome]}</testcase>'
+        for classname, name, outcome in (case.split("/") for case in cases.split())
+    )
+    path = tmp_path / "j.xml"
+    path.write_text(f'<testsuites><testsuite tests="{declared}">{text}</testsuite></testsuites>')
+    assert list(outcomes(read_junit(path, tmp_path)).values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"),
+    [("0,25", 0.25), ("1,024.5", 1024.5), ("1.024,5", 1024.5), ("1,000,000", 1e6), ("soon", 0)],
+)
+def test_a_time_may_have_a_decimal_comma(tmp_path, time, seconds):
+    path = tmp_path / "j.xml"
+    path.write_text(f'<testsuite><testcase classname="A" name="x" time="{time}"/></testsuite>')
+    assert read_junit(path, tmp_path)["A::x"].attempts[0].duration == seconds
 
 
 @pytest.mark.parametrize("entity", ['"lol"', 'SYSTEM "pytest.ini"'])

@@ -12,6 +12,7 @@ from pytest_quarantine.core.text import plural
 from pytest_quarantine.history import database, ingest, opening
 from pytest_quarantine.history.ingest import IngestSummary
 from pytest_quarantine.records import junit
+from pytest_quarantine.records.rootdirs import parse_rootdir
 from pytest_quarantine.system.environment import short_branch_name
 
 DESCRIPTION = """\
@@ -34,6 +35,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     shared_options.add_history_option(parser)
     shared_options.add_json_option(parser)
+    parser.add_argument(
+        "--rootdir",
+        metavar="PATH",
+        help="In a monorepo, name the package that was tested, for the files that do not say. "
+        "Give the path of its rootdir from the top of the repository, such as packages/api.",
+    )
     group = parser.add_argument_group(
         "options for JUnit files", "A run record contains these facts, but a JUnit file does not."
     )
@@ -61,15 +68,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
-    """Return the commit, branch and platform tags that the options give for JUnit files."""
+    """Return the commit, branch, tags and rootdir that the options give for JUnit files."""
     tag_names = [
         name for platform in args.platform or () for name in platform.replace("+", ",").split(",")
     ]
     with as_usage_error():
         tags = frozenset(map(conditions.parse_tag, tag_names))
+        rootdir = parse_rootdir(args.rootdir) if args.rootdir else None
     commit = (args.commit or "").strip()
     branch = short_branch_name((args.branch or "").strip())
-    return junit.JUnitOrigin(commit or None, branch or None, tags)
+    return junit.JUnitOrigin(commit or None, branch or None, tags, rootdir)
 
 
 def _show_text(summary: IngestSummary, location: str) -> None:

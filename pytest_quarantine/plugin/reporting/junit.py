@@ -21,7 +21,8 @@ from pytest_quarantine.plugin import reports
 from pytest_quarantine.plugin.compat.junit import JUnitCase, add_suite_property, xml_text
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.reporting.results import ResultCollector
-from pytest_quarantine.records.writing import JUNIT_PROPERTY
+from pytest_quarantine.records.rootdirs import path_in_repository
+from pytest_quarantine.records.writing import JUNIT_PROPERTY, JUNIT_ROOTDIR_PROPERTY
 
 # Surefire's schema asks for the children of a `<testcase>` in this order.
 _ORDER = (
@@ -42,6 +43,8 @@ class JUnitReporter:
         self._cases: list[tuple[JUnitCase, Result]] = []
         if record_id:
             add_suite_property(config, JUNIT_PROPERTY, record_id)
+        if rootdir := path_in_repository(config.rootpath):
+            add_suite_property(config, JUNIT_ROOTDIR_PROPERTY, rootdir)
         results.subscribe(self._guard, self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:

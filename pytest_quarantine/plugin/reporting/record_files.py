@@ -25,6 +25,7 @@ from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.repro import Invocation
 from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig, cache_folder
 from pytest_quarantine.records import writing
+from pytest_quarantine.records.rootdirs import path_in_repository
 from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.environment import Provenance
 from pytest_quarantine.system.files import (
@@ -69,7 +70,7 @@ class RunLines:
                 **self._process_info.for_record(with_packages=True),
                 "list_digest": rule_lists.digest(self._run_config.rules),
                 "reruns": settings.reruns if settings.enabled else 0,
-                "rootdir": relative(config.rootpath, repository_root(config.rootpath)),
+                "rootdir": path_in_repository(config.rootpath),
                 "folder": relative(config.invocation_params.dir, config.rootpath),
                 "options": [word for argument in invocation.kept for word in argument.words()],
                 "variables": invocation.variables,
