@@ -15,6 +15,9 @@ from typing import Any, NamedTuple
 from pytest_quarantine.core import selectors
 from pytest_quarantine.core.values import StrEnum
 
+# A test has this fingerprint if its parameters cannot be told from those of another test.
+UNKNOWN_FINGERPRINT = "unknown"
+
 
 class Outcome(StrEnum):
     """How an attempt ended, before any rule is applied."""
@@ -80,6 +83,9 @@ class Failure(NamedTuple):
     # has one tuple here, with the texts of that exception, of its `raise ... from` causes and of
     # its failed assertion. If there are no leaves, rules are matched against `error` alone.
     leaves: tuple[tuple[ErrorText, ...], ...] = ()
+    # This is a digest of the failed test's parameters, from `plugin.fingerprints`. It is empty if
+    # the test's id says all there is to know.
+    fingerprint: str = ""
 
     def matches(self, error: str) -> bool:
         """Return whether a rule's `error` matches every exception in this failure.
@@ -99,6 +105,7 @@ class Failure(NamedTuple):
             "subtest": self.subtest,
             "repro": self.repro,
             "leaves": [[list(text) for text in leaf] for leaf in self.leaves],
+            "fingerprint": self.fingerprint,
         }
 
     @classmethod
@@ -148,6 +155,11 @@ class Attempt:
         outcome, duration, failure_data, gave_up, fresh = data
         failures = tuple(map(Failure.from_data, failure_data))
         return cls(Outcome(outcome), duration, failures, tuple(gave_up), fresh)
+
+
+def is_same_test(fingerprint: str, other: str) -> bool:
+    """Return whether two fingerprints show that two processes mean the same test."""
+    return fingerprint == other != UNKNOWN_FINGERPRINT
 
 
 def mark_statement_end(statement: str) -> str:

@@ -10,7 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from math import ceil
 
-from pytest_quarantine.core.attempts import FailureKind, Outcome, distinct_failures
+from pytest_quarantine.core.attempts import (
+    UNKNOWN_FINGERPRINT,
+    FailureKind,
+    Outcome,
+    distinct_failures,
+)
 from pytest_quarantine.core.rules import Rule, origin
 from pytest_quarantine.core.statistics import rate_ruled_out
 from pytest_quarantine.core.text import one_line, plural
@@ -115,6 +120,8 @@ def why_not_shielded(result: Result) -> Iterator[str]:
     The rule may have expired or may cover a different error, or no rule may hide such a failure.
     """
     yield from map(expiry, result.expired)
+    if result.why_not_retried:
+        yield result.why_not_retried
     attempt = result.attempts[result.shown]
     if result.rules and attempt.has(FailureKind.FINAL):
         yield (
@@ -126,6 +133,19 @@ def why_not_shielded(result: Result) -> Iterator[str]:
         if rule.error and not all(failure.matches(rule.error) for failure in attempt.failures):
             place, error = one_line(str(origin(rule))), one_line(rule.error)
             yield f'{place} covers only "{error}"; this is a different failure'
+
+
+def not_the_same_test(fingerprint: str) -> str:
+    """Return why a test with this fingerprint was not retried in another process."""
+    if fingerprint == UNKNOWN_FINGERPRINT:
+        return (
+            "It was not retried in another process, because its id and parameters do not tell it "
+            "apart from the other cases. Give each case an id of its own, in words."
+        )
+    return (
+        "It was not retried in another process, because it has other parameters there, and so is "
+        "not the same test. Give its cases the same values and order in every process."
+    )
 
 
 def _expected_to_fail(rule: Rule) -> str:

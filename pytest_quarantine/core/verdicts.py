@@ -264,6 +264,8 @@ class Result:
     mode: Mode = Mode.RETRY
     # This is the name of the xdist worker that ran the test, or "main" without xdist.
     worker: str = "main"
+    # If a retry in another process was due but could not be made, this sentence says why.
+    why_not_retried: str = ""
 
     @property
     def failure(self) -> Failure | None:
@@ -290,6 +292,7 @@ class Result:
             "allowed": self.allowed,
             "repro": self.repro,
             "mode": self.mode.value,
+            "why_not_retried": self.why_not_retried,
         }
 
     @classmethod

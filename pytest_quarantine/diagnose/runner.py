@@ -68,6 +68,11 @@ def _diagnose_test(
         strategy = Strategy(scheduler, context.test, seeds, recorded, may_run_suite)
         with contextlib.closing(scheduler):
             diagnosis = strategy.diagnose()
+    if context.ran_another_case and not diagnosis.recipe and not strategy.was_interrupted:
+        raise InputError(
+            f"{context.test} did not fail, but could not be shown to have the parameters that it "
+            "has in the record, so that says nothing about the recorded failure"
+        )
     removed_files = list(scheduler.created_files.removed)
     notes = _notes(context, diagnosis, strategy.was_interrupted, removed_files)
     return Explanation(
@@ -89,6 +94,10 @@ def _notes(
 ) -> Iterator[str]:
     """Yield what the user should know in order to judge the diagnosis."""
     yield from context.notes
+    if context.other_ids:
+        yield "the test's id changes between processes, so its case was found by its parameters"
+    if context.ran_another_case:
+        yield "in some experiments, the test may have had other parameters than in the record"
     if diagnosis.is_partial:
         reason = "the diagnosis was interrupted" if was_interrupted else "the budget ran out"
         yield f"{reason}; this result may be incomplete"

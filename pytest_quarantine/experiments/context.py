@@ -61,6 +61,11 @@ class ExperimentContext:
     # These remarks are shown to the user with the result.
     notes: list[str] = field(default_factory=list)
 
+    # The recorded case had these ids in experiments, by their hash seed and seed.
+    ids_by_seeds: dict[tuple[int | None, int | None], str] = field(default_factory=dict)
+    # This is set if an experiment ran a case that could not be shown to be the recorded one.
+    ran_another_case: bool = False
+
     # The first experiment reports the last three fields. They hold the options and variables that
     # can affect a single test, which a repro command must therefore keep, and whether another retry
     # plugin is active.
@@ -117,6 +122,18 @@ class ExperimentContext:
         attempts = self.recorded_test.attempts if self.recorded_test else ()
         return any(attempt.has(FailureKind.FINAL) for attempt in attempts)
 
+    @property
+    def fingerprint(self) -> str:
+        """The digest of the parameters with which the test failed, or "" if the record has none."""
+        attempts = self.recorded_test.attempts if self.recorded_test else ()
+        failures = (failure for attempt in attempts for failure in attempt.failures)
+        return next((failure.fingerprint for failure in failures if failure.fingerprint), "")
+
+    @property
+    def other_ids(self) -> list[str]:
+        """The ids other than `test` under which experiments have found the recorded case."""
+        return [test for test in self.ids_by_seeds.values() if test != self.test]
+
     def files_for(self, recipe: Recipe) -> list[str]:
         """Return every file that pytest must collect for a recipe, in order."""
         return list(dict.fromkeys([*recipe.files, *map(file_of, (*recipe.before, self.test))]))
@@ -130,6 +147,15 @@ class ExperimentContext:
 
         The command is plain pytest where that is enough, and `pytest-quarantine replay` otherwise.
         """
+        test_id = self.test
+        if self.other_ids:
+            # The id depends on the seeds, so the command must have those of an experiment.
+            seeds = (recipe.hash_seed, recipe.seed)
+            if seeds not in self.ids_by_seeds:
+                known = list(self.ids_by_seeds)
+                seeds = max(known, key=lambda each: (each[0] == seeds[0], each[1] == seeds[1]))
+            test_id = self.ids_by_seeds[seeds]
+            recipe = recipe._replace(hash_seed=seeds[0], seed=seeds[1])
         options = [word for argument in self.repro_options or () for word in argument.words()]
         if recipe.seed is not None:
             options += self.seed_options_for(recipe)
@@ -137,7 +163,7 @@ class ExperimentContext:
         variables.pop(HASH_SEED, None)
         if recipe.hash_seed is not None:
             variables[HASH_SEED] = str(recipe.hash_seed)
-        test, flags = self._as_argument(self.test), list(self._replay_flags(recipe))
+        test, flags = self._as_argument(test_id), list(self._replay_flags(recipe))
         # Under plain pytest, another plugin's retries could hide the failure. pytest also refuses
         # a path that has a bracket in it.
         if flags or self.has_retry_plugin or "[" in file_of(self.test):

@@ -84,6 +84,8 @@ class RunningExperiment:
         self._child = process.child
         # The test has one outcome for each of its runs.
         self.outcomes: list[str] = []
+        # This is false if the test could not be shown to have the parameters that the record has.
+        self.is_recorded_case = True
         # This is the test's first error.
         self.error = ""
         # This is the duration of the test's slowest run.
@@ -113,6 +115,7 @@ class RunningExperiment:
             context.test,
             context.files_for(recipe),
             recipe.before,
+            fingerprint=context.fingerprint,
             times=recipe.times,
             seed=recipe.seed,
             load=recipe.load,
@@ -167,6 +170,9 @@ class RunningExperiment:
             self.imported_files.append(values[0])
         elif name == experiment_events.STARTED:
             self.in_progress = values[0]
+        elif name == experiment_events.IDENTIFIED:
+            id_in_child, self.is_recorded_case = values
+            self._context.ids_by_seeds[self.recipe.hash_seed, self.recipe.seed] = id_in_child
         elif name == experiment_events.UNCOLLECTED:
             has_failed, reason = values
             self.collection_problem = (has_failed, reason)

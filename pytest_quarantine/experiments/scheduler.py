@@ -274,6 +274,7 @@ class ProcessScheduler:
         self._has_reached_test = True
         recipe = experiment.recipe
         if experiment.outcomes:
+            context.ran_another_case |= not experiment.is_recorded_case
             self._observed.update(experiment.earlier_tests or (), experiment.imported_files)
             seconds = 0 if recipe.load else experiment.slowest_seconds
             self._test_seconds = max(self._test_seconds or 0, seconds)

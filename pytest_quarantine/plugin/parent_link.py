@@ -15,7 +15,7 @@ import pytest
 
 from pytest_quarantine.core.attempts import Attempt
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.process.crashes import AttemptsBeforeCrash
+from pytest_quarantine.process.crashes import FINGERPRINTS, AttemptsBeforeCrash
 
 # A process sends this event when it wants to retry a test.
 RETRY = "retry"
@@ -74,6 +74,10 @@ class ParentLink:
 
     def _send(self, event: list[Any]) -> None:
         return None
+
+    def send_fingerprints(self, fingerprints: dict[str, str]) -> None:
+        if fingerprints:
+            self.tell(FINGERPRINTS, fingerprints)
 
     def take_retry(self) -> bool:
         """Ask for one retry from the run's budget, and say whether it was granted."""

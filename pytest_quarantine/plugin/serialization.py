@@ -19,6 +19,8 @@ from pytest_quarantine.plugin.compat import child_processes
 COLLECT_REPORT = "collect-report"
 # Collection is over. The values are the ids of the tests to run, and how many were deselected.
 COLLECTED = "collected"
+# The child of a fresh retry has cases of the test's function, but none with its fingerprint.
+OTHER_CASES = "other-cases"
 # A test has finished. The values are its id and all its packed reports.
 REPORTS = "reports"
 # pytest has recorded a warning. The values are the packed warning, the stage and the test's id.
@@ -44,6 +46,8 @@ class ChildInstructions(NamedTuple):
     tests: list[str] | None
     # For a fresh retry, this is the only file to collect. It is None for a supervised child.
     only_file: str | None
+    # For a fresh retry, this is the fingerprint that the test has in the parent.
+    fingerprint: str
     # These values replace attributes of the child's `config.option`.
     options: dict[str, Any]
     retries_left: int

@@ -17,16 +17,20 @@ from signal import Signals
 from time import monotonic
 from typing import Any
 
-from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
+from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome, is_same_test
 from pytest_quarantine.core.text import clip
 
 # The progress events follow.
 # A collector has started, and the value is its id. The value None means that it has finished.
 COLLECTING = "collecting"
+# Collection is over. The value maps the ids of tests to their fingerprints, if they have any.
+FINGERPRINTS = "fingerprints"
 # A test has started. The values are its id and its location.
 STARTED = "started"
 # A phase has ended. The values are its failures, and all output of the attempt so far.
 PROGRESS = "progress"
+# The value lists the failures of the running attempt that pytest has not made a report for yet.
+UNREPORTED = "unreported"
 # An attempt has ended and another will follow. The value is the attempt.
 ATTEMPTED = "attempted"
 # The value says whether a fixture with a scope wider than one test is being torn down.
@@ -48,6 +52,41 @@ _MAX_BYTES_READ = 1 << 20
 _TIMEOUT_BANNER = r"\++ Timeout \++\n"
 
 
+class CaseTracker:
+    """Notices if the cases of a test change when another process takes over from a dead one.
+
+    Suppose that a process dies after it has run half of some shuffled cases. The next one has them
+    in another order under the same ids, so it would run some of them twice and others never.
+    """
+
+    def __init__(self) -> None:
+        self.reported: set[str] = set()
+        # These are the fingerprints of the cases that a dead process has left for others.
+        self._expected: dict[str, str] = {}
+        # These tests ran with other parameters than the dead process had for them.
+        self.changed: list[str] = []
+
+    def expect_rest(self, begun: set[str], fingerprints: dict[str, str]) -> None:
+        """Remember the other cases of each test that a dead process had begun."""
+        functions = set(map(_without_case, begun))
+        for test, fingerprint in fingerprints.items():
+            is_left = test not in begun and test not in self.reported
+            if is_left and _without_case(test) in functions:
+                self._expected.setdefault(test, fingerprint)
+
+    def check(self, test: str, fingerprint: str) -> None:
+        """Note that a process has reported a test, which has this fingerprint there."""
+        self.reported.add(test)
+        if test in self._expected and not is_same_test(self._expected.pop(test), fingerprint):
+            self.changed.append(test)
+
+
+def _without_case(test: str) -> str:
+    """Return what `test_a[x]` has in common with `test_a[y]`, or `test_1` with `test_2`."""
+    path, _, names = test.partition("::")
+    return f"{path}::{re.sub('[0-9]+', '', names.partition('[')[0])}"
+
+
 class AttemptsBeforeCrash:
     """The attempts that dead processes made, by the id of the test or collector.
 
@@ -61,6 +100,8 @@ class AttemptsBeforeCrash:
     ) -> None:
         self.tests = {} if tests is None else tests
         self.collectors = {} if collectors is None else collectors
+        # Only the parent uses this, so it is not sent.
+        self.cases = CaseTracker()
 
     def to_data(self) -> dict[str, Any]:
         """Return the keyword arguments from which another process can build a copy."""
@@ -77,10 +118,14 @@ class ChildProgress:
         self.test: str | None = None
         self._collector: str | None = None
         self._attempts: list[Any] = []
+        self._fingerprints: dict[str, str] = {}
+        # This process has reported these tests, all of which have a fingerprint.
+        self._reported_cases: set[str] = set()
         self._begin_attempt()
 
     def _begin_attempt(self) -> None:
         self._failures: list[Failure] = []
+        self._unreported_failures: list[Failure] = []
         self._output: list[list[str]] = []
         self._in_wider_teardown = False
         self._concluding = False
@@ -98,6 +143,10 @@ class ChildProgress:
         elif name == PROGRESS:
             failures, self._output = values
             self._failures += map(Failure.from_data, failures)
+        elif name == UNREPORTED:
+            self._unreported_failures = list(map(Failure.from_data, values[0]))
+        elif name == FINGERPRINTS:
+            self._fingerprints = values[0]
         elif name == COLLECTING:
             self._collector = values[0]
         elif name == WIDER:
@@ -108,6 +157,9 @@ class ChildProgress:
     def mark_reported(self, test: str) -> None:
         """Forget a test whose result has arrived, so that a later crash is not blamed on it."""
         self.earlier.tests.pop(test, None)
+        if fingerprint := self._fingerprints.get(test):
+            self._reported_cases.add(test)
+            self.earlier.cases.check(test, fingerprint)
         if self.test == test:
             self.test = None
 
@@ -119,13 +171,15 @@ class ChildProgress:
         phase = "collect" if self._collector else "call"
         earlier_output = self._output if self.test else []
         failure = _crash_failure(self.folder, returncode, phase, earlier_output, dump_start)
+        failure = failure._replace(fingerprint=self._fingerprints.get(self.test or "", ""))
         if self._in_wider_teardown:
             return failure._replace(phase="teardown", kind=FailureKind.FINAL)
         return failure
 
     def attempt_ending_in(self, crash: Failure) -> Attempt:
         """Return the attempt that was running, with its failures so far and then the crash."""
-        return Attempt(Outcome.FAILED, monotonic() - self._start_time, (*self._failures, crash))
+        failures = (*self._failures, *self._unreported_failures, crash)
+        return Attempt(Outcome.FAILED, monotonic() - self._start_time, failures)
 
     def record_crash(self, crash: Failure) -> bool:
         """Add the crash to `earlier`, as an attempt of the running test or collector.
@@ -137,6 +191,7 @@ class ChildProgress:
             self.earlier.collectors.setdefault(self._collector, []).append(attempt)
         elif self.test is not None and not self._concluding:
             self.earlier.tests[self.test] = [*self._attempts, attempt]
+            self.earlier.cases.expect_rest({self.test, *self._reported_cases}, self._fingerprints)
         else:
             return False
         return True

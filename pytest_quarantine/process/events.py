@@ -12,7 +12,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from json import JSONEncoder, loads
+from os import utime
 from pathlib import Path
 from typing import Any
 
@@ -42,17 +44,42 @@ def take_instructions() -> tuple[Path, dict[str, Any]]:
 
 
 class JournalWriter:
-    """The child's end of the journal."""
+    """The child's end of the journal.
+
+    A test may fill the disk for a while. What cannot be written then is kept, and written with the
+    next event. Until that works, `has_lost_events` tells the parent that the journal is incomplete.
+    """
 
     def __init__(self, folder: Path) -> None:
         # The file is unbuffered, so that a crash loses no event that was already written.
         self._file = (folder / _JOURNAL_FILE).open("ab", buffering=0)
+        self._path = str(folder / _JOURNAL_FILE)
+        self._unwritten = bytearray()
 
     def write(self, event: Event) -> None:
-        self._file.write(_encode(event).encode("ascii") + b"\n")
+        self._unwritten += _encode(event).encode("ascii") + b"\n"
+        self._flush()
 
     def close(self) -> None:
+        self._flush()
         self._file.close()
+
+    def _flush(self) -> None:
+        try:
+            while self._unwritten:
+                del self._unwritten[: self._file.write(self._unwritten)]
+        except OSError:
+            # Setting the file's time to 0 needs no space, and the next write undoes it.
+            with suppress(OSError):
+                utime(self._path, (0, 0))
+
+
+def has_lost_events(folder: Path) -> bool:
+    """Say whether the child that had this folder ended with events that it could not write."""
+    try:
+        return (folder / _JOURNAL_FILE).stat().st_mtime == 0
+    except OSError:
+        return False
 
 
 class JournalReader:

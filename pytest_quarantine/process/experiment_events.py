@@ -24,6 +24,9 @@ UNCOLLECTED = "uncollected"
 # Collection is over. The values are the earlier tests that were found, the tests in the test's file
 # if the test itself is missing (or else None), and the platform tags.
 COLLECTED = "collected"
+# The instructions have a fingerprint. The values are the id that the test has in this child, and
+# whether it is known to have the recorded parameters. A later event replaces an earlier one.
+IDENTIFIED = "identified"
 # The test or an earlier one has started. The value is its id.
 STARTED = "started"
 # The test has run once. The values are its outcome, its error, its duration in seconds, and its
@@ -48,6 +51,8 @@ class ExperimentInstructions(NamedTuple):
     files: Sequence[str]
     # These tests run before the test, in this order.
     before: Sequence[str] = ()
+    # If this is set, the test is the case with this fingerprint, whatever its id is in the child.
+    fingerprint: str = ""
     # If this is set, every other test that pytest's arguments select takes the place of `before`.
     whole_suite: bool = False
     # These files of the suite must not be imported.

@@ -158,6 +158,8 @@ def _outcome(plan: ReplayPlan, experiment: RunningExperiment) -> ReplayOutcome |
         return ReplayOutcome(False, f"It failed{how_often}: {headline(experiment.error)}")
     if "passed" not in outcomes:
         return ReplayOutcome(False, f"It was {outcomes[0]}, so it neither passed nor failed.")
+    if not experiment.is_recorded_case:
+        return ReplayOutcome(False, "It passed, but may not be the case that failed.")
     if experiment.returncode:
         return ReplayOutcome(False, "It passed. The run failed for another reason.")
     return ReplayOutcome(True, "It passed.")
@@ -172,6 +174,10 @@ def _differences_from_record(plan: ReplayPlan, experiment: RunningExperiment) ->
         missing = len(plan.recipe.before) - len(experiment.earlier_tests)
         if missing:
             yield f"{plural(missing, 'earlier test')} could not be found here"
+    for test in context.other_ids:
+        yield f"the case with the recorded parameters is {test} here, so that was run"
+    if experiment.outcomes and not experiment.is_recorded_case:
+        yield "the test could not be shown to have the parameters that it has in the record"
     worker = record.worker(context.recorded_test.worker)
     yield from _commit_differences(record.provenance.commit, context.rootdir)
     yield from _package_differences(worker.packages)

@@ -177,3 +177,29 @@ def test_replay_works_without_plugin_autoload(project):
     project.run()
     done = project.command("replay", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     assert "1 failed" in done.stdout
+def test_replay_and_diagnose_run_the_recorded_case_whatever_its_id_is_now(project):
+    project.tests("""
+        CASES = [{"good": False}, {"good": True}]
+        @pytest.mark.parametrize("case", CASES if count() == 1 else CASES[::-1])
+        def test_it(case): assert case["good"]
+    """)
+    assert project.run().verdicts["test_it[case0]"] == "failed"
+    done = project.command("replay")
+    assert (done.returncode, "It failed" in done.stdout) == (1, True)
+    assert "is test_it.py::test_it[case1] here" in done.stdout + done.stderr
+    found = project.command("diagnose", "--json", "--budget=20").json
+    assert (found["cause"], "test_it[case1]" in found["repro"]) == ("broken", True)
+
+
+def test_a_pass_counts_only_with_the_recorded_parameters(project):
+    project.tests("""
+        IS_FIRST = count() == 1
+        @pytest.mark.parametrize("case", [{"is_first": IS_FIRST}])
+        def test_new_value(case): assert not case["is_first"]
+        @pytest.mark.parametrize("case", [["a"]])
+        def test_changes_its_value(case): case.append("b"); assert not IS_FIRST
+    """)
+    assert project.run().counts == {"failed": 2}
+    done = project.command("replay", "test_it.py::test_new_value[case0]")
+    assert (done.returncode, "may not be the case that failed" in done.stdout) == (1, True)
+    assert project.command("replay", "test_it.py::test_changes_its_value[case0]").returncode == 0

@@ -15,9 +15,9 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.core.attempts import Attempt, FailureKind
+from pytest_quarantine.core.attempts import Attempt, FailureKind, is_same_test
 from pytest_quarantine.core.matching import Target
-from pytest_quarantine.plugin import reports, retry_plugins
+from pytest_quarantine.plugin import fingerprints, reports, retry_plugins
 from pytest_quarantine.plugin.children import instruments, shared_state
 from pytest_quarantine.plugin.children.supervised import CHILD_OPTIONS, override_options
 from pytest_quarantine.plugin.compat import running
@@ -73,6 +73,9 @@ class ExperimentRunner:
         # These include the items that a plugin later deselects.
         self._items_by_id: dict[str, pytest.Item] = {}
         self._test: pytest.Item | None = None
+        # If the recorded case has another id here, the parent knows two items by these ids.
+        self._exchanged_ids: dict[pytest.Item, str] = {}
+        self._must_confirm_case = False
         # These are the reports of the item that ran last.
         self._reports: list[pytest.TestReport] = []
         self._ignores_effects = False
@@ -154,10 +157,12 @@ class ExperimentRunner:
         # Other plugins have finished reordering by now, so this is where we impose our order.
         instructions, items = self._instructions, self._items_by_id
         items.update({item.nodeid: item for item in session.items})
+        if instructions.fingerprint:
+            self._find_recorded_case()
         self._test = items.get(instructions.test)
         wanted = instructions.before
         if instructions.whole_suite:
-            selected = {item.nodeid for item in session.items}
+            selected = {self._exchanged_ids.get(item, item.nodeid) for item in session.items}
             wanted = [test for test in items if test in selected and test != instructions.test]
         found = [test for test in wanted if test in items]
         same_file = None
@@ -171,6 +176,35 @@ class ExperimentRunner:
         else:
             session.items[:] = [items[test] for test in found] + [self._test] * instructions.times
         return (yield)
+
+    def _find_recorded_case(self) -> None:
+        """Put the case that has the recorded parameters under the test's id, if it is here."""
+        test, items = self._instructions.test, self._items_by_id
+        found = fingerprints.find_same_test(items.values(), test, self._instructions.fingerprint)
+        self._must_confirm_case = found is None or found.nodeid != test
+        self._send(
+            experiment_events.IDENTIFIED,
+            found.nodeid if found else test,
+            not self._must_confirm_case,
+        )
+        if found and found.nodeid != test:
+            del items[found.nodeid]
+            if displaced := items.get(test):
+                items[found.nodeid], self._exchanged_ids[displaced] = displaced, found.nodeid
+            items[test], self._exchanged_ids[found] = found, test
+
+    def _confirm_case(self, item: pytest.Item) -> None:
+        """Compare the test's parameters with the record's again, now that the test has run.
+
+        The recorded fingerprint may have been taken at the failure, after the test had changed its
+        parameters. Before the test runs here, it then fits no case, or even the wrong one.
+        """
+        self._must_confirm_case = False
+        test = self._instructions.test
+        cases = [each for each in self._items_by_id.values() if fingerprints.is_case_of(each, test)]
+        now = fingerprints.fingerprints_of(cases).get(item.nodeid, "")
+        is_confirmed = is_same_test(self._instructions.fingerprint, now)
+        self._send(experiment_events.IDENTIFIED, item.nodeid, is_confirmed)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -192,6 +226,8 @@ class ExperimentRunner:
                     self._start_instruments(cleanup)
                 self._run_item(item, next_item)
                 attempt = self._report_attempt(item)
+                if self._must_confirm_case:
+                    self._confirm_case(item)
                 runs += 1
                 total_seconds += attempt.duration
                 limit = instructions.seconds
@@ -215,7 +251,7 @@ class ExperimentRunner:
             self._send(experiment_events.STATE, state)
 
     def _run_item(self, item: pytest.Item, next_item: pytest.Item | None) -> None:
-        self._send(experiment_events.STARTED, item.nodeid)
+        self._send(experiment_events.STARTED, self._exchanged_ids.get(item, item.nodeid))
         self._reports.clear()
         with contextlib.ExitStack() as stack:
             if next_item is item:

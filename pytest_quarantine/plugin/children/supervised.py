@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core.text import encodable
-from pytest_quarantine.plugin import reports, serialization
+from pytest_quarantine.plugin import fingerprints, reports, serialization
 from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.parent_link import CHILD_LINK, ParentLink, RetryBudget
 from pytest_quarantine.plugin.serialization import ChildInstructions
@@ -134,10 +134,21 @@ class ReportSender:
     def _find_items(self, tests: list[str], session: pytest.Session) -> list[pytest.Item]:
         """Return an item for each of these ids that was collected. An id may occur twice."""
         distinct_items = {id(item): item for item in (*self._collected_items, *session.items)}
+        if self._instructions.fingerprint:
+            return self._find_case(tests[0], list(distinct_items.values()))
         items_by_id: dict[str, list[pytest.Item]] = {}
         for item in distinct_items.values():
             items_by_id.setdefault(item.nodeid, []).append(item)
-        return [items_by_id[test].pop() for test in tests if items_by_id.get(test)]
+        # We go backward, because the last copies of a repeated id are the ones that have not run.
+        return [items_by_id[test].pop() for test in tests[::-1] if items_by_id.get(test)][::-1]
+
+    def _find_case(self, test: str, items: list[pytest.Item]) -> list[pytest.Item]:
+        """Return the item that has the parameters of the parent's test, whatever its id is here."""
+        if item := fingerprints.find_same_test(items, test, self._instructions.fingerprint):
+            return [item]
+        if any(fingerprints.is_case_of(item, test) for item in items):
+            self._link.tell(serialization.OTHER_CASES)
+        return []
 
     def pytest_runtest_logstart(self, nodeid: str, location: tuple[str, int | None, str]) -> None:
         self._link.tell(crashes.STARTED, nodeid, location)

@@ -6,6 +6,8 @@ Call these functions only after `private_names.CHILD_PROCESSES` has been checked
 from __future__ import annotations
 
 import os
+from contextlib import suppress
+from io import BufferedWriter, FileIO, TextIOWrapper
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +15,15 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.plugin.compat.options import has_ini
+
+
+class _LossyFile(FileIO):
+    """A file that drops what it cannot write, so that a full disk does not end the run."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            return super().write(data)
+        return len(data)
 
 
 def report_fields(report: pytest.TestReport) -> dict[str, Any]:
@@ -42,7 +53,7 @@ def print_into(config: pytest.Config, path: Path) -> None:
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
     if terminal is None:
         return
-    file = path.open("a", encoding="utf-8", errors="replace")
+    file = TextIOWrapper(BufferedWriter(_LossyFile(path, "a")), encoding="utf-8", errors="replace")
     writer: Any = config.get_terminal_writer()
     original = writer._file
     writer._file, writer.hasmarkup = file, False

@@ -52,6 +52,17 @@ CHILD_PROCESSES: Names = {
     "_pytest.faulthandler": "fault_handler_stderr_fd_key",
     "_pytest.terminal:TerminalReporter": "_numcollected _show_progress_info report_collect",
 }
+# A process that may die must send a test's errors to its parent before pytest reports them.
+UNREPORTED_ERRORS: Names = {
+    "pytest:Session": "_setupstate",
+    "pytest:Function": "_request",
+    "pytest:FixtureDef": "_finalizers",
+    "pytest:FixtureRequest": "_fixture_defs",
+    "_pytest.runner:SetupState": "stack",
+    "_pytest.unittest:TestCaseFunction": "_addexcinfo _excinfo",
+}
+# With Python 3.10, that job also needs these names.
+UNITTEST_OUTCOME: Names = {"unittest:TestCase": "_callSetUp _outcome"}
 # The test of a dead xdist worker must be given to another worker.
 XDIST_CRASHES: Names = {
     "xdist.dsession:DSession": "_failed_nodes_count triggershutdown",

@@ -4,6 +4,7 @@
 - `xdist_workers` puts a test back in xdist's queue when its worker dies.
 - `spawn` starts a child that behaves like this pytest, for the supervisor or for a fresh retry.
 - `progress` runs in a worker or child, and tells the parent how far it has got.
+- `early_errors` runs there too, and sends errors that pytest has not reported yet.
 - `crash_reports` fails the run for a crash that no other process can report.
 
 The process that sees a crash does not decide the verdict. It passes the failed attempt to the next

@@ -21,6 +21,10 @@ from pytest_quarantine.process.crashes import AttemptsBeforeCrash
 # A failure gets this id if no test is to blame for it.
 _SESSION_ID = "pytest-session"
 _MAX_TESTS_NAMED = 20
+_CHANGED_CASES = (
+    "after a crash, these tests could not be shown to have the same parameters as before, so some "
+    "cases may never have run; give the cases the same values and order in every process"
+)
 
 
 class CrashReporter:
@@ -34,9 +38,11 @@ class CrashReporter:
         self.report_fault(f"a process died outside any test ({crash.error})", crash.traceback)
 
     def report_unrun(self, tests: list[str]) -> None:
+        self._report_tests(f"{len(tests):,} of the collected tests never ran", tests)
+
+    def _report_tests(self, error: str, tests: list[str]) -> None:
         if tests:
             more = ["..."] if len(tests) > _MAX_TESTS_NAMED else []
-            error = f"{len(tests):,} of the collected tests never ran"
             self.report_fault(error, "\n".join([*tests[:_MAX_TESTS_NAMED], *more]))
 
     def report_fault(self, error: str, detail: str) -> None:
@@ -45,8 +51,12 @@ class CrashReporter:
         self._log_failure(_SESSION_ID, (Attempt(Outcome.FAILED, failures=(failure,)),), "")
 
     def report_unjudged(self, earlier: AttemptsBeforeCrash) -> None:
-        """At the end of a run, report each crash that no later process has given a verdict."""
+        """At the end of a run, report each crash that no later process has given a verdict.
+
+        The run also fails if the cases of a test have changed because of a crash.
+        """
         results = self._results
+        self._report_tests(_CHANGED_CASES, earlier.cases.changed)
         while earlier.tests:
             test, packed = earlier.tests.popitem()
             attempts = tuple(map(Attempt.from_data, packed))

@@ -7,7 +7,7 @@ It also needs this process's tags and faults, since only the parent writes the r
 from __future__ import annotations
 
 import faulthandler
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from sys import modules
 from typing import Any
@@ -18,6 +18,7 @@ from pytest_quarantine.core.attempts import Failure, FailureKind
 from pytest_quarantine.core.text import clip, encodable
 from pytest_quarantine.plugin import reports
 from pytest_quarantine.plugin.compat import child_processes, private_names, xdist_and_coverage
+from pytest_quarantine.plugin.crashes.early_errors import EarlyErrorSender
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import ParentLink
 from pytest_quarantine.plugin.run_config import ProcessInfo
@@ -56,9 +57,16 @@ class ProgressSender:
     """Tells the parent what this process is doing, and keeps its output safe from a crash."""
 
     def __init__(
-        self, config: pytest.Config, link: ParentLink, saves_coverage: bool, faults: Faults
+        self,
+        config: pytest.Config,
+        link: ParentLink,
+        saves_coverage: bool,
+        may_hide_failure: Callable[[pytest.Item], bool],
+        faults: Faults,
     ) -> None:
         self._link = link
+        # This is a plugin of its own, which must be registered too.
+        self.early_errors = EarlyErrorSender(link, may_hide_failure, faults)
         self._guard = faults.guard(Job.CRASH_DETAILS)
         self._saves_coverage = saves_coverage
         # These are the shared fixtures whose teardown is running.
@@ -77,7 +85,7 @@ class ProgressSender:
         finally:
             self._link.tell(crashes.COLLECTING, None)
 
-    def send_report(self, report: pytest.TestReport) -> None:
+    def send_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         """Send the failures and output that would be lost if the process died in a later phase."""
         if report.failed or (report.sections and report.when != "teardown"):
             # If we cannot describe a failure, the parent must still learn that there was one. It
@@ -93,6 +101,7 @@ class ProgressSender:
                     if title != reports.REPRO_TITLE
                 ]
             self._link.tell(crashes.PROGRESS, [failure.to_data() for failure in failures], output)
+        self.early_errors.forget_reported(call)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:

@@ -19,14 +19,14 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.core.attempts import Attempt, Failure, Outcome
+from pytest_quarantine.core.attempts import UNKNOWN_FINGERPRINT, Attempt, Failure, Outcome
 from pytest_quarantine.plugin import reports, serialization
 from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.plugin.run_config import STARTUP
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash, ChildProgress
-from pytest_quarantine.process.events import Event
+from pytest_quarantine.process.events import Event, has_lost_events
 from pytest_quarantine.process.launcher import ChildCommand, ChildMode, ChildProcess
 
 _CHILD_PROGRAM = "from pytest_quarantine.plugin.children.supervised import main; main()"
@@ -70,6 +70,7 @@ class Spawner:
         options: Mapping[str, Any],
         *,
         only_file: Path | None = None,
+        fingerprint: str = "",
         retries_left: int = 0,
         earlier: AttemptsBeforeCrash | None = None,
     ) -> Iterator[ChildProcess]:
@@ -89,6 +90,7 @@ class Spawner:
                 run_config=self._packed_run_config,
                 tests=tests,
                 only_file=str(only_file) if only_file else None,
+                fingerprint=fingerprint,
                 options={**seeds, "basetemp": self._base_temp_for(child), **options},
                 retries_left=retries_left,
                 earlier_attempts=(earlier or AttemptsBeforeCrash()).to_data(),
@@ -119,16 +121,24 @@ class Spawner:
         return str(ours / child.folder.name[-8:]) if ours else None
 
 
-def attempt_in_new_process(item: pytest.Item, spawner: Spawner) -> list[pytest.TestReport]:
+def attempt_in_new_process(
+    item: pytest.Item, fingerprint: str, spawner: Spawner
+) -> list[pytest.TestReport] | None:
     """Run one attempt of a test alone in a child process, and return its reports.
+
+    Return None if the child has no case with this fingerprint, since no other case may stand in.
 
     If the child crashes or never reports the test, the reports describe that as a failure. If
     Ctrl-C or `pytest.exit` stops the test, the same exception is raised here. The child and its
     folder are gone when this function returns or raises.
     """
+    if fingerprint == UNKNOWN_FINGERPRINT:
+        return None
     test = plain_id(item.nodeid, item.config)
     last_events: dict[str, Event] = {}
-    with spawner.child([test], _FRESH_RETRY_OPTIONS, only_file=item.path) as child:
+    with spawner.child(
+        [test], _FRESH_RETRY_OPTIONS, only_file=item.path, fingerprint=fingerprint
+    ) as child:
         progress = ChildProgress(child.folder, AttemptsBeforeCrash())
 
         def handle_event(event: Event) -> None:
@@ -143,7 +153,10 @@ def attempt_in_new_process(item: pytest.Item, spawner: Spawner) -> list[pytest.T
             raise
         if serialization.STOPPED in last_events and progress.test:
             raise exception_that_stopped(item.session, last_events[serialization.STOPPED])
+        if serialization.OTHER_CASES in last_events:
+            return None
         if not ended_normally(child, last_events.get(serialization.FINISHED)):
+            raise_if_events_were_lost(child)
             crash = progress.describe_crash(child.returncode)
             return reports.standing_for(item, progress.attempt_ending_in(crash))
         received = _unpack_reports(item, last_events.get(serialization.REPORTS))
@@ -162,6 +175,12 @@ def ended_normally(child: ChildProcess, finished: Event | None) -> bool:
         return False
     _name, announced_code, _shouldfail = finished
     return bool(announced_code == child.returncode)
+
+
+def raise_if_events_were_lost(child: ChildProcess) -> None:
+    """Raise OSError if a child could not write all its events. They may have held a failure."""
+    if has_lost_events(child.folder):
+        raise OSError(f"the child could not write to {child.folder.parent}; is the disk full?")
 
 
 def wait_for_teardown(

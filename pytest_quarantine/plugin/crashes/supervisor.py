@@ -23,6 +23,7 @@ from pytest_quarantine.plugin import serialization
 from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.crashes import spawn
 from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
+from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import RETRY, RetryBudget
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.events import Event
@@ -41,7 +42,9 @@ class Supervisor:
         spawner: spawn.Spawner,
         budget: RetryBudget,
         crash_reporter: CrashReporter,
+        faults: Faults,
     ) -> None:
+        self._faults = faults
         self._session = session
         self._config = session.config
         self._spawner = spawner
@@ -59,6 +62,7 @@ class Supervisor:
         # These are the current child's STOPPED and FINISHED events, once it has sent them.
         self._stopped: Event | None = None
         self._finished: Event | None = None
+        self._has_started_a_child = False
         # The first child spans two hooks, collection and the test loop, so a generator drives it.
         self._steps = self._run_children()
         self._config.add_cleanup(self._steps.close)
@@ -68,15 +72,16 @@ class Supervisor:
         xdist_and_coverage.expect_no_coverage_here(self._config)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self) -> bool:
+    def pytest_collection(self) -> bool | None:
+        """Let the first child collect. If none can start, pytest runs the tests in this process."""
         next(self._steps, None)
-        return True
+        return self._has_started_a_child or None
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self) -> bool:
+    def pytest_runtestloop(self) -> bool | None:
         for _ in self._steps:
             pass
-        return True
+        return self._has_started_a_child or None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -92,8 +97,13 @@ class Supervisor:
         try:
             while (yield from self._run_child()):
                 self._raise_if_session_should_end()
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
+        except (InputError, OSError) as error:
+            # The usual cause is a full disk, on which no child can get its instructions or report.
+            self._finished = None
+            if self._has_started_a_child:
+                self._crash_reporter.report_fault("the run could not go on in a child", str(error))
+            else:
+                self._faults.add(Job.CRASH_SURVIVAL.value, f"no child could start: {error}")
         finally:
             self._crash_reporter.report_unjudged(self._earlier)
         if self._finished:
@@ -104,6 +114,7 @@ class Supervisor:
         """Run one child to its end, and return whether another child should carry on."""
         self._stopped = self._finished = None
         with self._start_child() as child:
+            self._has_started_a_child = True
             self._progress = crashes.ChildProgress(child.folder, self._earlier)
             self._stderr = StderrForwarder(self._config, child.folder / crashes.DUMP)
             try:
@@ -120,6 +131,7 @@ class Supervisor:
                 self._final_stderr = self._stderr.read_new_text()
                 self._final_terminal_output = crashes.tail(child.folder / crashes.TERMINAL)
                 return False
+            spawn.raise_if_events_were_lost(child)
             crash = self._progress.describe_crash(child.returncode, self._stderr.old_bytes)
             if not self._stopped and self._progress.record_crash(crash):
                 return True

@@ -21,6 +21,7 @@ from pytest_quarantine.core.verdicts import NextAttempt
 from pytest_quarantine.plugin import retry_plugins
 from pytest_quarantine.plugin.compat import running
 from pytest_quarantine.plugin.reports import plain_id
+from pytest_quarantine.plugin.running.hard_exit import HardExitGuard
 from pytest_quarantine.plugin.running.held_reports import exceptions_that_end_the_run
 from pytest_quarantine.plugin.running.observer import ATTEMPT_ERRORS
 from pytest_quarantine.plugin.running.reset import SavedItemState
@@ -38,6 +39,7 @@ class Driver:
         self._config = config
         self._services = services
         self._has_parent = has_parent
+        self._hard_exit = HardExitGuard(config)
         self._gate = running.Gate(config)
         self._other_protocols = retry_plugins.other_protocols(config)
         # The attributes below describe the test that we are running. `_item` is None between tests.
@@ -82,8 +84,10 @@ class Driver:
                 stop.returncode = pytest.ExitCode.TESTS_FAILED
             raise
         finally:
-            if self._loop is not None and ATTEMPT_ERRORS in item.stash:
-                del item.stash[ATTEMPT_ERRORS]
+            if self._loop is not None:
+                self._hard_exit.stop()
+                if ATTEMPT_ERRORS in item.stash:
+                    del item.stash[ATTEMPT_ERRORS]
             self._item = self._loop = self._saved_state = None
         return result
 
@@ -106,7 +110,7 @@ class Driver:
             # Tests that were written for pytest-rerunfailures read this attribute.
             item.execution_count = 1  # type: ignore[attr-defined]
         else:
-            self._loop.start_attempt(runner.reports)
+            self._start_attempt(self._loop, runner.reports)
         self._gate.take = runner.hold
         try:
             if not (self._other_protocols and self._run_in_other_protocol(item)):
@@ -124,8 +128,14 @@ class Driver:
         """Start the retry loop of a test whose first attempt, with these reports, is under way."""
         assert self._item is not None
         self._loop = RetryLoop(self._item, self._nextitem, self._services, self._saved_state)
-        self._loop.start_attempt(held)
+        self._start_attempt(self._loop, held)
         return self._loop
+
+    def _start_attempt(self, loop: RetryLoop, held: list[pytest.TestReport]) -> None:
+        assert self._item is not None
+        loop.start_attempt(held)
+        if not self._has_parent:
+            self._hard_exit.start(self._item.nodeid, loop.tracebacks_so_far)
 
     def _run_in_other_protocol(self, item: pytest.Item) -> bool:
         """Offer the attempt to plugins such as pytest-forked, and say whether one has run it."""

@@ -22,6 +22,8 @@ from pytest_quarantine.plugin.repro import ReproBuilder
 # text. Filters such as `--only-rerun` are checked against them.
 ATTEMPT_ERRORS = pytest.StashKey[list[tuple[str, BaseException]]]()
 
+ReportListener = Callable[[pytest.TestReport, pytest.CallInfo[None]], None]
+
 
 class Observer:
     """The plugin that adds our notes to each report."""
@@ -31,7 +33,9 @@ class Observer:
         self.repro = repro
         self._faults = faults
         # This is set in a process whose parent must know of each failure at once.
-        self.send_report: Callable[[pytest.TestReport], None] | None = None
+        self.send_report: ReportListener | None = None
+        # This is replaced when collection ends, if any test can have a fingerprint.
+        self.fingerprint_of: Callable[[pytest.Item], str] = lambda item: ""
         self._last_described: tuple[BaseException, Failure] | None = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -48,7 +52,7 @@ class Observer:
                     both = (plan.rules, plan.expired)
                     reports.note(report, reports.RULES, [[*map(rules.to_data, x)] for x in both])
         if self.send_report is not None:
-            self.send_report(report)
+            self.send_report(report, call)
         return report
 
     def preview(self, error: BaseException, phase: str) -> Failure:
@@ -74,6 +78,7 @@ class Observer:
                 failure = exceptions.describe(error, phase)
             if ATTEMPT_ERRORS in item.stash:
                 item.stash[ATTEMPT_ERRORS].append((exceptions.text_of(error), error))
+            failure = failure._replace(fingerprint=self.fingerprint_of(item))
             return failure._replace(repro=command, kind=kind or failure.kind)
         # We could not examine this error, so no rule or retry may hide it.
         return Failure(phase, error.__class__.__name__, kind=FailureKind.FINAL, repro=command)
@@ -97,6 +102,7 @@ class Observer:
             with self._faults.guard(Job.JUDGING):
                 command = self.repro_command(item, None)
                 failure = reports.failures_of(report)[0]._replace(repro=command)
+                failure = failure._replace(fingerprint=self.fingerprint_of(item))
             reports.add_failure(report, failure)
 
 

@@ -17,7 +17,9 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_quarantine.core.attempts import Attempt, Outcome
+from pytest_quarantine.core import messages
+from pytest_quarantine.core.attempts import Attempt, Outcome, is_same_test, tracebacks_of
+from pytest_quarantine.core.rules import origin
 from pytest_quarantine.core.verdicts import NextAttempt, Plan, Result, Verdict
 from pytest_quarantine.plugin import reports, retry_plugins
 from pytest_quarantine.plugin.compat import running
@@ -31,7 +33,9 @@ from pytest_quarantine.plugin.running.observer import ATTEMPT_ERRORS, Observer
 from pytest_quarantine.plugin.running.reset import BrokenFixtures, SavedItemState
 from pytest_quarantine.process import crashes
 
-FreshRetry = Callable[[pytest.Item], list[pytest.TestReport]]
+# This takes a test and its fingerprint. It returns the reports of one attempt in a new process, or
+# None if that process does not have the same test.
+FreshRetry = Callable[[pytest.Item, str], list[pytest.TestReport] | None]
 
 
 class RetryServices(NamedTuple):
@@ -159,6 +163,7 @@ class RetryLoop:
         self._attempts: list[Attempt] = []
         self._is_logged = False
         self._follows_a_crash = False
+        self._why_not_retried = ""
         self.next_attempt = NextAttempt.HERE
 
     @property
@@ -172,10 +177,21 @@ class RetryLoop:
             self._follows_a_crash = True
             self._held.append(self._hold(reports.standing_for(self._item, attempt)))
             self._attempts.append(attempt)
-        if self._follows_a_crash:
-            self._decide(tell_parent=False)
-            if self.next_attempt is NextAttempt.HERE:
-                self._prepare_next_attempt()
+        if not self._follows_a_crash:
+            return
+        crashed_as = self._attempts[-1].failures[-1].fingerprint
+        if not is_same_test(crashed_as, self._services.observer.fingerprint_of(self._item)):
+            self._why_not_retried = messages.not_the_same_test(crashed_as)
+            # A list names a test by its id. A marker may belong to the case that has the id now.
+            from_lists = (rule for rule in self._plan.rules if origin(rule).source != self._test)
+            self._plan = self._plan._replace(rules=tuple(from_lists))
+        self._decide(tell_parent=False)
+        if self.next_attempt is NextAttempt.HERE:
+            self._prepare_next_attempt()
+
+    def tracebacks_so_far(self) -> str:
+        """Return the tracebacks of all failures so far, even in the middle of an attempt."""
+        return tracebacks_of(reports.attempt_of(held.reports) for held in self._held)
 
     def start_attempt(self, held: list[pytest.TestReport]) -> None:
         """Begin an attempt whose reports will be added to the list `held`."""
@@ -263,10 +279,15 @@ class RetryLoop:
     def _attempt_in_new_process(self) -> None:
         assert self._services.fresh_retry is not None
         self._number_attempt(len(self._held) + 1)
+        received = None
         with self._services.faults.guard(Job.FRESH_RETRY) as retrying:
-            received = self._services.fresh_retry(self._item)
-            attempt = replace(reports.attempt_of(received), fresh=True)
-        if retrying.has_failed:
+            fingerprint = self._services.observer.fingerprint_of(self._item)
+            received = self._services.fresh_retry(self._item, fingerprint)
+            if received is None:
+                self._why_not_retried = messages.not_the_same_test(fingerprint)
+            else:
+                attempt = replace(reports.attempt_of(received), fresh=True)
+        if retrying.has_failed or received is None:
             self._finish()
         else:
             self._held.append(self._hold(received))
@@ -287,7 +308,7 @@ class RetryLoop:
         """Return what comes next, after tearing down the fixtures that would be in its way."""
         step = self._decider.next_attempt(self._attempts, self.current.reports)
         is_impossible = step is NextAttempt.FRESH and self._services.fresh_retry is None
-        if step is NextAttempt.DONE or is_impossible:
+        if step is NextAttempt.DONE or is_impossible or self._why_not_retried:
             return NextAttempt.DONE
         if not self._decider.take_from_budget(self._attempts):
             return NextAttempt.DONE
@@ -344,6 +365,7 @@ class RetryLoop:
             shown,
             plan.allowed(attempts),
             mode=plan.mode,
+            why_not_retried=self._why_not_retried,
         )
         if verdict is Verdict.UNEXPECTED_SUCCESS:
             return replace(result, repro=observer.repro.for_unexpected_success(self._item))
