@@ -10,7 +10,8 @@ sent to a child, stored in a record, or compared with that of another checkout. 
 `fingerprints_of` before its tests run, and the other gives the result to `find_same_test`.
 
 We read objects through their attributes, and do not use the project's own `__repr__` or
-`__reduce__`. Those may hide a difference, show an address, or query a database.
+`__reduce__`. Those may hide a difference, show an address, or query a database. Only an object
+that keeps its state in C, such as a date or an array, is asked how it would be pickled.
 """
 
 from __future__ import annotations

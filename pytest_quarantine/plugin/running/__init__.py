@@ -5,6 +5,7 @@
 - `retries` decides whether another attempt follows, and logs the test when it has a verdict.
 - `held_reports` keeps the reports of an attempt until then, and rewrites them to show the verdict.
 - `reset` puts the item and its failed fixtures back as they were, between attempts.
+- `hard_exit` keeps `os._exit(0)` from ending the run green while reports are held back.
 
 A run without rules or retries imports only `observer`.
 """

@@ -4,7 +4,7 @@ import pytest
 
 from support import posix_only
 
-pytestmark = [posix_only, pytest.mark.depends_on_pytest]
+pytestmark = posix_only
 
 SUITE = """
 class TestTearDown(unittest.TestCase):
