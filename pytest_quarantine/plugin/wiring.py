@@ -87,7 +87,8 @@ class PluginSession:
         """Register what watches and runs the tests. Being the last, its wrappers are outermost."""
         plans, link = self.plans, self._link
         # A plugin may make pytest collect again in the middle of a run.
-        if not self._is_collected:
+        is_first_collection = not self._is_collected
+        if is_first_collection:
             self._is_collected = True
             plans.take_in_late_markers(self._session.items)
             self._describe_process()
@@ -98,6 +99,8 @@ class PluginSession:
             if self._has_parent:
                 self._start_sending_progress()
             self._start_driving()
+        if self._runs_tests and is_first_collection:
+            self._start_fingerprinting()
 
     def _register(self, *features: object) -> None:
         """Register each feature, unless one of its class is already registered."""
@@ -179,7 +182,7 @@ class PluginSession:
             )
         spawner = Spawner(config, run_config.pack(self._run))
         supervisor = Supervisor(
-            self._session, spawner, budget, CrashReporter(config, self._results)
+            self._session, spawner, budget, CrashReporter(config, self._results), self._faults
         )
         self._register(terminal.StatusWords(), supervisor)
 
@@ -188,9 +191,24 @@ class PluginSession:
 
         if self._observer.send_report is None:
             saves_coverage = self._settings.outlives_crashes
-            sender = ProgressSender(self._config, self._link, saves_coverage, self._faults)
+            sender = ProgressSender(
+                self._config, self._link, saves_coverage, self.plans.may_hide_failure, self._faults
+            )
             self._observer.send_report = sender.send_report
-            self._register(sender)
+            self._register(sender, sender.early_errors)
+
+    def _start_fingerprinting(self) -> None:
+        """Note which parameters the tests have, so that another process can find the same ones."""
+        items = self._session.items
+        may_hand_over = self._settings.fresh_reruns or self._observer.send_report is not None
+        # Otherwise only the record of a failed case needs a fingerprint, and it is taken then.
+        if may_hand_over or any(hasattr(item, "callspec") for item in items):
+            from pytest_quarantine.plugin.fingerprints import Fingerprints
+
+            fingerprints = Fingerprints(items)
+            self._observer.fingerprint_of = fingerprints.of
+            if may_hand_over:
+                self._link.send_fingerprints(fingerprints.take_all())
 
     def _describe_process(self) -> None:
         """Note this process's tags and files for the record. Collection has settled them."""

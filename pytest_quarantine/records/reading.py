@@ -179,6 +179,7 @@ def parse_failure(fields: Any) -> Failure:
         FailureKind(fields["kind"]),
         statement,
         leaves=(first_leaf, *other_leaves),
+        fingerprint=str(fields.get("fingerprint", "")),
     )
 
 

@@ -30,7 +30,7 @@ JUNIT_PROPERTY = "quarantine-record"
 # This property holds the same path as the key `rootdir` of a record.
 JUNIT_ROOTDIR_PROPERTY = "quarantine-rootdir"
 
-_FAILURE_FIELDS = ("phase", "kind", "error", "statement", "subtest", "traceback")
+_FAILURE_FIELDS = ("phase", "kind", "error", "statement", "subtest", "traceback", "fingerprint")
 _MAX_ERROR_LENGTH = 2000
 
 
