@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 
 # A source of rules may not be larger than this, either before or after it is decompressed.
 MAX_BYTES = 64 * 1024 * 1024
+_MAX_WORD_LENGTH = 1000
 
 
 class InputError(ValueError):
@@ -51,6 +52,9 @@ def closest_match(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str
 
     The choices should be in lower case. `cutoff` is the least similarity that counts, from 0 to 1.
     """
+    # A long text is no mistyped word, and difflib needs some 40 bytes for each of its characters.
+    if len(word) > _MAX_WORD_LENGTH:
+        return None
     # Most runs have no mistyped word, and need not pay for this import.
     import difflib
 

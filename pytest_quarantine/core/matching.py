@@ -40,6 +40,10 @@ class Target(NamedTuple):
     # This is true if the brackets are part of a unittest method's own name. The name without the
     # brackets then belongs to another test, and its rules must not select this one.
     indivisible: bool = False
+    # An alias sets this if its path is only the one that pytest prints, and not the file's real
+    # path. A selector must then spell out one of the last so many ids: 1 allows only the test's
+    # own, and 2 also that of its class or file. Wildcards and the folders above do not count.
+    spelled_levels: int = 0
 
     @classmethod
     def from_id(cls, test_id: str) -> Target:
@@ -115,11 +119,19 @@ class RuleIndex:
         The `explain` command uses this to show rules that name a test and reject its parameters.
         """
         found: set[int] = set()
-        for alias in (target, *aliases):
+        spellings = [target, *aliases]
+        if target.params and "\\" in target.params:
+            # pytest prints `caf\xe9` for a parameter that people type as `café`.
+            typed = selectors.unescaped(target.params)
+            escaped = [alias for alias in spellings if alias.params == target.params]
+            spellings += [alias._replace(params=typed) for alias in escaped]
+        for alias in spellings:
             if self._deferred_by_key:
                 self._parse_deferred_for(alias)
-            if self._by_path and alias.path:
+            if self._by_path and (alias.path or alias.spelled_levels):
                 self._find_by_path(alias, found)
+            if alias.spelled_levels:
+                continue
             if self._by_name:
                 self._find_by_name(alias, found)
             if self._by_wildcard:
@@ -128,13 +140,22 @@ class RuleIndex:
 
     def _add_to_tables(self, position: int, rule: Rule) -> None:
         self._parsed[position] = rule
-        path, name, params, _, _ = rules.selector(rule)
+        selector = rules.selector(rule)
+        path, name, params = selector[:3]
         base = rules.origin(rule).base
         if path:
             self._bases.add(base)
-        if "*" in path or "*" in name:
+        if selector.has_wildcard:
             self._by_wildcard.add(name or path, position)
             return
+        if rule.test != path and "::" in rule.test:
+            # A test whose id is exactly the selector's text is selected, however we have parsed
+            # that text. `Makefile::check`, for example, looks like a class and its method.
+            file, names, written_params = selectors.split_id(rule.test)
+            as_written = ("::".join([file, *names]), written_params)
+            if as_written != (path, params):
+                self._bases.add(base)
+                self._by_path.setdefault((base, *as_written), []).append(position)
         if path:
             self._by_path.setdefault((base, path, params), []).append(position)
         if name:
@@ -162,7 +183,7 @@ class RuleIndex:
 
     def _find_by_path(self, target: Target, found: set[int]) -> None:
         for base in self._bases:
-            ids = _enclosing_ids(target, base)
+            ids = _enclosing_ids(target, base)[-target.spelled_levels :]
             for enclosing_id in ids[:-1] if target.indivisible else ids:
                 if positions := self._by_path.get((base, enclosing_id, None)):
                     found.update(positions)
@@ -194,7 +215,7 @@ class RuleIndex:
         all_words = ":".join([*self._bases, *target.modules, target.path, *target.names])
         for position in self._by_wildcard.candidates(all_words):
             rule = self._parsed[position]
-            path, name, params, _, _ = rules.selector(rule)
+            path, name, params = rules.selector(rule)[:3]
             if path and _any_form_matches(path, params, _path_forms(target, rule), target):
                 found.add(position)
             if name and _any_form_matches(name, params, _name_forms(target, name), target):
@@ -272,14 +293,20 @@ class RunConditions:
 def params_fit(rule: Rule, params: str | None) -> bool:
     """Say whether the text in a test's brackets satisfies a rule's glob and `@regexp` pattern.
 
-    A test without brackets satisfies only a rule that has neither.
+    A test without brackets satisfies only a rule that has neither. A pattern with characters
+    outside ASCII is compared with the text as it was before pytest escaped it.
     """
     regex = rules.selector(rule).regex
     if params is None:
         return regex is None and rule.params is None
-    if regex is not None and regex.match(params) is None:
+    if regex is not None and regex.match(_spelled_like(regex.pattern, params)) is None:
         return False
-    return rule.params is None or fnmatchcase(params, rule.params)
+    glob = rule.params
+    return glob is None or fnmatchcase(_spelled_like(glob, params), glob)
+
+
+def _spelled_like(pattern: str, params: str) -> str:
+    return params if pattern.isascii() else selectors.unescaped(params)
 
 
 def names_exactly(rule: Rule, path: str) -> bool:
@@ -316,7 +343,7 @@ def _rebased(path: str, base: str) -> str:
     `base` leads from the list's folder to the rootdir. With the base `a/b/`, the path `../c/t.py`
     becomes `a/c/t.py`.
     """
-    if path == ".":
+    if path in (".", ""):
         return base.removesuffix("/") or path
     while base and path.startswith("../"):
         base = base[: base.rfind("/", 0, -1) + 1]

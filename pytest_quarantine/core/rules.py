@@ -24,6 +24,8 @@ from pytest_quarantine.core.errors import InputError, unknown_word_error
 from pytest_quarantine.core.values import Action, parse_action, parse_bool, parse_count
 
 DEFAULT_RERUNS = 2
+# This limits the characters in `platforms` and in `versions`, whose items are slow to parse.
+_MAX_LIST_LENGTH = 100_000
 
 # These are the optional fields of a rule, in the order in which they are written and hashed.
 _DEFAULTS: dict[str, object] = {
@@ -220,6 +222,8 @@ def _as_texts(name: str, value: object) -> tuple[str, ...]:
 
 def _split_texts(name: str, texts: tuple[str, ...], separator: str) -> list[str]:
     """Split each text at a regex and drop the blank parts. Refuse texts with only blank parts."""
+    if sum(map(len, texts)) > _MAX_LIST_LENGTH:
+        raise InputError(f"{name} may have at most {_MAX_LIST_LENGTH:,} characters")
     parts = [part.strip() for text in texts for part in split(separator, text)]
     if parts and not any(parts):
         raise _blank_error(name)

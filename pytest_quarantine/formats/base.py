@@ -8,11 +8,12 @@ a rule that lost one of its conditions would hide more failures than its author 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from pytest_quarantine.core import conditions, rules, selectors
-from pytest_quarantine.core.errors import InputError, SourceError
+from pytest_quarantine.core.errors import MAX_BYTES, InputError, SourceError
 from pytest_quarantine.core.rule_lists import DeferredRule, RuleEntry, as_rule
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.values import Action
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from pytest_quarantine.policy.settings import Policy
 
 MAX_RULES = 500_000
+# We give up on a downloaded list that takes longer than this to read.
+MAX_READING_SECONDS = 10
 
 
 class ParsedList:
@@ -49,6 +52,12 @@ class ParsedList:
         self.is_plain_text = False
         # This is the list's `[policy]` table, if it has one.
         self.policy: Policy | None = None
+        # This says whether a path in a selector exists. Such a path may look as odd as it likes.
+        self.path_exists: Callable[[str], bool] | None = None
+        # A download has limits on time and memory, because a server's answer must not end a run.
+        self.is_download = False
+        self._deadline = monotonic() + MAX_READING_SECONDS
+        self._repeated_characters = 0
         self._shared_fields: dict[tuple[object, ...], dict[str, Any]] = {}
 
     @property
@@ -60,7 +69,24 @@ class ParsedList:
 
     def empty_copy(self) -> ParsedList:
         """Return a list with the same name and defaults, and no entries."""
-        return ParsedList(self.name, self.action, self.platform, self.base)
+        copy = ParsedList(self.name, self.action, self.platform, self.base)
+        copy.path_exists, copy.is_download = self.path_exists, self.is_download
+        return copy
+
+    def check_time(self) -> None:
+        """Raise SourceError if this is a download, and was created too long ago."""
+        if self.is_download and monotonic() > self._deadline:
+            raise SourceError(f"reading it takes more than the limit of {MAX_READING_SECONDS} s")
+
+    def count_repeated_text(self, length: int) -> None:
+        """Count text that is written once and belongs to many rules, such as a group's reason.
+
+        Such text is copied for each rule when the list is hashed or sent to a worker.
+        """
+        self._repeated_characters += length
+        if self.is_download and self._repeated_characters > MAX_BYTES:
+            limit = f"the limit of {MAX_BYTES >> 20} MB"
+            raise SourceError(f"with the text that its rules share, it is larger than {limit}")
 
     def shared_fields(self, platforms: tuple[object, ...]) -> dict[str, Any]:
         """Return the `action` and `platforms` fields of a rule that names only these platforms.
@@ -70,6 +96,7 @@ class ParsedList:
         """
         fields = self._shared_fields.get(platforms)
         if fields is None:
+            self.check_time()
             names = rules.parse_platforms(platforms)
             if self.platform:
                 names = rules.parse_platforms(conditions.narrow_platforms(names, self.platform))
@@ -89,6 +116,7 @@ def add_entry(
     `place` says where the entry is in its source, such as `line 12`. `source` replaces the list's
     name if the entry came from somewhere more specific, such as one file of a directory.
     """
+    parsed.check_time()
     if "action" not in map(str.lower, map(str.strip, fields)):
         fields = {**fields, "action": parsed.action}
     if fields.get("error") == "" and str(fields.get("action") or "skip").lower() == "skip":
@@ -104,6 +132,25 @@ def add_entry(
         limited = conditions.narrow_platforms(tuple(rule.platforms), parsed.platform)
         rule = dataclasses.replace(rule, platforms=limited)
     parsed.entries.append(rules.with_default(rule, parsed.action))
+    if selectors.lookup_key(rule.test) is None:
+        _warn_of_decoration(parsed, rule)
+
+
+def _warn_of_decoration(parsed: ParsedList, rule: Rule) -> None:
+    """Leave a note if a valid selector seems to have other text around a test's id.
+
+    The rule is kept and a strict run goes on, because a file or a test may really have that name.
+    """
+    # A run without a list does not need this module.
+    from pytest_quarantine.core import decoration
+
+    if rule.test.endswith(selectors.LITERAL_SUFFIX):
+        return
+    odd_path = decoration.odd_path(rules.selector(rule).path)
+    if odd_path and parsed.path_exists and parsed.path_exists(odd_path):
+        odd_path = None
+    if odd_path or decoration.has_extra_ending(rule.test):
+        parsed.notes.append(f"{rules.origin(rule)}: {decoration.advice(rule.test)}")
 
 
 def add_or_defer_entry(
@@ -142,6 +189,7 @@ def add_or_defer_entry(
 
 def drop_entry(parsed: ParsedList, place: str, reason: str, source: str | None = None) -> None:
     """Record that an entry makes no rule, with its place and the reason."""
+    parsed.check_time()
     parsed.problems.append(f"{Origin(source or parsed.name, place)}: {reason}")
 
 

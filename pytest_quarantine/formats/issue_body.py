@@ -59,6 +59,8 @@ _WORD_FIELDS = ("platforms", "action", "expires", "reruns")
 # We write these fields as code spans, where they mention nobody and keep their asterisks.
 _CODE_FIELDS = ("test", "params", "versions", "error")
 
+# This is the most that GitLab allows in an issue. GitHub allows 65,536 characters.
+_MAX_BODY_LENGTH = 1_048_576
 # Gitea silently cuts a title off at 255 bytes.
 _MAX_TITLE_BYTES = 220
 # In a title, these characters would mention someone or link to something.
@@ -92,11 +94,13 @@ def add_issue(parsed: ParsedList, place: str, title: str, text: str, url: object
     """
     if not (disabled := TITLE.match(title)):
         return
+    parsed.check_time()
     try:
         body = parse(text)
     except InputError as error:
         base.drop_entry(parsed, place, str(error))
         return
+    parsed.count_repeated_text(len(body.tests) * sum(map(len, [str(url), *body.fields.values()])))
     for test in body.tests or [_without_backticks(disabled[1])]:
         base.add_entry(parsed, place, {"managed": True, **body.fields, "issue": url, "test": test})
 
@@ -105,6 +109,8 @@ def parse(text: str) -> IssueBody:
     """Read the field lines of a text. Raise InputError if one is misspelt or ambiguous."""
     if not text:
         return IssueBody([], {}, "")
+    if len(text) > _MAX_BODY_LENGTH:
+        raise InputError(f"its text has more than the limit of {_MAX_BODY_LENGTH:,} characters")
     lines = markdown.read_lines(text)
     certain = _FieldReader(is_strict=True)
     doubtful = _FieldReader(is_strict=False)

@@ -1,19 +1,23 @@
 """Read a plain-text list, which has one selector on each line.
 
 A comment after an entry is that entry's reason. Otherwise the comment lines above its group of
-entries are the reason. An issue's URL in the reason becomes the rule's `issue`.
+entries are the reason. An issue's URL in the reason becomes the rule's `issue`. A line may
+also be pasted from pytest's output or arguments, which `core.decoration` recognises.
 """
 
 from __future__ import annotations
 
 import re
 
+from pytest_quarantine.core import decoration, selectors
 from pytest_quarantine.formats import base
 from pytest_quarantine.formats.base import MAX_RULES, ParsedList, check_count
 
 _COMMENT_START = re.compile(r"\s#")
 _COMMENTED_OUT_TEST = re.compile(r"\S+\.py::")
-_ISSUE_URL = re.compile(r"https?://[^\s()<>]+/issues/\d+")
+_ISSUE_URL = re.compile(r"https?://[^\s()<>]{1,500}/issues/\d+")
+# We look for an issue's URL only in this many characters at the start of a comment.
+_MAX_SEARCHED_LENGTH = 100_000
 
 
 def read(text: str, parsed: ParsedList) -> None:
@@ -37,24 +41,33 @@ def read(text: str, parsed: ParsedList) -> None:
                 comments.append(comment)
         else:
             if group is None:
-                group = _reason_and_issue(" ".join(filter(None, comments)))
+                group = _reason_and_issue(" ".join(filter(None, comments)), parsed)
             test, own_comment = _split_comment(line) if "#" in line else (line, "")
-            reason, issue = _reason_and_issue(own_comment) if own_comment else group
+            reason, issue = _reason_and_issue(own_comment, parsed) if own_comment else group
+            if reason and parsed.is_download:
+                parsed.count_repeated_text(len(reason))
+            if test[0] in "-\x1b" or (" " in test and ("FAILED" in test or "ERROR" in test)):
+                test = decoration.selector_in_pytest_line(test) or test
             base.add_or_defer_entry(parsed, f"line {number}", test, (), reason, issue)
 
 
 def _split_comment(line: str) -> tuple[str, str]:
     """Split a line into its selector and its comment. A `#` inside brackets is part of the id."""
-    for mark in _COMMENT_START.finditer(line):
-        test = line[: mark.start()].rstrip()
-        if test.count("[") <= test.count("]") or test.endswith(("]", "]@regexp")):
-            return test, line[mark.end() :].strip()
+    open_brackets = position = 0
+    # If no comment starts within the limit, the selector is too long and will be refused anyway.
+    for mark in _COMMENT_START.finditer(line, 0, selectors.MAX_LENGTH + 2):
+        piece = line[position : mark.start()].rstrip()
+        position = mark.start()
+        open_brackets += piece.count("[") - piece.count("]")
+        if open_brackets <= 0 or piece.endswith(("]", "]@regexp", selectors.LITERAL_SUFFIX)):
+            return line[:position].rstrip(), line[mark.end() :].strip()
     return line, ""
 
 
-def _reason_and_issue(comment: str) -> tuple[str, str]:
+def _reason_and_issue(comment: str, parsed: ParsedList) -> tuple[str, str]:
     """Return the reason and the issue's URL in a comment. A URL alone is not also a reason."""
-    url = _ISSUE_URL.search(comment)
+    parsed.check_time()
+    url = _ISSUE_URL.search(comment, 0, _MAX_SEARCHED_LENGTH)
     if url is None:
         return comment, ""
     return ("" if url[0] == comment else comment), url[0]

@@ -22,14 +22,28 @@ GZIP = b"\x1f\x8b"
 # This finds the first line that is neither blank nor a comment.
 _FIRST_LINE = re.compile(r"^[^\S\n]*([^#\s].*)", re.MULTILINE)
 _TOML_HEADER_OR_KEY = re.compile(r"""\[\[?\s*["']?[A-Za-z]|["']?[\w-]+["']?\s*=""")
+# A test's id or a pytest option can start like TOML, as `[gw0] FAILED t.py::a` and `a=b/t.py` do.
+_TEST_OR_OPTION = re.compile(r"""--|[^"'#{]*(?:::|\.py\b)""")
+# tomllib's time and memory grow with the square of the number of parts in a key such as `a.b.c`.
+_LONG_DOTTED_KEY = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,99}"|'[^'\n]*')[ \t]*){32}"""
+# A parser can need 50 times as much memory as its text. So before we parse a download, we add up
+# a cost for each character that can start a new object. The cost is roughly the object's bytes.
+# It is higher in TOML, whose parser is also much slower. The empty string counts every character.
+_MAX_COST = 400_000_000
+_PLAIN_TEXT_COSTS = {"\n": 200}
+_JSON_COSTS = {"{": 200, "[": 80, ",": 120}
+_TOML_COSTS = {"": 15, "[": 300, "{": 300, ".": 700, ",": 200, "=": 150, "\n": 100, "\\": 100}
 # A JSON object with at least this many keys can only be a table of tests.
 _MIN_KEYS_OF_TABLE = 20
 
 
 def read(data: bytes, parsed: ParsedList) -> None:
     """Add the rules in a file's content to `parsed`. Raise SourceError if it is not a list."""
-    with _garbage_collection_paused():
+    with contextlib.suppress(MemoryError), _garbage_collection_paused():
         _read_text(decode(unpack(data)), parsed)
+        return
+    # We raise this outside the block, where the memory of the failed attempt has been freed.
+    raise SourceError("there is not enough memory to read it")
 
 
 def decode(data: bytes) -> str:
@@ -107,16 +121,28 @@ def _read_text(text: str, parsed: ParsedList) -> None:
         raise SourceError(f'it starts with "{line[:10]}", which is no part of a list; remove that')
     # A line that starts with `["` could be a quoted TOML header, but a JSON array is more likely.
     looks_like_toml = _TOML_HEADER_OR_KEY.match(line) and not line.startswith('["')
-    if parsed.name.lower().endswith(".toml") or looks_like_toml:
+    is_plain_text = _TEST_OR_OPTION.match(line)
+    if parsed.name.lower().endswith(".toml") or (looks_like_toml and not is_plain_text):
         from pytest_quarantine.formats import native
 
+        _check_cost(text, _TOML_COSTS, parsed)
+        if parsed.is_download and re.search(_LONG_DOTTED_KEY, text):
+            raise SourceError("it has a key with more than the limit of 32 parts")
         native.read(parse_toml(text), parsed)
-    elif line.startswith(("{", "[")):
+    elif line.startswith(("{", "[")) and not is_plain_text:
+        _check_cost(text, _JSON_COSTS, parsed)
         _read_json(text, parsed)
     else:
         from pytest_quarantine.formats import plain_text
 
+        _check_cost(text, _PLAIN_TEXT_COSTS, parsed)
         plain_text.read(text, parsed)
+
+
+def _check_cost(text: str, costs: dict[str, int], parsed: ParsedList) -> None:
+    """Refuse a download that could take too much memory or time to parse."""
+    if parsed.is_download and sum(cost * text.count(c) for c, cost in costs.items()) > _MAX_COST:
+        raise SourceError("it has more lines or values than the limit for a downloaded list")
 
 
 def _read_json(text: str, parsed: ParsedList) -> None:
@@ -139,6 +165,7 @@ def _read_json(text: str, parsed: ParsedList) -> None:
     elif keys.keys() & {"rules", "rule", "version"}:
         from pytest_quarantine.formats import native
 
+        del document
         native.read(json.loads(text, object_pairs_hook=_keep_repeated_keys), parsed)
     else:
         pytorch.read_table(document, parsed)

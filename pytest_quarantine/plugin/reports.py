@@ -10,11 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
+from os.path import exists
 from typing import Any
 
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
+from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import clip, encodable
 from pytest_quarantine.system.files import relative
 
@@ -23,6 +25,8 @@ Report = pytest.TestReport | pytest.CollectReport
 # These are the names of the notes.
 # A failed report carries the failures behind it.
 FAILURES = "quarantine_failures"
+# A failed report carries the id by which a rule should name the test, if pytest's id will not do.
+RULE_ID = "quarantine_rule_id"
 # This is true if the test called `pytest.xfail()`. Unlike the xfail marker, that call stops the
 # test before it has shown anything, so it cannot clear an earlier failure.
 GAVE_UP = "quarantine_gave_up"
@@ -59,6 +63,50 @@ def path_of(node: pytest.Item | pytest.Collector) -> str:
     The node's id will not do, because pytest leaves the path out for a file outside the rootdir.
     """
     return relative(node.path, node.config.rootpath)
+
+
+def import_path(node: pytest.Item | pytest.Collector) -> str | None:
+    """Return a path such as `shop/tests/test_a.py` for a file that `--pyargs shop` has found.
+
+    Unlike the path from the rootdir to an installed package, this one is the same on every machine.
+    The result is None for any other file, and for every file inside the rootdir.
+    """
+    config, path = node.config, node.path
+    if not config.option.pyargs or path.is_relative_to(config.rootpath):
+        return None
+    for start in filter(node.session.isinitpath, (path, *path.parents)):
+        for argument in config.args:
+            module = tuple(argument.partition("::")[0].split("."))
+            if (*start.parent.parts, start.stem)[-len(module) :] == module:
+                return relative(path, start.parents[len(module) - 1])
+    return None
+
+
+def printed_paths(node: pytest.Item | pytest.Collector) -> list[str]:
+    """Return the paths with which pytest starts this node's id, other than `path_of(node)`.
+
+    Outside the rootdir, the path in an id starts at the argument that led pytest to the file, and
+    it is empty if the argument was the file itself. A plugin may put any path there. The terminal
+    then rewrites that path to start at the current folder.
+
+    We leave out a path that leads from the rootdir to some other file, because a rule with that
+    path is meant for the other file.
+    """
+    config = node.config
+    root, start = config.rootpath, config.invocation_params.dir
+    in_id = file_of(node.nodeid)
+    in_terminal = in_id if start == root else relative(root / in_id, start)
+    is_made_by_plugin = node.path.is_relative_to(root)
+    return [
+        path
+        for path in {in_id, in_terminal} - {path_of(node)}
+        if not in_id or (is_made_by_plugin and path == in_id) or not exists(root / path)  # noqa: PTH110
+    ]
+
+
+def rule_id(logged: Sequence[Report]) -> str:
+    """Return the `RULE_ID` note of a test's reports, or "" if they have none."""
+    return next(filter(None, (noted(report, RULE_ID) for report in logged)), "")
 
 
 def note(report: Report, name: str, value: object) -> None:

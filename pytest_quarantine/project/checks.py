@@ -172,7 +172,7 @@ class _UncollectedTestSearch:
         target = Target.from_id(rules.selector(rule).path)
         path = posixpath.relpath(target.path, rules.origin(rule).base or ".")
         uncollected = self._uncollected_paths
-        if "*" in path:
+        if rules.selector(rule).has_wildcard:
             return self._project.is_partial or any(
                 selectors.wildcard_matches(f"{path}*", other) for other in uncollected
             )

@@ -10,9 +10,10 @@ import difflib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_quarantine.core import rules
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, Target, params_fit
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.selectors import parse_selector
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Plan
@@ -157,5 +158,9 @@ def _most_similar(selector: str, choices: list[str]) -> list[str]:
 
 def _last_name(selector_text: str) -> str:
     """Return the last name in lower case, such as `test_a` for `t.py::TestIO::test_A[1]`."""
-    selector = rules.selector(Rule(selector_text))
+    try:
+        selector = parse_selector(selector_text)
+    except InputError:
+        # This is the id of a test, and it is not valid as a selector.
+        return selector_text.rpartition("::")[2].lower()
     return (selector.name.rpartition(".")[2] or selector.path.rpartition("::")[2]).lower()

@@ -105,6 +105,8 @@ class Loader:
     def _read(self, location: Location, parsed: ParsedList, loaded: LoadedRules) -> None:
         """Read one source, and add its rules and messages to `loaded`."""
         age_note = ""
+        parsed.is_download = location.is_remote
+        parsed.path_exists = lambda path: self._exists(path, parsed.base)
         if location.is_remote:
             parsed, age_note = self._read_remote(location, parsed, loaded)
         else:
@@ -122,6 +124,12 @@ class Loader:
         platform_note = f" on {location.platform}" if location.platform else ""
         count = text.plural(len(parsed.entries), "rule")
         loaded.sources.append(f"{parsed.name} ({count}{platform_note}{age_note})")
+
+    def _exists(self, path: str, base: str) -> bool:
+        """Say whether a path exists, from the list's own base or from the current folder."""
+        top = self.rootdir.parents[base.count("/") - 1] if base else self.rootdir
+        # Unlike `Path.exists`, this function never raises for a name that the system refuses.
+        return any(os.path.exists(folder / path) for folder in (top, self.start))  # noqa: PTH110
 
     def _read_remote(
         self, location: Location, empty: ParsedList, loaded: LoadedRules

@@ -310,6 +310,58 @@ def test_the_wildcard_index_offers_few_of_many_patterns(count):
     assert len(candidates) < 10
 
 
+@pytest.mark.parametrize(
+    ("selector", "params", "expected"),
+    [
+        ("test_c[café]", r"caf\xe9", True),
+        (r"t.py::test_c[日😀\n]", r"\u65e5\U0001f600\n", True),
+        ('test_c[r"caf[éè]"]@regexp', r"caf\xe9", True),
+        ("test_c[café]", r"caf\\xe9", False),
+        ("t.py::test_c[1]@db", "1", True),
+        ("t.py::test_c[1]@db", "2", False),
+    ],
+)
+def test_escapes_and_xdist_groups_do_not_matter(selector, params, expected):
+    assert covers(selector, f"t.py::test_c[{params}]") is expected
+
+
+def test_a_glob_may_have_the_characters_that_pytest_escapes():
+    assert covers("test_c", r"t.py::test_c[caf\xe9-1]", params="caf[éè]-*")
+    assert not covers("test_c", "t.py::test_c[cafx-1]", params="caf[éè]-*")
+
+
+@pytest.mark.parametrize(
+    ("test", "selector"),
+    [
+        (TEST, TEST),
+        ("t/a.yaml::upload [big] twice", "t/a.yaml::upload [big] twice"),
+        ("tests", "tests/"),
+        ("Makefile::check", "./Makefile::check"),
+        ("sums.yaml::2 * 3", "sums.yaml::2 * 3@literal"),
+        ("t.py::test_c[a\nb]", r"t.py::test_c[a\x0ab]@literal"),
+    ],
+)
+def test_the_selector_for_an_id_is_the_id_where_possible(test, selector):
+    assert selectors.selector_for(test) == selector
+
+
+def test_the_selector_for_any_id_selects_no_other_test():
+    rng = random.Random(5)
+    pieces = ["a", "b", " ", "*", "[", "]", "(", ")", "@", "#", ".", "\\", "\n", "é", "x0a", '"']
+    files = ["t.py", "t/a.yaml", "a.txt", "Checks", "a[/t.py", "a*/t.py", " a/t.py", "!a/t.py"]
+    tests = {
+        f"{rng.choice(files)}::{''.join(rng.choices(pieces, k=rng.randrange(1, 5)))}"
+        for _ in range(3000)
+    }
+    named = {id(rule := Rule(selectors.selector_for(test))): (rule, test) for test in tests}
+    index = RuleIndex(rule for rule, _ in named.values())
+    for test in tests:
+        selected_by = {named[id(rule)][1] for rule in index.select(Target.from_id(test))}
+        # The id without its brackets rightly names all the parameter sets.
+        assert selected_by - {Target.from_id(test)._replace(params=None).id} <= {test}
+        assert test in selected_by
+
+
 def test_any_text_parses_or_is_refused_cleanly():
     rng = random.Random(4)
     pieces = ["test_a", ".py", "::", "[", "]", "(", ")", " ", "*", "/", "\\", ".", "__main__", '"']

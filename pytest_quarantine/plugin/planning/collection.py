@@ -15,9 +15,10 @@ from traceback import format_exc
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, FailureKind, Outcome
-from pytest_quarantine.core.matching import Target, lies_within
+from pytest_quarantine.core.matching import Target, lies_within, names_exactly
 from pytest_quarantine.core.messages import shielded_reason, skip_reason
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.verdicts import Plan, Result, Verdict, judge_collection
 from pytest_quarantine.plugin import exceptions, reports
 from pytest_quarantine.plugin.compat import failures
@@ -25,7 +26,7 @@ from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import ParentLink
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.planning.plans import Plans
-from pytest_quarantine.plugin.reports import path_of
+from pytest_quarantine.plugin.reports import import_path, path_of, printed_paths
 from pytest_quarantine.plugin.repro import ReproBuilder
 from pytest_quarantine.system.files import relative
 
@@ -119,21 +120,31 @@ class CollectionRules:
         if took_all and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
 
-    def _plan_of(self, path: str) -> Plan:
-        """Return the plan that the rules for this whole file or folder make."""
+    def _plan_of(self, spellings: list[Target]) -> Plan:
+        """Return the plan that the rules for a whole file or folder make."""
         self._rules.refresh()
         if self._reenabled is None:
             self._reenabled = self._rules.reenabled(self._rules.index)
         # A test whose fix must be proved has to run, so no rule may remove the file that it is in.
-        if any(lies_within(rule, path) for rule in self._reenabled):
+        if any(lies_within(rule, each.path) for rule in self._reenabled for each in spellings):
             return Plan()
-        return self._plans.for_rules(self._rules.index.select(Target(path)))
+        return self._plans.for_rules(self._rules.index.select(spellings[0], spellings[1:]))
+
+    def _spellings_of(self, collector: pytest.Collector) -> list[Target]:
+        """Return the paths by which a rule may name a collector's file or folder."""
+        spellings = [Target(path_of(collector))]
+        if installed := import_path(collector):
+            spellings.append(Target(installed))
+        is_in_a_file = not isinstance(collector, pytest.Directory)
+        if is_in_a_file and len(self._rules.index) and file_of(collector.nodeid):
+            spellings += [Target(path, spelled_levels=1) for path in printed_paths(collector)]
+        return spellings
 
     def _report_of_skipped(self, collector: pytest.Collector) -> pytest.CollectReport | None:
         if not isinstance(collector, pytest.File | pytest.Directory):
             return None
         path = path_of(collector)
-        plan = self._plan_of(path)
+        plan = self._plan_of(self._spellings_of(collector))
         if plan.skipped_by is None:
             if isinstance(collector, pytest.File):
                 self._rules.process_info.files[collector.path] = None
@@ -156,9 +167,11 @@ class CollectionRules:
         """Return the report of a collector that has crashed, unless it may be tried again."""
         if not (crashes := self._earlier_crashes(collector)):
             return None
-        path = path_of(collector)
-        plan = self._plan_of(path)
-        is_covered = judge_collection(plan, path, crashes[0]).rule is not None
+        spellings = self._spellings_of(collector)
+        plan = self._plan_of(spellings)
+        is_covered = (
+            judge_collection(plan, _named_path(plan, spellings), crashes[0]).rule is not None
+        )
         retries = min(plan.retries_for(crashes[0]), self._rules.settings.max_reruns)
         if not is_covered and len(crashes) <= retries:
             return None
@@ -169,8 +182,11 @@ class CollectionRules:
     ) -> bool:
         """Give a failed collector its verdict, and say whether any rule applies to it."""
         file = failures.broken_conftest(error) or collector.path
-        path = relative(file, collector.config.rootpath)
-        plan = self._plan_of(path)
+        spellings = self._spellings_of(collector)
+        if file != collector.path:
+            spellings = [Target(relative(file, collector.config.rootpath))]
+        plan = self._plan_of(spellings)
+        path = _named_path(plan, spellings)
         if error is not None:
             reports.add_failure(report, exceptions.describe(error, "collect"))
         failure = reports.failures_of(report)[0]
@@ -185,7 +201,10 @@ class CollectionRules:
                 verdict, rule = Verdict.FAILED, None
         elif rule is None:
             self._unexcused_crashes += 1
-        test = "::".join([path_of(collector), *collector.nodeid.split("::")[1:]])
+        names = [] if isinstance(collector, pytest.Directory) else collector.nodeid.split("::")[1:]
+        test = "::".join([path_of(collector), *names])
+        if installed := import_path(collector):
+            reports.note(report, reports.RULE_ID, "::".join([installed, *names]))
         command = self._repro.for_collector(collector, rules_off=bool(plan.rules))
         shown = len(attempts) - 1
         result = Result(
@@ -214,6 +233,13 @@ class CollectionRules:
             return False
         path = Path(argument.partition("::")[0])
         return any(excused == path or excused in path.parents for excused in self._excused)
+
+
+def _named_path(plan: Plan, spellings: list[Target]) -> str:
+    """Return the spelling of a path that one of the plan's rules uses, or else the first one."""
+    paths = [spelling.path for spelling in spellings]
+    named = (path for path in paths for rule in plan.rules if names_exactly(rule, path))
+    return next(named, paths[0])
 
 
 def _crash_report(collector: pytest.Collector, attempt: Attempt) -> pytest.CollectReport:
