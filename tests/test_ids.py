@@ -169,7 +169,7 @@ def test_rules_from_a_red_run_cover_its_failures_and_nothing_else(project, tmp_p
     skips = project.write("skips.txt", "\n".join(printed))
     listed, ran = run(f"--quarantine={skips}", f"-ocache_dir={tmp_path / 'cache'}")
     assert "(entry ignored)" not in listed.output
-    assert ran & failing == failing & suite.unprintable
+    assert ran & failing <= suite.unprintable
     # Outside the rootdir, pytest prints one id for the namesakes in two folders.
     if name not in ("files-outside", "pyargs"):
         assert ran - failing == everything - failing

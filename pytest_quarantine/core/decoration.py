@@ -20,7 +20,9 @@ _VERBOSE_OUTCOME = re.compile(r"(?: <- \S+)? (?:FAILED|ERROR)(?: +\[[ \d%/]+\])?
 _BRACKET = re.compile(r"[\[\]]")
 
 _USUAL_FOLDER_OR_FILE = re.compile(r"[\w*.](?:[\w*.-]*[\w*])?|\.\.|")
-_USUAL_NAME = re.compile(r"[\w*]+(?:[.@-][\w*]+)*")
+# A generated method can have a name such as `test_dtype_<i4` or `test_shape_(2x3)`.
+_USUAL_NAME = re.compile(r"[^\s,;#|]*(?:[\w*]|(?<!\()\))")
+_UNITTEST_CLASS = re.compile(r"\(\s*__main__|\s\([^()]*\)?$")
 # One of these follows the id in pytest's output, or separates it from the next id.
 _REMARK = (
     r"\s(?:PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN|MUTED|FLAKY)\b"
@@ -74,10 +76,10 @@ def odd_path(selector_path: str) -> str | None:
 
 def has_extra_ending(selector: str) -> bool:
     """Say whether a selector seems to go on after the test's name or its parameters have ended."""
-    if selector.endswith(")") and "::" not in selector and not selector.endswith("()"):
+    path, separator, rest = selector.partition("::")
+    if not separator and _UNITTEST_CLASS.search(selector[-_MAX_QUOTED_LENGTH:]):
         # This is unittest's form, in which PyTorch's generated methods can have any name.
         return False
-    path, separator, rest = selector.partition("::")
     if not separator and "/" in path.replace("\\", "/"):
         # This is a file or a folder, which `odd_path` checks.
         return False

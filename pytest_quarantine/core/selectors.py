@@ -135,10 +135,9 @@ def parse_selector(text: str) -> Selector:
         return parse_selector(test)._replace(regex=_compile(pattern))
     if _is_test_in_main(text):
         # The name of a generated method may contain a slash, which does not make it a path.
-        selector = _parse_unittest_form(text) or _parse_path(text)
+        selector = _parse_unittest_form(text) or _parse_path(text) or _parse_name(text, text)
     else:
-        selector = _parse_path(text) or _parse_unittest_form(text)
-    selector = selector or _parse_name_or_plain_file(text)
+        selector = _parse_path(text) or _parse_without_path(text)
     if selector.params is None and not search(r"[^*.:/\s]", selector.path + selector.name):
         raise InputError(f'"{text}" would cover every test; name a folder, a file or a test')
     return selector
@@ -346,10 +345,10 @@ def _parse_unittest_form(text: str) -> Selector | None:
     return _parse_name(f"{test_class}.{method}", text, allow_any_name=_is_test_in_main(text))
 
 
-def _parse_name_or_plain_file(text: str) -> Selector:
+def _parse_without_path(text: str) -> Selector:
     """Parse a name, or else an id whose file has no extension, such as `Makefile::build it`."""
     try:
-        return _parse_name(text, text)
+        return _parse_unittest_form(text) or _parse_name(text, text)
     except InputError:
         if match(r"(?!Test)[\w-]+::", text) and (selector := _parse_path(f"./{text}")):
             return selector

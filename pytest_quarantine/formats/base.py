@@ -8,6 +8,7 @@ a rule that lost one of its conditions would hide more failures than its author 
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 MAX_RULES = 500_000
 # We give up on a downloaded list that takes longer than this to read.
 MAX_READING_SECONDS = 10
+# Most selectors have this form or a lookup key, and need no search for decoration.
+_UNDECORATED = r"\w[\w./]*[\w/]"
 
 
 class ParsedList:
@@ -132,7 +135,7 @@ def add_entry(
         limited = conditions.narrow_platforms(tuple(rule.platforms), parsed.platform)
         rule = dataclasses.replace(rule, platforms=limited)
     parsed.entries.append(rules.with_default(rule, parsed.action))
-    if selectors.lookup_key(rule.test) is None:
+    if not (re.fullmatch(_UNDECORATED, rule.test) or selectors.lookup_key(rule.test)):
         _warn_of_decoration(parsed, rule)
 
 

@@ -61,6 +61,8 @@ _CODE_FIELDS = ("test", "params", "versions", "error")
 
 # This is the most that GitLab allows in an issue. GitHub allows 65,536 characters.
 _MAX_BODY_LENGTH = 1_048_576
+# The Markdown parser is slow for each of these. Any body from GitHub is within this limit.
+_MAX_LINES_AND_MARKS = 65_536
 # Gitea silently cuts a title off at 255 bytes.
 _MAX_TITLE_BYTES = 220
 # In a title, these characters would mention someone or link to something.
@@ -111,6 +113,10 @@ def parse(text: str) -> IssueBody:
         return IssueBody([], {}, "")
     if len(text) > _MAX_BODY_LENGTH:
         raise InputError(f"its text has more than the limit of {_MAX_BODY_LENGTH:,} characters")
+    if sum(map(text.count, "\n\r<&[`|")) - text.count("\r\n") > _MAX_LINES_AND_MARKS:
+        raise InputError(
+            f"its text has more than the limit of {_MAX_LINES_AND_MARKS:,} lines and Markdown marks"
+        )
     lines = markdown.read_lines(text)
     certain = _FieldReader(is_strict=True)
     doubtful = _FieldReader(is_strict=False)

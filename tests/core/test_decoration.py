@@ -94,7 +94,7 @@ def test_the_warning_shows_what_to_write_in_any_format():
         *("t.py::test_a[[1], [2]]", "t.py::test_a[FAILED - x]", "t.py::test_a@db", "t.py::mypy-x"),
         *('a.yaml::says "hi" - twice', "pkg/m.py::pkg.m.TestA.test_b", "::test_a", "../t/a.py"),
         *("test_a, b (__main__.TestB)", "t/*::test_*", 't.py::test_a[r"1, .*"]@regexp', "tests/"),
-        "t.py::test_a b,@literal",
+        *("t.py::test_a b,@literal", "TestA.test_dtype_<i4", "t.py::TestA::test_dtype_>i4"),
     ],
 )
 def test_an_unusual_selector_that_can_match_gives_no_warning(line):
