@@ -11,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from os.path import exists
+from re import findall
+from sys import modules
 from typing import Any
 
 import pytest
@@ -52,9 +54,15 @@ def plain_id(nodeid: str, config: pytest.Config) -> str:
     option = config.option
     if getattr(option, "loadgroup", False) or getattr(option, "dist", "") == "loadgroup":
         at = nodeid.find("@", max(nodeid.rfind("]"), nodeid.rfind("::"), 0))
-        if at > 0:
+        if at > 0 and _xdist_appends_groups():
             return nodeid[:at]
     return nodeid
+
+
+def _xdist_appends_groups() -> bool:
+    """Say whether xdist is older than 3.9. Since then, any `@` belongs to the test's own name."""
+    version = getattr(modules.get("xdist"), "__version__", "")
+    return [int(number) for number in findall(r"\d+", version)[:2]] < [3, 9]
 
 
 def path_of(node: pytest.Item | pytest.Collector) -> str:
