@@ -28,7 +28,7 @@ from pytest_quarantine.core.error_patterns import error_pattern
 from pytest_quarantine.core.errors import InputError, SourceError, UsageError
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Origin, Rule
-from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.selectors import file_of, selector_for
 from pytest_quarantine.core.values import Action, parse_action
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import issue_body, toml_editing
@@ -454,13 +454,11 @@ def _rules_for_failure(
 
     The user's own `fields` override the values that are taken from the failure.
     """
-    test = failed_test.test
+    test = failed_test.rule_id or failed_test.test
     failed_attempts = [attempt for attempt in failed_test.attempts if attempt.failures]
     if any(attempt.failures[0].phase == "collect" for attempt in failed_attempts):
         test = file_of(test)
-    if "/" not in test and "." not in test:
-        # This is a folder that failed to collect. Without a slash, it would be read as a test name.
-        test += "/"
+    test = selector_for(test)
     platforms = sorted(failed_test.tags & conditions.SYSTEMS)
     patterns = _error_patterns(failed_test)
     if action is Action.SKIP:

@@ -192,5 +192,5 @@ def _parse_test(
 
 def _parse_target(fields: list[Any]) -> Target:
     """Rebuild a `Target` from JSON, in which its tuples have become lists."""
-    path, names, params, modules, any_module, indivisible = fields
-    return Target(path, tuple(names), params, tuple(modules), any_module, indivisible)
+    path, names, params, modules, *others = fields
+    return Target(path, tuple(names), params, tuple(modules), *others)

@@ -67,6 +67,8 @@ class RecordedTest(NamedTuple):
     mode: Mode = Mode.RETRY
     repro: str = ""
     worker: str = "main"
+    # A new rule names the test by this id. It is empty if `test` will do.
+    rule_id: str = ""
 
 
 class RecordedWorker(NamedTuple):
@@ -306,6 +308,7 @@ def _parse_test(line: Any, record: Record) -> RecordedTest:
         Mode(line.get("mode", "retry")),
         str(line.get("repro", "")),
         worker,
+        str(line.get("rule_id", "")),
     )
 
 

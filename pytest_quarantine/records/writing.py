@@ -49,7 +49,7 @@ def worker_line(name: str, fields: Mapping[str, Any]) -> str:
     return _json_line({"kind": "worker", "worker": name, **fields})
 
 
-def test_line(result: Result) -> str:
+def test_line(result: Result, rule_id: str = "") -> str:
     """Return the line for one test, with its verdict and all of its attempts."""
     fields: dict[str, Any] = {
         "kind": "test",
@@ -64,6 +64,8 @@ def test_line(result: Result) -> str:
         fields["rules"] = [rules.to_shown(rule) for rule in result.rules]
     if result.repro:
         fields["repro"] = result.repro
+    if rule_id:
+        fields["rule_id"] = rule_id
     return _json_line(fields)
 
 

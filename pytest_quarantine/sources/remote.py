@@ -76,10 +76,10 @@ def fetch(feed: Feed, empty: ParsedList, cache_dir: Path | None, ttl: float) -> 
     """
     fetched = Fetched(empty)
     _Fetcher(feed, CacheFile(cache_dir, feed.key) if cache_dir else None, fetched).run(ttl)
-    problems = fetched.parsed.problems
     for secret in filter(None, feed.secrets):
         fetched.failure = fetched.failure.replace(secret, MASK)
-        problems[:] = [problem.replace(secret, MASK) for problem in problems]
+        for messages in (fetched.parsed.problems, fetched.parsed.notes):
+            messages[:] = [message.replace(secret, MASK) for message in messages]
     return fetched
 
 

@@ -22,6 +22,7 @@ from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.verdicts import Result
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.reporting.results import ResultCollector
+from pytest_quarantine.plugin.reports import rule_id
 from pytest_quarantine.plugin.repro import Invocation
 from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig, cache_folder
 from pytest_quarantine.records import writing
@@ -133,8 +134,8 @@ class RecordWriter:
             )
         results.subscribe(self._guard, self._add_result, self._add_pass)
 
-    def _add_result(self, result: Result, _: object) -> None:
-        self._write(writing.test_line(result), result.worker)
+    def _add_result(self, result: Result, logged: list[Any]) -> None:
+        self._write(writing.test_line(result, rule_id(logged)), result.worker)
 
     def _add_pass(self, test: str, duration: float, worker: str) -> None:
         self._write(writing.passed_line(test, duration, worker), worker)
@@ -166,14 +167,14 @@ class LastBadRunWriter:
         self._run_lines = run_lines
         self._guard = faults.guard(Job.LAST_BAD_RUN)
         # Most runs are not saved, so the lines are built only at the end.
-        self._tests: list[Result | tuple[str, float, str]] = []
+        self._tests: list[tuple[Result, str] | tuple[str, float, str]] = []
         self._is_bad = False
         # This is the session and its exit code at the time that we saved it.
         self._saved: tuple[pytest.Session, int] | None = None
         results.subscribe(self._guard, self._add_result, self._add_pass)
 
-    def _add_result(self, result: Result, _: object) -> None:
-        self._tests.append(result)
+    def _add_result(self, result: Result, logged: list[Any]) -> None:
+        self._tests.append((result, rule_id(logged)))
         self._is_bad |= result.verdict.is_noteworthy
 
     def _add_pass(self, test: str, duration: float, worker: str) -> None:
@@ -203,8 +204,8 @@ class LastBadRunWriter:
         yield self._run_lines.first_line
         described_workers: set[str] = set()
         for test in self._tests:
-            if isinstance(test, Result):
-                worker, line = test.worker, writing.test_line(test)
+            if len(test) == 2:
+                worker, line = test[0].worker, writing.test_line(*test)
             else:
                 worker, line = test[2], writing.passed_line(*test)
             yield self._run_lines.worker_line(worker, described_workers) + line

@@ -15,7 +15,7 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Failure, FailureKind
 from pytest_quarantine.plugin import exceptions, reports
 from pytest_quarantine.plugin.faults import Faults, Job
-from pytest_quarantine.plugin.planning.plans import Plans
+from pytest_quarantine.plugin.planning.plans import Plans, rule_id_of
 from pytest_quarantine.plugin.repro import ReproBuilder
 
 # While we run a test, its stash holds the exceptions of the current attempt here, each with its
@@ -45,6 +45,10 @@ class Observer:
         report = yield
         if report.outcome != "passed":
             self._note_what_went_wrong(report, item, call)
+        if report.outcome == "failed":
+            with self._faults.guard(Job.RESULTS):
+                if (rule_id := rule_id_of(item)) != reports.plain_id(item.nodeid, item.config):
+                    reports.note(report, reports.RULE_ID, rule_id)
         if call.when == "setup" and self._plans.any_has_rules:
             plan = self._plans.of(item)
             if plan.rules or plan.expired:
