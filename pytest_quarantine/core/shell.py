@@ -13,16 +13,17 @@ from re import Match, fullmatch, search, split, sub
 from shlex import quote
 from typing import NamedTuple
 
-from pytest_quarantine.core.text import defuse_ci_commands, mask_secrets
+from pytest_quarantine.core.text import defuse_ci_commands, encodable, mask_secrets
 from pytest_quarantine.core.values import StrEnum, is_variable_name
 
 # Few runs need these patterns, so they are left for `re` to compile on first use.
 _CONTROL_CHARACTER = r"([\x00-\x1f\x7f\x85\u2028\u2029])"
-# Such a word needs no quotes in PowerShell. A word that starts with a dash may not contain a dot or
-# a colon, because PowerShell would split the word there.
+_NOT_PRINTABLE_ASCII = r"([^ -~])"
+# Such a word needs no quotes in PowerShell or in cmd.exe. A word that starts with a dash may not
+# contain a dot or a colon, because PowerShell would split the word there.
 _POWERSHELL_PLAIN_WORD = r"(?a)--?[A-Za-z][\w-]*(=[\w/-]+)?|[A-Za-z_][\w./:=-]*"
-# PowerShell treats curly single quotes like straight ones.
-_POWERSHELL_SINGLE_QUOTE = "['\u2018-\u201b]"
+# Windows has two common shells. This comment ends a command that cmd.exe cannot run.
+_POWERSHELL_ONLY = "  # PowerShell"
 
 # These options choose which tests run. Each is given by its argparse `dest`.
 _SELECTING_OPTIONS = frozenset(
@@ -144,21 +145,48 @@ def affects_a_test(argument: Argument) -> bool:
     )
 
 
-def command_line(words: Sequence[str], variables: Mapping[str, str], shell: Shell) -> str:
+def command_line(
+    words: Sequence[str],
+    variables: Mapping[str, str],
+    shell: Shell,
+    *,
+    folder: str | None = None,
+    ascii_only: bool = False,
+) -> str:
     """Return one line that sets the environment variables and then runs `words` in the shell.
 
     The line is safe to print in a CI log. A variable whose name a shell would reject is left out.
+    If `folder` is given, the line first changes to that folder. It may end in a comment, so do not
+    append anything to it.
+
+    With `ascii_only`, other characters are written as numbers, for output that is not UTF-8. A line
+    for PowerShell is always ASCII. Windows uses a legacy code page for piped output, and Windows
+    PowerShell 5.1 reads scripts in that code page.
     """
     valid = {name: value for name, value in variables.items() if is_variable_name(name)}
     if shell is Shell.SH:
-        assignments = [f"{name}={_quote_for_sh(value)}" for name, value in valid.items()]
-        return " ".join([*assignments, *map(_quote_for_sh, words)])
-    assignments = [f"$env:{name}={_quote_for_powershell(value)};" for name, value in valid.items()]
-    quoted = [
-        word if fullmatch(_POWERSHELL_PLAIN_WORD, word) else _quote_for_powershell(word)
-        for word in words
-    ]
-    return " ".join([*assignments, *quoted])
+        return _line_for_sh(words, valid, folder, ascii_only)
+    return _line_for_powershell(words, valid, folder)
+
+
+def _line_for_sh(
+    words: Sequence[str], variables: Mapping[str, str], folder: str | None, ascii_only: bool
+) -> str:
+    assignments = [f"{name}={_quote_for_sh(text, ascii_only)}" for name, text in variables.items()]
+    line = " ".join([*assignments, *(_quote_for_sh(word, ascii_only) for word in words)])
+    return line if folder is None else f"(cd {_quote_for_sh(folder, ascii_only)} && {line})"
+
+
+def _line_for_powershell(
+    words: Sequence[str], variables: Mapping[str, str], folder: str | None
+) -> str:
+    def argument(word: str) -> str:
+        return word if fullmatch(_POWERSHELL_PLAIN_WORD, word) else _quote_for_powershell(word)
+
+    statements = [] if folder is None else [f"cd {argument(folder)}"]
+    statements += [f"$env:{name}={_quote_for_powershell(text)}" for name, text in variables.items()]
+    line = "; ".join([*statements, " ".join(map(argument, words))])
+    return line if line == " ".join(words) else line + _POWERSHELL_ONLY
 
 
 def _pop_values(remaining: list[str], nargs: int | str) -> Iterator[str]:
@@ -173,46 +201,50 @@ def _pop_values(remaining: list[str], nargs: int | str) -> Iterator[str]:
             return
 
 
-def _quote_for_sh(word: str) -> str:
+def _quote_for_sh(word: str, ascii_only: bool = False) -> str:
     """Return text on one line that sh reads as this word."""
     # Nearly every word is ordinary, and needs no regular expression.
-    if word.isprintable() and "##" not in word:
+    if word.isascii() and word.isprintable() and "##" not in word:
         return quote(word)
-    if not search(_CONTROL_CHARACTER, word):
-        return "".join(map(quote, _split_for_quoting(word)))
+    needs_escape = _NOT_PRINTABLE_ASCII if ascii_only else _CONTROL_CHARACTER
+    if not search(needs_escape, word):
+        return "".join(map(quote, _split_for_quoting(word, needs_escape)))
     # Plain sh has no escape sequence for a line break, so printf must produce such characters.
     printf_format = word.replace("\\", "\\\\").replace("%", "%%")
-    printf_format = sub(_CONTROL_CHARACTER, _octal_escapes, printf_format)
+    printf_format = sub(needs_escape, _octal_escapes, printf_format)
     return f'"$(printf -- {_quote_for_sh(printf_format)})"'
 
 
 def _octal_escapes(character: Match[str]) -> str:
-    return "".join(f"\\{byte:03o}" for byte in character.group().encode())
+    return "".join(f"\\{byte:03o}" for byte in encodable(character.group()).encode())
 
 
 def _quote_for_powershell(word: str) -> str:
-    """Return an expression on one line that PowerShell evaluates to this word."""
+    """Return an expression in printable ASCII that PowerShell evaluates to this word."""
     terms = []
-    for piece in _split_for_quoting(word):
-        if fullmatch(_CONTROL_CHARACTER, piece):
-            terms.append(f"[char]{ord(piece)}")
+    for piece in _split_for_quoting(word, _NOT_PRINTABLE_ASCII):
+        if fullmatch(_NOT_PRINTABLE_ASCII, piece):
+            # A `[char]` holds 16 bits, so a character such as an emoji takes two of them.
+            units = piece.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+            terms += [f"[char]{int(unit, 16)}" for unit in units]
         else:
             # Inside single quotes, a quote is escaped by writing it twice.
-            terms.append("'" + sub(_POWERSHELL_SINGLE_QUOTE, r"\g<0>\g<0>", piece) + "'")
+            terms.append("'" + piece.replace("'", "''") + "'")
     if len(terms) == 1 and terms[0].startswith("'"):
         return terms[0]
-    # The empty first term makes the result a string, even if the word is one control character.
+    # The empty first term makes the result a string, even if the word is a single `[char]`.
     return f"(''+{'+'.join(terms)})"
 
 
-def _split_for_quoting(word: str) -> list[str]:
+def _split_for_quoting(word: str, needs_escape: str) -> list[str]:
     """Split a word into pieces that are to be quoted separately, and that the shell joins again.
 
-    Each control character becomes a piece of its own. A CI runner's command such as `##[error]` is
-    split before its bracket, so that the runner does not find the command in our output.
+    Each character that matches the pattern `needs_escape` becomes a piece of its own. A CI runner's
+    command such as `##[error]` is split before its bracket, so that the runner does not find the
+    command in our output.
     """
     pieces: list[str] = []
-    for part in split(_CONTROL_CHARACTER, word):
+    for part in split(needs_escape, word):
         if len(part) > 1:
             # This part has no control characters, so NUL can mark the places at which to split it.
             pieces += defuse_ci_commands(part, "\0[").split("\0")

@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from pytest_quarantine.core import shell
 from pytest_quarantine.core.shell import Shell
 
@@ -13,7 +15,7 @@ from support import posix_only, program
 
 ECHO = "import json, os, sys; print(json.dumps([os.environ['VALUE'], *sys.argv[1:]]))"
 PIECES = [
-    *"ab -_.,:;=@#$%&|<>(){}[]*?!~`'\"\\/\t\né\u2018\u2019\u201c",
+    *"ab -_.,:;=@#$%&|<>(){}[]*?!~`'\"\\/\t\né\u2018\u2019\u201c日ё\U0001f600",
     *("$(exit 3)", "##[error]", "##vso[x]", "::", "--", "--%", "1kb", "0x1"),
 ]
 
@@ -26,16 +28,22 @@ def awkward_words(seed, count):
     return [f"{word}z" for word in made] + ["-p", "no:x", "--a=b.c", "-o", "a=", "-x.y", "", "007"]
 
 
-def received(command, tmp_path, dialect, sent):
+def received(command, tmp_path, dialect, sent, **how):
     """Run a quoted command in a shell, and return the words that reached the program.
 
     The first word of `sent` is passed as an environment variable, and the others as arguments.
     """
-    (tmp_path / "echo.py").write_text(ECHO)
+    (tmp_path / "it's größer").mkdir()
+    (tmp_path / "it's größer/echo.py").write_text(ECHO)
     line = shell.command_line(
-        ["python", "echo.py", *sent[1:]], {"VALUE": sent[0], "A B": "x"}, dialect
+        ["python", "echo.py", *sent[1:]],
+        {"VALUE": sent[0], "A B": "x"},
+        dialect,
+        folder="it's größer",
+        **how,
     )
     assert line.splitlines() == [line]
+    assert line.isascii() == (dialect is Shell.POWERSHELL or how["ascii_only"])
     assert not re.search(r"(?i)##(vso)?\[", line)
     call = "& " if dialect is Shell.POWERSHELL else ""
     line = line.replace("python echo.py", f"{call}'{sys.executable}' echo.py", 1)
@@ -44,9 +52,10 @@ def received(command, tmp_path, dialect, sent):
 
 
 @posix_only
-def test_sh_delivers_every_word_intact(tmp_path):
+@pytest.mark.parametrize("ascii_only", [False, True])
+def test_sh_delivers_every_word_intact(tmp_path, ascii_only):
     sent = ["it's\n$HOME", *awkward_words(1, 500)]
-    assert received(["sh", "run.sh"], tmp_path, Shell.SH, sent) == sent
+    assert received(["sh", "run.sh"], tmp_path, Shell.SH, sent, ascii_only=ascii_only) == sent
 
 
 def test_powershell_delivers_every_word_intact(tmp_path, monkeypatch):
@@ -56,3 +65,16 @@ def test_powershell_delivers_every_word_intact(tmp_path, monkeypatch):
     sent = ["it's\n$HOME", *(word for word in awkward_words(2, 300) if not word.startswith("~"))]
     command = [program("pwsh"), "-NoProfile", "-NonInteractive", "-File", "run.ps1"]
     assert received(command, tmp_path, Shell.POWERSHELL, sent) == sent
+
+
+@pytest.mark.parametrize(
+    ("word", "variables", "line"),
+    [
+        ("t/test_a.py::test_b", {}, "pytest t/test_a.py::test_b"),
+        ("test_b[a b]", {}, "pytest 'test_b[a b]'  # PowerShell"),
+        ("test_b", {"SEED": "1"}, "$env:SEED='1'; pytest test_b  # PowerShell"),
+        ("test_ö", {}, "pytest (''+'test_'+[char]246)  # PowerShell"),
+    ],
+)
+def test_a_command_that_cmd_exe_cannot_run_says_that_it_is_for_powershell(word, variables, line):
+    assert shell.command_line(["pytest", word], variables, Shell.POWERSHELL) == line

@@ -1,6 +1,6 @@
 import pytest
 
-from support import posix_only, program
+from support import WINDOWS, posix_only, program
 
 ODD = """
     IDS = ["a b", "it's", '"$HOME"', "x::y]", "`;&|", "*", "##[error]"]
@@ -10,10 +10,19 @@ ODD = """
         note(f"{n} {os.environ.get('SAMPLE')}")
         assert False
 """
+QUIET_POWERSHELL = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
 
 
 def commands(run):
     return [line["repro"] for line in run.results.values() if "repro" in line]
+
+
+def use_shell(project, name):
+    """Make the project's runs quote their commands for this shell, whatever the system."""
+    project.write(
+        "conftest.py",
+        f"from pytest_quarantine.core import shell\nshell.LOCAL_SHELL = shell.Shell.{name}",
+    )
 
 
 def fails_alone(project, command, **how):
@@ -37,15 +46,38 @@ def test_commands_run_in_sh_from_a_subfolder(project):
 def test_commands_run_in_powershell(project):
     pwsh = [program("pwsh"), "-NoProfile", "-NonInteractive", "-Command"]
     project.tests(ODD, "my tests/test_it.py")
-    project.write(
-        "conftest.py",
-        "from pytest_quarantine.core import shell\nshell.LOCAL_SHELL = shell.Shell.POWERSHELL",
-    )
+    use_shell(project, "POWERSHELL")
     script = "\n".join(commands(project.run()))
     project.forget()
-    quiet = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
-    assert project.shell(script, program=pwsh, **quiet).stdout.count(" 1 failed in ") == 7
+    assert (
+        project.shell(script, program=pwsh, **QUIET_POWERSHELL).stdout.count(" 1 failed in ") == 7
+    )
     assert project.events == [f"{n} {n} '" for n in range(7)]
+
+
+@pytest.mark.parametrize("dialect", [pytest.param("SH", marks=posix_only), "POWERSHELL"])
+def test_a_name_that_is_not_ascii_survives_output_in_a_legacy_code_page(project, dialect):
+    pwsh = [program("pwsh"), "-NoProfile", "-Command"] if dialect == "POWERSHELL" else None
+    use_shell(project, dialect)
+    project.tests("def test_日本語(): assert False\ndef test_ёж(): assert False", "test_größe.py")
+    project.rules({"test": "test_ёж", "action": "mute"})
+    run = project.run("--quarantine-repro-file=repro", env={"PYTHONIOENCODING": "cp1252"})
+    printed = [line.strip() for line in run.output.splitlines() if "python -m pytest" in line]
+    assert printed == commands(run)
+    script = (project.path / "repro").read_text("ascii" if pwsh else "utf-8")
+    assert (
+        project.shell(script, program=pwsh, **QUIET_POWERSHELL).stdout.count(" 1 failed in ") == 2
+    )
+
+
+def test_a_command_for_powershell_is_ascii_and_names_its_shell(project):
+    if not WINDOWS:
+        use_shell(project, "POWERSHELL")
+    project.tests("def test_ö(): assert False")
+    run = project.run("--quarantine-repro-file=repro.ps1")
+    command = "python -m pytest (''+'test_it.py::test_'+[char]246)  # PowerShell"
+    assert command in run.output.splitlines()
+    assert (project.path / "repro.ps1").read_text("ascii").splitlines()[1:] == [command]
 
 
 def test_the_same_command_is_in_the_terminal_junit_and_the_record(project):

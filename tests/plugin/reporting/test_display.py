@@ -17,9 +17,9 @@ def section(run):
     return re.search(r"= quarantine =+\n(.*?)\n(=|-|\d+ )", run.output, re.DOTALL)[1].splitlines()
 
 
-def on_actions(project, *options, **how):
+def on_actions(project, *options, env=(), **how):
     summary = project.path / "summary.md"
-    env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
+    env = dict(env, GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY=str(summary))
     run = project.run(*options, env=env | {"GITHUB_WORKSPACE": str(project.path)}, **how)
     run.annotations = re.findall(r"^[ \t]*::.*", run.output.replace("\r", "\n"), re.MULTILINE)
     run.summary = summary.read_text("utf-8") if summary.exists() else None
@@ -43,12 +43,20 @@ def test_annotations_come_once_at_the_test_s_line(project, options):
         [
             "::error file=sub/test_a%2Cb.py,line=6,title=Unexpected success%3A *::passed, but*",
             "::warning file=sub/test_a%2Cb.py,line=4,title=Flaky%3A *%3A%3Atest_flaky::passed on*",
-            "::warning *line=5,*::*%0AOSError: 100%25 down%0A*python -m pytest *::test_muted",
+            "::warning *line=5,*::*%0AOSError: 100%25 down%0A*python -m pytest *::test_muted*",
         ]
     )
     assert (len(run.annotations), run.summary.count("###")) == (3, 1)
     assert "1 failed, 1 unexpected success, 1 flaky, 1 muted" in run.summary
     assert run.summary.count(" python -m pytest ") == 4
+
+
+def test_annotations_are_utf_8_whatever_the_encoding_of_the_output(project):
+    project.tests("def test_日本語(): raise OSError('zu groß')", "test_größe.py")
+    project.rules({"test": "test_größe.py", "action": "mute"})
+    (annotation,) = on_actions(project, env={"PYTHONIOENCODING": "cp1252"}).annotations
+    assert annotation.startswith("::warning file=test_größe.py,")
+    assert "test_日本語::" in annotation and "OSError: zu groß" in annotation
 
 
 def test_the_summary_names_every_type_of_error_that_a_retry_has_hidden(project):
