@@ -54,7 +54,7 @@ class ChildMode(enum.Enum):
     """How much of our terminal a child shares.
 
     Output that does not go to the terminal goes to the file `crashes.DUMP` in the child's folder.
-    A child gets the terminal's Ctrl-C along with us in every mode but BACKGROUND.
+    A child gets the terminal's Ctrl-C along with us, except for a BACKGROUND child on Unix.
     """
 
     # The child uses our stdin, stdout and stderr, so that a person can watch and debug it.

@@ -41,21 +41,26 @@ _PROGRAM = r"""
 import os, sys
 if "--fork" in sys.argv and os.fork():
     os._exit(0)
-message = None
+message, is_awaited = None, False
 for line in sys.stdin.buffer:
     if line == b"done\n":
         sys.exit()
-    if line.endswith(b"\n"):
+    if line == b"waiting\n":
+        is_awaited = True
+    elif line.endswith(b"\n"):
         message = line
 if message:
     sys.path.append(sys.argv[1])
     from pytest_quarantine.process.watchdog import clean_up
-    clean_up(message)
+    clean_up(message, is_awaited)
 """
 # The flags keep the project's modules, installed packages and PYTHON* variables out of it.
 _COMMAND = (sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, str(Path(__file__).parents[2]))
 _FOLDER_PREFIX = "pytest-quarantine-"
-_REMOVAL_TRIES = 20
+# Windows cannot remove a file that is open, and an xdist worker may keep its files open for 15
+# seconds after its controller has died. So the watchdog tries for a minute, unless we wait for it.
+_REMOVAL_TRIES = 600
+_REMOVAL_TRIES_WHILE_AWAITED = 20
 _SECONDS_BETWEEN_TRIES = 0.1
 
 # These are our ends of the pipes to all running watchdogs.
@@ -102,8 +107,7 @@ class GuardedFolder:
         # watchdog then gets to do its job.
         with contextlib.suppress(Exception):
             rmtree(self.path)
-        if not access(self.path, F_OK):
-            self._send("done")
+        self._send("waiting" if access(self.path, F_OK) else "done")
         self._end_watchdog()
 
     def _send(self, message: str) -> None:
@@ -136,10 +140,11 @@ def _create_folder() -> Path:
         ) from None
 
 
-def clean_up(message: bytes) -> None:
+def clean_up(message: bytes, is_awaited: bool) -> None:
     """Kill the child and remove the folder that a message from `guard_process` names.
 
     The watchdog calls this with the last complete message, after its pipe has closed.
+    `is_awaited` says that the folder's owner is still alive, and waits for the watchdog to end.
     """
     folder, pid, with_descendants = loads(message)
     if pid is not None:
@@ -148,7 +153,7 @@ def clean_up(message: bytes) -> None:
         system.kill_process(pid)
         # A process that is being killed may still finish creating a file.
         sleep(_SECONDS_BETWEEN_TRIES)
-    for _ in range(_REMOVAL_TRIES):
+    for _ in range(_REMOVAL_TRIES_WHILE_AWAITED if is_awaited else _REMOVAL_TRIES):
         _make_removable(folder)
         rmtree(folder, ignore_errors=True)
         if not access(folder, F_OK):
