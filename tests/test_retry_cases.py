@@ -13,15 +13,18 @@ import sys
 
 import pytest
 
-from support import ROOT, missing, posix_only
+from support import ROOT, WINDOWS, missing
 
 CASES = ROOT / "tests/retry_cases"
 PLUGINS = {"pytest-asyncio": "asyncio", "pytest-django": "django", "pytest-cov": "cov"}
+# These cases use pytest-timeout's signal method, and Windows has no SIGALRM.
+NEED_SIGALRM = ("timeout-is-per-attempt", "timeout-signal-applies-to-retry")
 
 
-@posix_only
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in CASES.glob("*/case.json")))
 def test_case(project, tmp_path, name):
+    if WINDOWS and name in NEED_SIGALRM:
+        pytest.skip("needs SIGALRM")
     case = json.loads((CASES / name / "case.json").read_text())
     for needed in case["needs"]:
         if not any(importlib.metadata.distributions(name=needed)):

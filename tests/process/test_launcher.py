@@ -11,9 +11,8 @@ import pytest
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.launcher import ChildCommand, ChildMode, ChildProcess
 
-from support import posix_only
+from support import WINDOWS, posix_only
 
-pytestmark = posix_only
 SURVIVE = "--quarantine-survive-crashes"
 TEST = "test_it.py::test_it"
 # Each parent has its arguments after `python -m`, and a module that only its child has imported.
@@ -29,7 +28,29 @@ PARENTS = {
 STOPS = ["SIGTERM", "SIGHUP", "SIGINT", "SIGKILL", "SIGTERM to the group", "SIGKILL to the group"]
 
 
+def stopped_by(how, *values):
+    """Return a test case that ends in `how`. Of the ways to stop, Windows has only a kill."""
+    return pytest.param(*values, how, marks=[] if how == "SIGKILL" else [posix_only])
+
+
 def is_alive(pid):
+    return is_alive_on_windows(pid) if WINDOWS else is_alive_on_unix(pid)
+
+
+def is_alive_on_windows(pid):
+    import _winapi
+
+    try:
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+    except OSError:
+        return False
+    try:
+        return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(process)
+
+
+def is_alive_on_unix(pid):
     try:
         os.kill(pid, 0)
         with open(f"/proc/{pid}/stat") as stat:  # noqa: PTH123
@@ -41,7 +62,7 @@ def is_alive(pid):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
@@ -53,10 +74,17 @@ def restore_default_signals():
         signal.signal(number, signal.SIG_DFL)
 
 
+# With these arguments for `Popen`, a process on Unix leads its own group and obeys all signals.
+STOPPABLE = {} if WINDOWS else {"start_new_session": True, "preexec_fn": restore_default_signals}
+
+
 def stop(parent, how):
-    send = os.killpg if "group" in how else os.kill
-    send(parent.pid, getattr(signal, how.split()[0]))
-    return parent.wait(60)
+    if how == "SIGKILL":
+        parent.kill()
+    else:
+        send = os.killpg if "group" in how else os.kill
+        send(parent.pid, getattr(signal, how.split()[0]))
+    return parent.wait(120)
 
 
 def leftovers(temp):
@@ -84,8 +112,7 @@ def start(project, temp):
                 PYTEST_PLUGINS="pytest_quarantine.plugin",
             ),
             stdin=subprocess.DEVNULL,
-            start_new_session=True,
-            preexec_fn=restore_default_signals,
+            **STOPPABLE,
         )
         started.append(process)
         return process
@@ -99,9 +126,14 @@ def start(project, temp):
 @pytest.mark.parametrize(
     ("command", "how"),
     [
-        *((name, how) for name in PARENTS if name not in ("list", "explain") for how in STOPS),
-        ("list", "SIGTERM"),
-        ("explain", "SIGKILL"),
+        *(
+            stopped_by(how, name)
+            for name in PARENTS
+            if name not in ("list", "explain")
+            for how in STOPS
+        ),
+        stopped_by("SIGTERM", "list"),
+        stopped_by("SIGKILL", "explain"),
     ],
 )
 def test_a_child_that_hangs_in_a_conftest_ends_with_its_parent(project, start, temp, command, how):
@@ -112,7 +144,7 @@ def test_a_child_that_hangs_in_a_conftest_ends_with_its_parent(project, start, t
         import os, sys, time, tally
         if "pytest_quarantine.plugin.children.{child_module}" in sys.modules:
             tally.note(os.getpid())
-            time.sleep(100)
+            time.sleep(200)
         """,
     )
     project.tests("def test_it(): assert False")
@@ -124,9 +156,15 @@ def test_a_child_that_hangs_in_a_conftest_ends_with_its_parent(project, start, t
     assert eventually(lambda: not leftovers(temp))
 
 
-@pytest.mark.parametrize("how", ["SIGTERM", "SIGHUP to the group", "SIGKILL to the group"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        stopped_by(how)
+        for how in ("SIGTERM", "SIGKILL", "SIGHUP to the group", "SIGKILL to the group")
+    ],
+)
 def test_a_stopped_xdist_run_leaves_no_worker_and_no_folder(project, start, temp, how):
-    project.tests("import time\ndef test_it(): note(os.getpid()); time.sleep(100)")
+    project.tests("import time\ndef test_it(): note(os.getpid()); time.sleep(200)")
     parent = start("pytest", "-p", "xdist", "-n1", "--quarantine-reruns=1")
     assert eventually(lambda: project.events)
     assert leftovers(temp)
@@ -136,7 +174,9 @@ def test_a_stopped_xdist_run_leaves_no_worker_and_no_folder(project, start, temp
 
 
 @pytest.mark.parametrize("mode", [SURVIVE, "--quarantine-fresh-reruns=1"])
-@pytest.mark.parametrize("how", ["SIGINT", "SIGINT to the group", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize(
+    "how", [stopped_by(how) for how in ("SIGINT", "SIGINT to the group", "SIGTERM", "SIGKILL")]
+)
 def test_stopping_the_parent_ends_a_running_test_and_ctrl_c_allows_its_teardown(project, how, mode):
     project.tests(
         f"""
@@ -149,33 +189,30 @@ def test_stopping_the_parent_ends_a_running_test_and_ctrl_c_allows_its_teardown(
     def test_it(server):
         assert count() > {int(mode != SURVIVE)}
         note(os.getpid())
-        time.sleep(100)
+        time.sleep(200)
     """
     )
-    run = project.start(
-        mode,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    run = project.start(mode, **STOPPABLE)
     assert eventually(lambda: project.events)
     child = int(project.events[0])
     assert child != run.process.pid
-    (os.killpg if "group" in how else os.kill)(run.process.pid, getattr(signal, how.split()[0]))
+    stop(run.process, how)
     run.wait()
     assert eventually(lambda: not is_alive(child))
     if how.startswith("SIGINT"):
         assert (run.exit, project.count("stopped")) == (2, project.count())
     else:
-        assert run.exit == -getattr(signal, how)
+        assert run.exit == (1 if WINDOWS else -getattr(signal, how))
 
 
+@posix_only
 def test_a_child_may_handle_sigterm_and_is_gone_before_its_parent(project, start, temp):
     project.tests("""
         import time
         def test_it():
             signal.signal(signal.SIGTERM, lambda *_: (count("handled"), os._exit(1)))
             note(os.getpid())
-            time.sleep(100)
+            time.sleep(200)
     """)
     parent = start("pytest", SURVIVE)
     assert eventually(lambda: project.events)
@@ -187,8 +224,10 @@ def test_a_child_may_handle_sigterm_and_is_gone_before_its_parent(project, start
 
 def test_killing_diagnose_also_ends_the_processes_that_a_test_started(project, start, temp):
     project.tests("""
-        import subprocess, time
-        def test_it(): note(subprocess.Popen(["sleep", "100"]).pid); time.sleep(100)
+        import subprocess, sys, time
+        def test_it():
+            note(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(200)"]).pid)
+            time.sleep(200)
     """)
     parent = start("pytest_quarantine", "diagnose", TEST)
     assert eventually(lambda: project.events)
@@ -198,7 +237,7 @@ def test_killing_diagnose_also_ends_the_processes_that_a_test_started(project, s
 
 
 def test_killing_one_run_leaves_the_folder_of_another_alone(project, start, temp):
-    project.tests("import time\ndef test_it(): note(os.getpid()); time.sleep(100)")
+    project.tests("import time\ndef test_it(): note(os.getpid()); time.sleep(200)")
     start("pytest", SURVIVE)
     assert eventually(lambda: project.events)
     survivors = leftovers(temp)

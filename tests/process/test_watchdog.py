@@ -15,11 +15,11 @@ from pytest_quarantine.process.watchdog import GuardedFolder
 
 from support import posix_only
 
-pytestmark = posix_only
 # Each of these options makes a run use a guarded folder.
 MODES = ["-n1", "--quarantine-survive-crashes", "--quarantine-fresh-reruns=1"]
 
 
+@posix_only
 @pytest.mark.parametrize("mode", MODES)
 def test_a_run_has_no_child_process_left_when_its_session_finishes(project, mode):
     project.write(
@@ -52,6 +52,7 @@ def test_a_run_finishes_although_its_temporary_directory_is_missing(project, tmp
     assert list(project.path.glob("pytest-quarantine-*")) == []
 
 
+@posix_only
 def test_having_no_place_for_the_folder_is_a_clear_error(monkeypatch, tmp_path):
     gone = tmp_path / "gone"
     gone.mkdir()
@@ -63,6 +64,7 @@ def test_having_no_place_for_the_folder_is_a_clear_error(monkeypatch, tmp_path):
             GuardedFolder()
 
 
+@posix_only
 def test_a_folder_is_removed_while_the_functions_of_os_are_mocked(monkeypatch, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
@@ -80,6 +82,16 @@ def test_a_folder_is_removed_while_the_functions_of_os_are_mocked(monkeypatch, t
     assert (outside / "kept").stat().st_mode & 0o777 == 0o400
 
 
+def test_a_folder_with_a_read_only_file_is_removed():
+    # Windows refuses to delete such a file, so there the watchdog has to finish the job.
+    folder = GuardedFolder()
+    (folder.path / "file").touch()
+    (folder.path / "file").chmod(0o400)
+    folder.close()
+    assert not folder.path.exists()
+
+
+@posix_only
 def test_a_forked_copy_neither_removes_the_folder_nor_delays_its_removal():
     program = """
 import os, sys

@@ -7,7 +7,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 
-posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or sh")
+WINDOWS = os.name == "nt"
+posix_only = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals or sh")
+
+
+def crash_error(signal_name):
+    """Return the error that is reported on this system for a test that calls `die(signal_name)`."""
+    on_windows = {"SIGABRT": "exit 3", "SIGSEGV": "exit 0xC0000005", "SIGKILL": "exit 9"}
+    return f"Crash: {on_windows[signal_name] if WINDOWS else signal_name}"
 
 
 def missing(what):

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from support import missing
+import support
+from support import WINDOWS, missing
 
 # `from tally import ...` in a project's tests: state that outlives an attempt and a process.
 TALLY = '''
@@ -26,7 +27,15 @@ def count(name="attempt"):
         return file.tell()
 
 def die(name="SIGABRT"):
-    import os, resource, signal
+    """End this process with the signal, or on Windows in the way that corresponds to it."""
+    import faulthandler, os, signal, sys
+    if sys.platform == "win32":
+        if name == "SIGABRT":
+            faulthandler._sigabrt()
+        if name == "SIGSEGV":
+            faulthandler._raise_exception(0xC0000005)
+        os.kill(os.getpid(), 9)
+    import resource
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.kill(os.getpid(), getattr(signal, name))
 
@@ -135,16 +144,23 @@ class Project:
         return done
 
     def shell(self, command, cwd=".", program=None, plugins=(), **env):
-        """Paste a command into this system's shell, or into `program`."""
-        program = program or (["pwsh", "-NoProfile", "-c"] if os.name == "nt" else ["sh", "-c"])
+        """Paste a command into `program`, or else into sh or cmd.exe.
+
+        On Windows, a command that says that it needs PowerShell is pasted there instead.
+        """
+        if not program and WINDOWS and command.endswith("# PowerShell"):
+            program = [support.program("pwsh"), "-NoProfile", "-Command"]
+            # Without this, PowerShell turns every exit code but 0 into 1.
+            command += "\nexit $LASTEXITCODE"
         done = subprocess.run(
-            [*program, command],
+            [*program, command] if program else command,
+            shell=not program,
             cwd=self.path / cwd,
             env=self.environment(plugins, **env),
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=120,
+            timeout=300,
         )
         print(command, done.stdout, done.stderr, sep="\n")
         return done

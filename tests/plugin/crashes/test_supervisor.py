@@ -2,9 +2,6 @@
 
 import pytest
 
-from support import posix_only
-
-pytestmark = posix_only
 SURVIVE = "--quarantine-survive-crashes"
 
 

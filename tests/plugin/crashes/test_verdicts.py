@@ -2,9 +2,8 @@
 
 import pytest
 
-from support import posix_only
+from support import crash_error
 
-pytestmark = posix_only
 SURVIVE = "--quarantine-survive-crashes"
 SCHEDULERS = ["load", "worksteal", "loadscope", "loadfile", "loadgroup"]
 with_and_without_xdist = pytest.mark.parametrize("xdist", [(), ("-n2",)], ids=["serial", "xdist"])
@@ -23,7 +22,7 @@ def test_each_kind_of_death_fails_one_test_and_is_described(project, xdist):
     def test_segfault(): die("SIGSEGV")
     def test_killed(): die("SIGKILL")
     def test_exit(): os._exit(0)
-    @pytest.mark.timeout(0.5, method="thread")
+    @pytest.mark.timeout(2, method="thread")
     def test_hang(): time.sleep(30)
     def test_skip(): pytest.skip("not today")
     def test_fine(record_property):
@@ -35,9 +34,9 @@ def test_each_kind_of_death_fails_one_test_and_is_described(project, xdist):
     assert (run.exit, run.counts) == (1, {"failed": 5, "passed": 1, "skipped": 1})
     errors = {name: line["attempts"][0].get("error") for name, line in run.results.items()}
     assert errors == {
-        "test_abort": "Crash: SIGABRT",
-        "test_segfault": "Crash: SIGSEGV",
-        "test_killed": "Crash: SIGKILL",
+        "test_abort": crash_error("SIGABRT"),
+        "test_segfault": crash_error("SIGSEGV"),
+        "test_killed": crash_error("SIGKILL"),
         "test_exit": "Crash: exit 0",
         "test_hang": "Crash: exit 1",
         "test_skip": None,
@@ -52,7 +51,13 @@ def test_each_kind_of_death_fails_one_test_and_is_described(project, xdist):
         1,
         1,
     )
-    assert "Fatal Python error: Aborted" in project.shell(run.results["test_abort"]["repro"]).stderr
+
+
+@with_and_without_xdist
+def test_the_repro_command_of_a_crash_crashes_again(project, xdist):
+    project.tests("def test_it(): die()")
+    command = project.run(SURVIVE, *xdist).results["test_it"]["repro"]
+    assert "Fatal Python error: Aborted" in project.shell(command).stderr
 
 
 @with_and_without_xdist
@@ -73,7 +78,7 @@ def test_rules_and_retries_apply_to_crashes(project, scheduler):
     pytestmark = pytest.mark.xdist_group("db")
     def test_muted(): count("muted"); die()
     def test_other_signal(): die("SIGSEGV")
-    def test_known(): os._exit(3)
+    def test_known(): os._exit(4)
     def test_flaky():
         if count("flaky") == 1: assert False
         if count("crash") == 1: die()
@@ -82,9 +87,9 @@ def test_rules_and_retries_apply_to_crashes(project, scheduler):
     """
     )
     project.rules(
-        {"test": "test_muted", "action": "mute", "error": "Crash: SIGABRT"},
-        {"test": "test_other_signal", "action": "mute", "error": "Crash: SIGABRT"},
-        {"test": "test_known", "action": "xfail", "error": "Crash: exit 3"},
+        {"test": "test_muted", "action": "mute", "error": crash_error("SIGABRT")},
+        {"test": "test_other_signal", "action": "mute", "error": crash_error("SIGABRT")},
+        {"test": "test_known", "action": "xfail", "error": "Crash: exit 4"},
         {"test": "test_flaky", "action": "rerun"},
         {"test": "test_hopeless", "action": "rerun", "reruns": 1},
     )
@@ -131,7 +136,7 @@ def test_a_crash_in_a_wider_teardown_is_neither_muted_nor_retried(project, xdist
 @pytest.mark.parametrize("xdist", [(), ("-n1",), ("-n2",)], ids=str)
 @pytest.mark.parametrize(
     ("rule", "code", "counts"),
-    [({}, 1, {"error": 1}), ({"action": "mute", "error": "SIGSEGV"}, 0, {"muted": 1})],
+    [({}, 1, {"error": 1}), ({"action": "mute", "error": crash_error("SIGSEGV")}, 0, {"muted": 1})],
 )
 def test_a_crash_at_import_fails_only_its_file(project, xdist, rule, code, counts):
     project.tests("print('loading'); die('SIGSEGV')", "test_bad.py")
