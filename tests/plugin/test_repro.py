@@ -74,7 +74,7 @@ def test_a_command_for_powershell_is_ascii_and_names_its_shell(project):
     if not WINDOWS:
         use_shell(project, "POWERSHELL")
     project.tests("def test_ö(): assert False")
-    run = project.run("--quarantine-repro-file=repro.ps1")
+    run = project.run("--quarantine-repro-file=repro.ps1", bare=True)
     command = "python -m pytest (''+'test_it.py::test_'+[char]246)  # PowerShell"
     assert command in run.output.splitlines()
     assert (project.path / "repro.ps1").read_text("ascii").splitlines()[1:] == [command]
