@@ -2,6 +2,8 @@
 
 import pytest
 
+from support import WINDOWS
+
 MOCKED = {
     "os": ["os.getpid", "os.getppid", "os.urandom", "os.kill", "os.listdir"],
     "os.stat": ["os.stat"],
@@ -41,6 +43,7 @@ def test_a_fresh_retry_works_while_a_session_fixture_mocks_the_standard_library(
     assert our_folders(tmp_path) == []
 
 
+@pytest.mark.skipif(WINDOWS, reason="`Popen` leaves its handles open there if an audit hook raises")
 def test_a_fresh_retry_that_cannot_start_leaves_no_folder_and_fails_the_run(project, tmp_path):
     project.tests("""
         import sys
