@@ -173,11 +173,8 @@ class ExperimentContext:
                 words += ["--", *options]
         else:
             words = ["python", "-m", "pytest", *options, "--no-quarantine", test]
-        line = shell.command_line(words, variables, dialect)
-        if self.folder == Path.cwd():
-            return line
-        cd = shell.command_line(["cd", relative(self.folder, Path.cwd())], {}, dialect)
-        return f"({cd} && {line})" if dialect is shell.Shell.SH else f"{cd}; {line}"
+        folder = None if self.folder == Path.cwd() else relative(self.folder, Path.cwd())
+        return shell.command_line(words, variables, dialect, folder=folder)
 
     def _use_options(self, options: Sequence[str]) -> None:
         """Take over the recorded options, except those in which a secret was masked."""

@@ -39,6 +39,8 @@ _ALWAYS_CARRIED = (
     "PYTEST_QUARANTINE_PLATFORMS",
     "PYTEST_QUARANTINE_PLATFORM_ENV",
 )
+# If output and arguments differ in encoding, printing would change a name that is not ASCII.
+_ASCII_ONLY = getattr(sys.__stdout__, "encoding", "utf-8") != sys.getfilesystemencoding()
 _CONFIG_FILES = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
     *("pyproject.toml", "tox.ini", "setup.cfg"),
@@ -192,7 +194,7 @@ class ReproBuilder:
             path, _, names = test.partition("::")
             shown = f"{relative(self._config.rootpath / path, self._start)}::{names}"
             words = ["pytest-quarantine", "replay", shown]
-            return encodable(shell.command_line(words, {}, shell.LOCAL_SHELL))
+            return _command_line(words, {})
         return ""
 
     def _for_item(
@@ -221,7 +223,7 @@ class ReproBuilder:
         variables = dict(self._invocation.variables)
         for name, value in test_variables.items():
             variables[str(name)] = mask_secrets(str(name), str(value))
-        return encodable(shell.command_line(words, variables, shell.LOCAL_SHELL))
+        return _command_line(words, variables)
 
     def _options_for(self, path: Path) -> list[str]:
         if path not in self._options_by_file:
@@ -289,6 +291,13 @@ class _FlagRecorder:
 
     def addini(self, *_: Any, **__: Any) -> None:
         return None
+
+
+def _command_line(words: Sequence[str], variables: Mapping[str, str]) -> str:
+    """Return a command for this machine's shell, in characters that the terminal can print."""
+    return encodable(
+        shell.command_line(words, variables, shell.LOCAL_SHELL, ascii_only=_ASCII_ONLY)
+    )
 
 
 def _affects_a_test(argument: Argument) -> bool:

@@ -177,6 +177,8 @@ def test_replay_works_without_plugin_autoload(project):
     project.run()
     done = project.command("replay", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     assert "1 failed" in done.stdout
+
+
 def test_replay_and_diagnose_run_the_recorded_case_whatever_its_id_is_now(project):
     project.tests("""
         CASES = [{"good": False}, {"good": True}]

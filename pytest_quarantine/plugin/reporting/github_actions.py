@@ -7,6 +7,7 @@ runner names.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,11 +18,10 @@ import pytest
 from pytest_quarantine.core import markdown, messages
 from pytest_quarantine.core.attempts import tracebacks_of
 from pytest_quarantine.core.selectors import file_of
-from pytest_quarantine.core.text import clip, is_web_address, one_line
+from pytest_quarantine.core.text import clip, encodable, is_web_address, one_line
 from pytest_quarantine.core.verdicts import Result, Verdict
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.reporting.results import ResultCollector
-from pytest_quarantine.plugin.reporting.terminal import printable
 from pytest_quarantine.plugin.repro import ReproBuilder
 from pytest_quarantine.system.files import relative
 
@@ -86,7 +86,7 @@ class GitHubActionsReporter:
         if not self._config.option.no_summary:
             with self._guard:
                 for line in self._annotations():
-                    terminalreporter.write_line(printable(line))
+                    _write_as_utf8(terminalreporter, line)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
@@ -163,6 +163,17 @@ class GitHubActionsReporter:
             yield markdown.fenced(command, "sh")
         if traceback := tracebacks_of(result.attempts):
             yield markdown.folded_traceback(clip(traceback, _MAX_TRACEBACK_LENGTH))
+
+
+def _write_as_utf8(terminalreporter: Any, line: str) -> None:
+    """Print a line in UTF-8, which the runner expects. On Windows, Python uses a code page."""
+    if line.isascii() or not hasattr(sys.stdout, "buffer"):
+        terminalreporter.write_line(line)
+    else:
+        terminalreporter.write_line("")
+        terminalreporter.flush()
+        sys.stdout.buffer.write(f"{encodable(line)}\n".encode())
+        sys.stdout.buffer.flush()
 
 
 def _escaped(text: str, also: str = "") -> str:

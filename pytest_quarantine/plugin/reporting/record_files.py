@@ -16,7 +16,7 @@ from typing import Any, Literal, TextIO
 
 import pytest
 
-from pytest_quarantine.core import messages, rule_lists
+from pytest_quarantine.core import messages, rule_lists, shell
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.verdicts import Result
@@ -230,6 +230,10 @@ class ReproFileWriter:
         if result.repro and result.verdict.is_noteworthy:
             error = f": {messages.headline(result.failure.error)}" if result.failure else ""
             comment = f"# {result.verdict} {one_line(result.test, 2000)}{error}"
+            if shell.LOCAL_SHELL is shell.Shell.POWERSHELL:
+                # Windows PowerShell 5.1 reads the file in a legacy code page. In a two-byte one,
+                # the last byte of a UTF-8 comment could join with the line break after it.
+                comment = comment.encode("ascii", "backslashreplace").decode()
             self._file.write(f"{comment}\n{result.repro}\n")
 
     @pytest.hookimpl(trylast=True)
