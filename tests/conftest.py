@@ -42,7 +42,7 @@ _QUICK_ANYWAY = {
 }
 # The tests below these paths use pytest's hooks, private parts or output, which differ by version.
 _DEPENDS_ON_PYTEST = (
-    *("plugin/", "test_model.py", "test_pytorch.py", "test_retry_cases.py"),
+    *("plugin/", "test_ids.py", "test_model.py", "test_pytorch.py", "test_retry_cases.py"),
     *("cli/test_check.py", "cli/test_replay.py", "records/test_junit.py"),
 )
 # These are exceptions, which test only how our own code fails and what it prints.

@@ -17,7 +17,7 @@ from pytest_quarantine.core.rule_lists import DeferredRule, RuleEntry, as_rule
 from pytest_quarantine.core.rules import Rule
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.claims import ClaimedFixes
+    from pytest_quarantine.core.issue_references import ClaimedFixes
 
 
 class Target(NamedTuple):

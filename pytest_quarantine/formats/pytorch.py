@@ -82,7 +82,7 @@ def text_of(all_rules: list[Rule], warn: Callable[[str], None]) -> tuple[str, in
 
     A rule that the table cannot express is left out, and `warn` is called with the reason.
     """
-    from pytest_quarantine.core import claims
+    from pytest_quarantine.core import issue_references
 
     table: dict[str, tuple[str, str, list[str]]] = {}
     for rule in all_rules:
@@ -106,7 +106,7 @@ def text_of(all_rules: list[Rule], warn: Callable[[str], None]) -> tuple[str, in
             platforms = earlier + platforms if earlier and platforms else []
         else:
             url = rule.issue or ""
-            reference = claims.parse_reference(url).key
+            reference = issue_references.parse_reference(url).key
             number = reference if reference.isdigit() else ""
         table[key] = (number, url, list(dict.fromkeys(platforms)))
     return json.dumps(table, indent=2) + "\n", len(table)

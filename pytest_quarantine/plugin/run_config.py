@@ -31,7 +31,7 @@ from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.files import find_default_list, relative
 
 if TYPE_CHECKING:
-    from pytest_quarantine.core.claims import ClaimedFixes
+    from pytest_quarantine.core.issue_references import ClaimedFixes
     from pytest_quarantine.sources.loading import LoadedRules
 
 T = TypeVar("T")
@@ -161,7 +161,7 @@ def unpack(packed: str, config: pytest.Config) -> RunConfig:
     run.rules = rule_lists.from_data(data["rules"])
     run.changes = data["changes"]
     if data["claims"]:
-        from pytest_quarantine.core.claims import ClaimedFixes
+        from pytest_quarantine.core.issue_references import ClaimedFixes
 
         run.claims = ClaimedFixes.from_data(data["claims"])
     return run
@@ -239,9 +239,9 @@ def _claimed_fixes(run: RunConfig, config: pytest.Config) -> ClaimedFixes | None
     may_be_pull_request |= environment.has_lost_ci_variables(os.environ, config.rootpath)
     if not (may_be_pull_request or run.settings.reenable):
         return None
-    from pytest_quarantine.core import claims
+    from pytest_quarantine.core import issue_references
 
-    found = claims.ClaimedFixes()
+    found = issue_references.ClaimedFixes()
     if may_be_pull_request or environment.ci_system(os.environ):
         from pytest_quarantine.trackers import pull_requests
 
@@ -250,5 +250,5 @@ def _claimed_fixes(run: RunConfig, config: pytest.Config) -> ClaimedFixes | None
         any_issue = rule_lists.any_has_issue(run.rules)
         warnings = run.warnings if any_issue else run.claim_warnings
         found = pull_requests.claimed(config.rootpath, any_issue, warnings)
-    named = map(claims.parse_reference, run.settings.reenable)
+    named = map(issue_references.parse_reference, run.settings.reenable)
     return found._replace(references=(*named, *found.references))

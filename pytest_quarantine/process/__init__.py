@@ -5,7 +5,7 @@ use it to inspect a project and to run experiments. The code that runs inside a 
 `plugin.children`.
 
 - `launcher` starts and stops a child.
-- `watchdog` kills the child and removes its folder if the parent dies first.
+- `orphan_watchdog` kills the child and removes its folder if the parent dies first.
 - `events` and `experiment_events` define the files and messages that parent and child exchange.
 - `crashes` works out which test a dead child was running, and why the child died.
 - `unix` and `windows` hold all code that differs between operating systems.

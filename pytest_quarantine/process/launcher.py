@@ -23,7 +23,7 @@ from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 from pytest_quarantine.process import crashes, events
-from pytest_quarantine.process.watchdog import GuardedFolder, system
+from pytest_quarantine.process.orphan_watchdog import GuardedFolder, system
 
 # Given to `ChildProcess.start`, this program does what `python -m pytest` does.
 RUN_PYTEST = "import runpy; runpy.run_module('pytest', run_name='__main__', alter_sys=True)"

@@ -1,6 +1,7 @@
 """Process control on Linux, macOS and other Unix systems.
 
-`windows` has the same functions, and `watchdog.system` is whichever module fits this machine.
+`windows` has the same functions, and `orphan_watchdog.system` is whichever module fits this
+machine.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Process control on Windows.
 
-`unix` has the same functions, and `watchdog.system` is whichever module fits this machine.
+`unix` has the same functions, and `orphan_watchdog.system` is whichever module fits this machine.
 """
 
 from __future__ import annotations

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import rules, selectors
-from pytest_quarantine.core.claims import ClaimedFixes
 from pytest_quarantine.core.errors import InputError, UsageError, as_usage_error
+from pytest_quarantine.core.issue_references import ClaimedFixes
 from pytest_quarantine.core.matching import RunConditions, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.settings import Settings

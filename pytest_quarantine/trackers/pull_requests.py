@@ -16,13 +16,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_quarantine.core.claims import (
+from pytest_quarantine.core.errors import InputError
+from pytest_quarantine.core.issue_references import (
     REPOSITORY_PATTERN,
     ClaimedFixes,
     IssueReference,
     parse_reference,
 )
-from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.system import environment
 from pytest_quarantine.system.environment import has_lost_ci_variables
 from pytest_quarantine.system.git import ask_git, has_whole_range

@@ -217,7 +217,7 @@ def test_a_run_stops_if_a_conftest_cannot_give_its_rules_or_tags(project, hook, 
 def test_xdist_runs_without_a_folder_for_the_output_of_its_workers(project):
     project.tests(SUITE)
     project.rules(*MUTES)
-    break_function(project, "process.watchdog.GuardedFolder.__init__")
+    break_function(project, "process.orphan_watchdog.GuardedFolder.__init__")
     run = project.run("-n1", "--quarantine-reruns=1")
     assert (run.exit, run.counts) == (0, {"passed": 1, "flaky": 1, "muted": 2})
     run.shows("warning: a crash may be reported without its output or coverage (*")

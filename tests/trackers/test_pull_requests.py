@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from pytest_quarantine.core import claims
-from pytest_quarantine.core.claims import ClaimedFixes
+from pytest_quarantine.core import issue_references
+from pytest_quarantine.core.issue_references import ClaimedFixes
 from pytest_quarantine.trackers import pull_requests
 from pytest_quarantine.trackers.forges import Forge
 
@@ -78,7 +78,7 @@ def test_gitea_itself_closes_the_issues_that_we_predict(gitea):
     ],
 )
 def test_a_claim_covers_the_same_issue_however_it_is_written(claim, issue, expected):
-    assert ClaimedFixes((claims.parse_reference(claim),), "o/r").cover(issue) is expected
+    assert ClaimedFixes((issue_references.parse_reference(claim),), "o/r").cover(issue) is expected
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core import rules
-from pytest_quarantine.core.claims import ClaimedFixes
+from pytest_quarantine.core.issue_references import ClaimedFixes
 from pytest_quarantine.plugin.compat import options
 from pytest_quarantine.plugin.planning import plans
 from pytest_quarantine.plugin.reports import path_of

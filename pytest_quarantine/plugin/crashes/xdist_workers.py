@@ -28,7 +28,7 @@ from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import RETRY, ParentLink, RetryBudget
 from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash, ChildProgress
-from pytest_quarantine.process.watchdog import GuardedFolder
+from pytest_quarantine.process.orphan_watchdog import GuardedFolder
 
 if TYPE_CHECKING:
     from pytest_quarantine.plugin.compat.running import Gate

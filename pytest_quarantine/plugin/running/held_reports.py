@@ -1,8 +1,7 @@
-"""Keep the reports of one attempt until the test has a verdict, and make them show that verdict.
+"""Keep the reports of one attempt until the test has a verdict.
 
-pytest and its plugins count every report that is logged. So we log the reports of only one attempt,
-and `show_verdict` first rewrites them in terms that every plugin knows. A muted failure, for
-example, becomes an xfail.
+pytest and its plugins count every report that is logged, so we log the reports of only one attempt.
+While the reports are held, errors from a late teardown can still be added to them.
 
 A "wider" fixture is one whose scope is wider than a function, so that several tests share it.
 """
@@ -17,13 +16,12 @@ from typing import Any
 
 import pytest
 
-from pytest_quarantine.core import messages
 from pytest_quarantine.core.attempts import Attempt, FailureKind, Outcome
 from pytest_quarantine.core.text import encodable
-from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin import exceptions, reports
 from pytest_quarantine.plugin.compat import running
 from pytest_quarantine.plugin.running.observer import Observer
+from pytest_quarantine.plugin.running.verdict_reports import counted_report, fail_report
 
 # With any of these options, the user wants pytest's own traceback even for a tolerated failure.
 _FULL_TRACEBACK_OPTIONS = ("usepdb", "showlocals", "fulltrace", "xfail_tb")
@@ -129,7 +127,7 @@ class HeldReports:
 
     def fail(self, reason: str) -> None:
         """Fail an attempt that has not failed by itself."""
-        _fail(_counted_report(self.reports), reason)
+        fail_report(counted_report(self.reports), reason)
 
     def _plain_traceback(self, call: pytest.CallInfo[Any]) -> object | None:
         """Return a plain traceback for a failed call, or None if it should have pytest's."""
@@ -163,7 +161,7 @@ class HeldReports:
         had_failed = reports.is_failure(report)
         if not had_failed:
             # This comes first, so that the report has failed even if the error cannot be described.
-            _fail(report, f"{excinfo.typename} in teardown")
+            fail_report(report, f"{excinfo.typename} in teardown")
             report.longrepr = self._item.repr_failure(excinfo)
         text = "".join(format_exception(excinfo.value))
         if had_failed:
@@ -172,62 +170,3 @@ class HeldReports:
             report.longrepr = f"{report.longreprtext}\n\n{text}"
         failure = self._observer.describe(self._item, excinfo, "teardown", kind)
         reports.add_failure(report, failure._replace(traceback=encodable(text)))
-
-
-def show_verdict(held: list[pytest.TestReport], result: Result) -> list[pytest.TestReport]:
-    """Change the reports of the shown attempt to fit the verdict, and return the ones to log.
-
-    Each message is worded before any outcome is changed. A fault in here therefore cannot leave a
-    failure hidden.
-    """
-    verdict, rule = result.verdict, result.rule
-    attempt = result.attempts[result.shown]
-    counted = _counted_report(held)
-    if verdict is Verdict.UNEXPECTED_SUCCESS and rule:
-        _fail(counted, messages.unexpected_success(result, rule))
-        reports.add_repro(counted, result.repro)
-    elif verdict is Verdict.FAILED:
-        _explain_failure(next(filter(reports.is_failure, held)), result)
-    elif rule and attempt.failures:
-        reason = messages.shielded_reason(verdict, rule, attempt.failures[0].error)
-        held = _turn_into_xfail(held, counted, reason)
-    if verdict in (Verdict.MUTED, Verdict.FLAKY):
-        reports.note(counted, reports.STATUS, verdict.value)
-    return held
-
-
-def _counted_report(held: list[pytest.TestReport]) -> pytest.TestReport:
-    """Return the report that the terminal counts for the test: its call, or else its setup."""
-    own = [report for report in held if not reports.is_subtest(report)]
-    return next((report for report in own if report.when == "call"), own[0])
-
-
-def _fail(report: pytest.TestReport, reason: str) -> None:
-    report.__dict__.pop("wasxfail", None)
-    report.outcome, report.longrepr = "failed", reason
-
-
-def _explain_failure(report: pytest.TestReport, result: Result) -> None:
-    """Say below the traceback which attempt this is, and why no rule has hidden it."""
-    notes = list(messages.why_not_shielded(result))
-    if result.mode is not Mode.RETRY:
-        notes.append(f"It {messages.tally(result)}; this is run {result.shown + 1}.")
-    elif len(result.attempts) > 1:
-        notes.append(f"This is attempt {result.shown + 1} of {len(result.attempts)}.")
-    reports.add_repro(report, result.repro)
-    if notes:
-        report.sections.append(("quarantine", "\n".join(notes)))
-
-
-def _turn_into_xfail(
-    held: list[pytest.TestReport], counted: pytest.TestReport, reason: str
-) -> list[pytest.TestReport]:
-    """Replace all failures with one xfailed report, which `-x`, `--lf` and xdist understand."""
-    failed = [report for report in held if reports.is_failure(report)]
-    kept = [r for r in held if not (reports.is_failure(r) and reports.is_subtest(r))]
-    counted.longrepr = failed[0].longrepr
-    for report in failed:
-        if report is not counted:
-            report.outcome, report.longrepr = "passed", None
-    counted.outcome, counted.wasxfail = "skipped", reason
-    return kept

@@ -28,9 +28,10 @@ from pytest_quarantine.plugin.parent_link import ParentLink
 from pytest_quarantine.plugin.planning.plans import Plans
 from pytest_quarantine.plugin.reports import plain_id
 from pytest_quarantine.plugin.retry_plugins import RetryRequest
-from pytest_quarantine.plugin.running.held_reports import HeldReports, show_verdict
+from pytest_quarantine.plugin.running.held_reports import HeldReports
 from pytest_quarantine.plugin.running.observer import ATTEMPT_ERRORS, Observer
 from pytest_quarantine.plugin.running.reset import BrokenFixtures, SavedItemState
+from pytest_quarantine.plugin.running.verdict_reports import show_verdict
 from pytest_quarantine.process import crashes
 
 # This takes a test and its fingerprint. It returns the reports of one attempt in a new process, or

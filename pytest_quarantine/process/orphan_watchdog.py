@@ -51,7 +51,7 @@ for line in sys.stdin.buffer:
         message = line
 if message:
     sys.path.append(sys.argv[1])
-    from pytest_quarantine.process.watchdog import clean_up
+    from pytest_quarantine.process.orphan_watchdog import clean_up
     clean_up(message, is_awaited)
 """
 # The flags keep the project's modules, installed packages and PYTHON* variables out of it.

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.process.watchdog import GuardedFolder
+from pytest_quarantine.process.orphan_watchdog import GuardedFolder
 
 from support import posix_only
 
@@ -95,7 +95,7 @@ def test_a_folder_with_a_read_only_file_is_removed():
 def test_a_forked_copy_neither_removes_the_folder_nor_delays_its_removal():
     program = """
 import os, sys
-from pytest_quarantine.process.watchdog import GuardedFolder
+from pytest_quarantine.process.orphan_watchdog import GuardedFolder
 folder = GuardedFolder()
 if os.fork() == 0:
     folder.close()
