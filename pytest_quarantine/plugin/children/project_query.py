@@ -16,7 +16,7 @@ import pytest
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.issue_references import ClaimedFixes
 from pytest_quarantine.plugin.compat import options
-from pytest_quarantine.plugin.planning import plans
+from pytest_quarantine.plugin.planning import item_names, plans
 from pytest_quarantine.plugin.reports import path_of
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
 from pytest_quarantine.plugin.wiring import SESSION
@@ -100,6 +100,6 @@ class ProjectQuery:
 
 def _describe_test(item: pytest.Item) -> list[Any]:
     """Return a test's name, its other names, and the rules that its markers give it."""
-    target = plans.target_of(item)
+    target = item_names.target_of(item)
     marker_rules = [rules.to_data(rule) for rule in plans.rules_from_markers(item)]
-    return [target, plans.aliases_of(item, target), marker_rules]
+    return [target, item_names.aliases_of(item, target), marker_rules]

@@ -15,7 +15,8 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Failure, FailureKind
 from pytest_quarantine.plugin import exceptions, reports
 from pytest_quarantine.plugin.faults import Faults, Job
-from pytest_quarantine.plugin.planning.plans import Plans, rule_id_of
+from pytest_quarantine.plugin.planning.item_names import rule_id_of
+from pytest_quarantine.plugin.planning.plans import Plans
 from pytest_quarantine.plugin.repro import ReproBuilder
 
 # While we run a test, its stash holds the exceptions of the current attempt here, each with its
