@@ -54,6 +54,9 @@ def selector_in_pytest_line(line: str) -> str | None:
     if test is None:
         return None
     end = _end_of_brackets(line, test.end())
+    # In `test_a[q] - z] - message`, we cannot tell which bracket ends the id.
+    if line.count("]", end) > line.count("[", end):
+        return None
     rest = _MESSAGE if prefix else _VERBOSE_OUTCOME
     return line[start:end] if end == len(line) or rest.fullmatch(line, end) else None
 

@@ -287,7 +287,10 @@ class _ValueReader:
                     reducer = dispatch_table.get(type(value))
                     recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
                 if isinstance(recipe, str):
-                    return [recipe]
+                    # It is pickled by its name, which cached functions from one factory share.
+                    return [recipe, self.read(getattr(value, "__dict__", None))]
+                if isinstance(value, BaseException):
+                    recipe = (recipe[:2], recipe[2:], value.__cause__)
                 # The fourth and fifth values are iterators over the contents of a container.
                 contents = (each for iterator in recipe[3:5] for each in iterator or ())
                 return self._read_each(recipe[:3]) + self._read_each(contents)
@@ -313,8 +316,8 @@ def _contents_of_code(value: Any) -> list[object] | None:
         # The body of a named function is left out, so that an edit does not make it another one.
         code = value.__code__
         body = code if "<" in value.__qualname__ else code.co_name
-        defaults = [value.__defaults__, value.__kwdefaults__]
-        return [value.__module__, value.__qualname__, body, *defaults, *_closure_of(value)]
+        state = [value.__defaults__, value.__kwdefaults__, value.__dict__]
+        return [value.__module__, value.__qualname__, body, *state, *_closure_of(value)]
     if kind is CodeType:
         return [value.co_code, value.co_consts, value.co_names]
     if kind is MethodType:

@@ -129,6 +129,11 @@ def add_rules(
     # A wrong action or target is reported even if there is nothing to add.
     new_rules = new_rules or {project: []}
     actions = {_action_in(package, fields) for package in new_rules}
+    if target is not None:
+        all_packages = packages.Packages(project.rootdir)
+        for package, package_rules in new_rules.items():
+            new_tests = (rule_fields["test"] for rule_fields in package_rules)
+            all_packages.refuse_shared_ids(package.rootdir, target, new_tests)
     result = AddResult([], errors, "action" not in fields and Action.SKIP in actions)
     for package, package_rules in new_rules.items():
         with _open_target(target, package, announce) as (editor, path_prefix):

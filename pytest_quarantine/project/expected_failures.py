@@ -76,17 +76,22 @@ def update_directory(
     outcomes = _RecordedOutcomes(directory_tags)
     folder = Path(location.where)
     all_packages = packages.Packages(Path.cwd())
-    rootdirs: set[Path | None] = set()
+    # A package's rootdir is None if nothing in this checkout reveals it.
+    tests_by_rootdir: dict[Path | None, set[str]] = {}
     for record_path in record_paths:
         for path in reading.find_records(Path(record_path)):
             on_progress(f"reading {path}")
             record = reading.read(path, str(path))
             if outcomes.add(record.entries):
-                rootdirs.add(all_packages.rootdir_of(record))
+                tests = tests_by_rootdir.setdefault(all_packages.rootdir_of(record), set())
+                tests.update(entry.test for entry in record.entries)
     if not outcomes.tag_sets:
         platform_note = f" that ran on {location.platform}" if directory_tags else ""
         raise InputError(f"these records contain no test{platform_note}")
-    warning = _check_package(folder, {rootdir for rootdir in rootdirs if rootdir}, all_packages)
+    rootdirs = {rootdir for rootdir in tests_by_rootdir if rootdir}
+    warning = _check_package(folder, rootdirs, all_packages)
+    for rootdir in rootdirs:
+        all_packages.refuse_shared_ids(rootdir, str(folder), tests_by_rootdir[rootdir])
     try:
         with edit_lock(folder, location.where):
             _check_is_directory_of_rules(folder)

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.selectors import file_of, split_id
 from pytest_quarantine.project.loading import Project, load_settings
 from pytest_quarantine.records.reading import Record
 from pytest_quarantine.sources.locations import Location
@@ -83,6 +85,37 @@ class Packages:
         below = (folder for folder in self._configured_folders if self._start in folder.parents)
         return [folder for folder in below if _count_existing({path}, folder)]
 
+    def refuse_shared_ids(self, rootdir: Path, target: str, tests: Iterable[str]) -> None:
+        """Raise InputError if a rule in `target` for one of these tests would cover another too.
+
+        That happens if another package names the same list as a source, and has a test with the
+        same id. A quarantine.toml is safe, because its paths start at its own folder.
+        """
+        if Path(target).name == files.DEFAULT_FILE:
+            return
+        names_by_file: dict[str, set[str]] = defaultdict(set)
+        for path, names, _ in map(split_id, tests):
+            names_by_file[path].add(names[-1] if names else "")
+        for folder in self._configured_folders:
+            shared = [
+                path
+                for path, names in names_by_file.items()
+                if folder != rootdir and _is_namesake(folder / path, rootdir / path, names)
+            ]
+            if shared and self._names_as_source(folder, target):
+                raise InputError(
+                    f"{shown(folder)} also reads {target} and has the same test in {shared[0]}, so "
+                    "the rule would cover both; use a quarantine.toml, or name a different list in "
+                    "each package's ini file"
+                )
+
+    def _names_as_source(self, rootdir: Path, target: str) -> bool:
+        try:
+            return names_as_source(self.at(rootdir), target)
+        except InputError:
+            # pytest cannot start in that folder, so no test there can be hidden.
+            return False
+
     def at(self, rootdir: Path) -> Project:
         """Return the settings of the package with this rootdir."""
         return self._load(rootdir, is_rootdir=True)
@@ -141,6 +174,16 @@ def may_read(package: Project, target: str) -> bool:
 def shown(folder: Path) -> str:
     """Return the name of a folder for a message."""
     return files.relative(folder, Path.cwd())
+
+
+def _is_namesake(file: Path, own_file: Path, names: set[str]) -> bool:
+    """Say whether `file` is another file than `own_file`, and mentions one of these test names."""
+    try:
+        text = file.read_text("utf-8", "replace")
+    except (OSError, ValueError):
+        return False
+    words = {"", *re.findall(r"\w+", text)}
+    return not names.isdisjoint(words) and file.resolve() != own_file.resolve()
 
 
 def _count_existing(paths: set[str], folder: Path) -> int:

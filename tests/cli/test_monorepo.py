@@ -66,3 +66,23 @@ def test_expect_writes_only_to_a_directory_that_can_be_the_package_s(monorepo):
     monorepo.write("api/pytest.ini", "[pytest]\nquarantine_expected_failures = ../known")
     assert monorepo.command("expect", "known", records).stderr == ""
     assert monorepo.run("api").exit == 0
+
+
+def test_a_shared_list_gets_no_rule_that_would_cover_another_package_s_test(monorepo):
+    monorepo.write("shared.toml")
+    monorepo.write("known/.keep")
+    for package in ("api", "web"):
+        sources = "quarantine_sources = ../shared.toml\nquarantine_expected_failures = ../known"
+        monorepo.write(f"{package}/pytest.ini", f"[pytest]\n{sources}")
+    monorepo.run("api", "--quarantine-record=records", bare=True)
+    add = ("add", "--record=records", "--to=shared.toml")
+    for command in (
+        add,
+        ("add", f"api/{TEST}", "--to=shared.toml"),
+        ("expect", "known", "records"),
+    ):
+        done = monorepo.command(*command)
+        assert (done.returncode, "web also reads" in done.stderr) == (1, True)
+    monorepo.tests("def test_another(): pass", "web/tests/test_it.py")
+    assert monorepo.command(*add).returncode == 0
+    assert selectors_in(monorepo, "shared.toml") == [TEST]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_quarantine.core import decoration
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.formats import reading
 from pytest_quarantine.formats.base import ParsedList
@@ -100,3 +101,7 @@ def test_the_warning_shows_what_to_write_in_any_format():
 def test_an_unusual_selector_that_can_match_gives_no_warning(line):
     parsed = read(line, existing={"my tests", "[1]", "a=b"})
     assert ([rule.test for rule in parsed.rules], parsed.problems + parsed.notes) == ([line], [])
+
+
+def test_a_line_whose_id_could_end_at_two_brackets_is_not_guessed():
+    assert decoration.selector_in_pytest_line("FAILED t.py::test_p[q] - z] - OSError") is None

@@ -31,8 +31,17 @@ FIRST, SECOND = object(), object()
 def local_class(n):
     class Local: number = n
     return Local
+def with_attribute(n):
+    def function(): pass
+    function.n = n
+    return function
+def with_cause(n):
+    error = OSError()
+    error.__cause__ = KeyError(n)
+    return error
 def values(n):
     return [
+        with_attribute(n), with_cause(n), functools.cache(lambda: n),
         {f"word{n + k}" for k in range(9)}, {"key": [n, b"x"]}, Slotted(n), Node(n), Lazy(n),
         Node(n).method, Text(n), Colour(n), Pair(n, None), (FIRST, SECOND)[n - 1], local_class(n),
         lambda: n, (lambda: 1, lambda: 2)[n - 1], functools.partial(max, n), (k for k in [n]),
@@ -62,4 +71,4 @@ def test_fingerprints_depend_on_the_parameters_and_on_nothing_else(project):
         found.append(json.loads((project.path / seed / "out.json").read_text()))
     assert found[0] == found[1]
     assert [test for test, fingerprint in found[0].items() if fingerprint == "unknown"] == []
-    assert len(set(found[0].values())) == len(found[0]) == 70
+    assert len(set(found[0].values())) == len(found[0]) == 76

@@ -61,4 +61,5 @@ class HardExitGuard:
                 )
                 sys.stderr.flush()
         finally:
-            _exit(status or pytest.ExitCode.TESTS_FAILED)
+            # Unix keeps only the lowest byte of the code, so 256 would also count as success.
+            _exit(status if status % 256 else pytest.ExitCode.TESTS_FAILED)

@@ -1,5 +1,7 @@
 """`os._exit(0)` does not end a run green while a test's reports are held back."""
 
+import pytest
+
 from support import posix_only
 
 
@@ -10,8 +12,9 @@ def test_a_retry_that_exits_with_0_fails_the_run_and_shows_the_failure(project):
     run.shows("KeyError: 'real'", "*os._exit(0) ended the run in test_it.py::test_it*")
 
 
-def test_a_test_with_a_rule_that_exits_with_0_fails_the_run(project):
-    project.tests("def test_it(): os._exit(0)\ndef test_later(): assert False")
+@pytest.mark.parametrize("code", [0, 256])
+def test_a_test_with_a_rule_that_exits_with_0_fails_the_run(project, code):
+    project.tests(f"def test_it(): os._exit({code})\ndef test_later(): assert False")
     project.rules({"test": "test_it", "action": "mute"})
     assert project.run().exit == 1
 
