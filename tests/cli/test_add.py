@@ -87,12 +87,13 @@ def test_adding_an_expired_rule_again_puts_it_back_in_force(project):
 def test_an_id_that_no_rule_can_name_is_reported_and_the_others_are_added(project):
     project.tests("def test_a(): raise KeyError('k')")
     first, *_, failed, last = project.run().record
-    ids = [f"test_it.py::test_a[{params}]" for params in ("two\nlines", "\udcff", "plain")]
+    ids = [f"test_it.py::test_a[{params}]" for params in ("x" * 100_001, "two\nlines", "plain")]
     lines = [first, *({**failed, "test": test} for test in ids), last]
     project.write("run.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     done = project.command("add", "--record=run.jsonl")
-    assert (done.returncode, done.stderr.count("was not added")) == (1, 2)
-    assert [rule.test for rule in rules_in(project)] == ids[-1:]
+    assert (done.returncode, done.stderr.count("was not added")) == (1, 1)
+    written = [rule.test for rule in rules_in(project)]
+    assert written == [r"test_it.py::test_a[two\x0alines]@literal", ids[-1]]
 
 
 def test_the_work_of_add_and_remove_grows_no_faster_than_the_rules(project):
