@@ -29,6 +29,7 @@ from pytest_quarantine.core.errors import InputError, SourceError, UsageError
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.selectors import file_of, selector_for
+from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.values import Action, parse_action
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import issue_body, toml_editing
@@ -148,7 +149,7 @@ def add_rules(
                     # The whole target has failed, and not just this rule.
                     raise
                 except InputError as error:
-                    errors.append(f"{rule_fields['test']} was not added: {error}")
+                    errors.append(f"{one_line(rule_fields['test'], 300)} was not added: {error}")
                 else:
                     result.edits.append((kind, editor.name, rule))
     return result
