@@ -35,7 +35,7 @@ MEDDLING = {
     "os.urandom": broken("os.urandom"),
     "os.getpid": "patch.setattr('os.getpid', lambda: 1)",
     "os.path": broken("os.path.relpath", "os.path.isfile", "os.path.lexists"),
-    "re": broken("re.sub", "re.match", "re.fullmatch"),
+    "re": broken("re.match", "re.fullmatch", "re.search"),
     "shlex": broken("shlex.quote", "shlex.split"),
     "json": broken("json.dumps", "json.loads"),
     "dataclasses": broken("dataclasses.dataclass", "dataclasses.replace"),
