@@ -7,10 +7,11 @@ import subprocess
 import pytest
 
 from support import ROOT, program
+from support.commands import rules_in
 from support.forges import FakeGitHub
 
 # These have tests of their own, or are no use of the plugin.
-ELSEWHERE = ("architecture.md", "incident.md", "performance.md", "simulation.md")
+ELSEWHERE = ("architecture.md", "incident.md", "monorepos.md", "performance.md", "simulation.md")
 
 
 def commands_in(path):
@@ -68,3 +69,18 @@ def test_a_page_s_commands_succeed(shop, server, page):
             command = command.replace("https://lists.example/disabled.json", server.url)
             done = shop.shell(command.replace("acme/shop", github.repository), **environ)
             assert (done.returncode, "warning:" in done.stdout) == (0, False), command
+
+
+def test_the_set_up_for_a_monorepo_quarantines_only_the_flaky_package_s_test(project):
+    (project.path / "pytest.ini").unlink()
+    bodies = {"api": "assert count(str(os.getpid())) > 1", "web": "pass"}
+    for package, body in bodies.items():
+        project.write(f"{package}/pytest.ini", "[pytest]")
+        project.tests(f"def test_y(): {body}", f"{package}/tests/test_x.py")
+    git = [program("git"), "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    for words in ("init -b main", "add .", "commit -m first"):
+        subprocess.run([*git, *words.split()], cwd=project.path, check=True, capture_output=True)
+    run_api, run_web, ingest, sync, *_ = commands_in(ROOT / "docs/monorepos.md")
+    for command in (run_api, run_api, run_api, run_web, ingest, sync):
+        assert project.shell(command, CI="true").returncode == 0, command
+    assert [rule.test for rule in rules_in(project)] == ["api/tests/test_x.py::test_y"]

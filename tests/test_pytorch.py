@@ -34,8 +34,8 @@ def skipped(run):
 
 
 def pretend_to_run_on(project, system):
-    """Make the built-in tags those of another operating system."""
-    project.write("conftest.py", f"import platform\nplatform.system = lambda: {system!r}")
+    """Make the built-in tags those of another operating system. A conftest would be too late."""
+    project.run_at_python_start(f"import platform\nplatform.system = lambda: {system!r}")
 
 
 @pytest.mark.parametrize("xdist", [(), ("-n2",)], ids=["serial", "xdist"])

@@ -77,6 +77,9 @@ class Project:
         header = "import os, signal, unittest, pytest\nfrom tally import count, die, note\n"
         return self.write(name, header + textwrap.dedent(text))
 
+    def run_at_python_start(self, code):
+        (self._scratch / "sitecustomize.py").write_text(code)
+
     def ini(self, *lines):
         self.write("pytest.ini", "\n".join(["[pytest]", *lines, ""]))
 
