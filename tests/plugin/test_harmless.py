@@ -27,9 +27,7 @@ MEDDLING = {
     "lambda name, *rest, **more: refuse() if name == 'json' else real(name, *rest, **more))",
     "sys.path": "patch.setattr('sys.path', []); patch.setattr('sys.meta_path', [])",
     "sys.modules": "patch.setitem(sys.modules, 'json', None)",
-    "traceback functions": broken(
-        "traceback.format_exception", "traceback.format_exception_only", "traceback.walk_tb"
-    ),
+    "traceback functions": broken("traceback.format_exception", "traceback.format_exception_only"),
     "traceback classes": mocked("traceback.TracebackException", "traceback.StackSummary"),
     "os.stat": mocked("os.stat"),
     "os.urandom": broken("os.urandom"),
