@@ -11,8 +11,9 @@ dataclass of the size of `Settings` takes 3 ms to define.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_quarantine.core import conditions
 from pytest_quarantine.core.errors import InputError
@@ -42,6 +43,31 @@ class SettingType:
         self.parse = parse
         # If this is true, the setting is a list. Its ini key, variable and flags all add values.
         self.many = many
+
+
+class Limit(NamedTuple):
+    """A limit on a number of tests, which is a count or a percentage of the tests that ran."""
+
+    amount: float
+    is_percentage: bool = False
+
+    def is_exceeded_by(self, count: int, total: int) -> bool:
+        """Return whether `count` tests, out of `total` that ran, are more than the limit allows."""
+        return count * 100 > self.amount * total if self.is_percentage else count > self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}%" if self.is_percentage else str(self.amount)
+
+
+def _parse_limit(name: str, value: object) -> Limit:
+    text = str(value).strip()
+    if re.fullmatch(r"[0-9]{1,9}", text):
+        return Limit(int(text))
+    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)? *%", text) and float(text[:-1]) <= 100:
+        return Limit(float(text[:-1]), is_percentage=True)
+    raise InputError(
+        f'{name} must be a whole number such as 20, or a percentage up to 100%, not "{value}"'
+    )
 
 
 def _parse_seconds(name: str, value: object) -> float:
@@ -74,6 +100,7 @@ SECONDS = SettingType("seconds", _parse_seconds)
 PATH = SettingType("path", _parse_text)
 SOURCES = SettingType("sources", _parse_text, many=True)
 _TEXT = SettingType("text", _parse_text)
+_LIMIT = SettingType("limit", _parse_limit)
 _ACTION = SettingType("action", lambda _, value: parse_action(value))
 _TAGS = SettingType("tags", lambda _, value: conditions.parse_tag(value), many=True)
 _TAG_BINDINGS = SettingType("bindings", _parse_tag_binding, many=True)
@@ -210,6 +237,38 @@ class Settings:
         "--quarantine-fail-on-flaky",
         "Exit with code 1 if any test was flaky, which means that it needed a retry to pass.",
     )
+    max_muted: Limit | None = _setting(
+        _LIMIT,
+        None,
+        "--quarantine-max-muted=N",
+        "Exit with code 1 if more than this many tests were muted. "
+        "Write N% for a share of the tests that ran.",
+    )
+    baseline: str | None = _setting(
+        _TEXT,
+        None,
+        "--quarantine-baseline=REF",
+        "Run failed and muted tests again on the merge base with this git ref. A failure that is "
+        "there too does not fail the run. Write auto for the target branch of a pull request.",
+    )
+    baseline_budget: float = _setting(
+        SECONDS,
+        300,
+        "--quarantine-baseline-budget=S",
+        "Spend at most this many seconds on the baseline check. The default is 300.",
+    )
+    baseline_setup: str | None = _setting(
+        _TEXT,
+        None,
+        "--quarantine-baseline-setup=COMMAND",
+        "Run this shell command in the checkout of the merge base, to build or install it.",
+    )
+    baseline_python: str | None = _setting(
+        _TEXT,
+        None,
+        "--quarantine-baseline-python=PATH",
+        "Run the tests of the merge base with this Python. A relative path starts in its checkout.",
+    )
     survive_crashes: bool = _setting(
         SWITCH,
         False,
@@ -289,6 +348,8 @@ class Settings:
         values: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in data.items()
         }
+        if values["max_muted"]:
+            values["max_muted"] = Limit(*values["max_muted"])
         return cls(**{**values, "action": Action(values["action"])})
 
     @property

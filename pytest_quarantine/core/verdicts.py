@@ -34,6 +34,8 @@ class Verdict(StrEnum):
     FLAKY = "flaky"
     # The test passed, although an `xfail` rule expects it to fail.
     UNEXPECTED_SUCCESS = "unexpected-success"
+    # The test failed, but the baseline check has shown that it fails alike without the change.
+    PREEXISTING = "preexisting"
 
     @property
     def fails_run(self) -> bool:
@@ -41,8 +43,8 @@ class Verdict(StrEnum):
 
     @property
     def is_noteworthy(self) -> bool:
-        """Return whether the test went wrong, even if a mute or a retry keeps the run green."""
-        return self.fails_run or self in (Verdict.MUTED, Verdict.FLAKY)
+        """Return whether the test went wrong, even if that leaves the run green."""
+        return self.fails_run or self in (Verdict.MUTED, Verdict.FLAKY, Verdict.PREEXISTING)
 
 
 # An attempt with one of these verdicts did what was expected of the test.

@@ -58,7 +58,8 @@ def mistakes(config: pytest.Config) -> Iterator[str]:
 
 def _argparse_keywords(setting: Setting) -> dict[str, Any]:
     """Return the keyword arguments that tell argparse how to read and describe a setting's flag."""
-    help_text = setting.help
+    # argparse takes a single percent sign for the start of a placeholder.
+    help_text = setting.help.replace("%", "%%")
     if setting.type is settings.SWITCH:
         if setting.default:
             # The flag turns the setting off, as `--no-quarantine` does.

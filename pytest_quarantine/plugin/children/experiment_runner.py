@@ -36,7 +36,7 @@ _SETTINGS = {
     "repro": False,
     "probe": 0,
     "stress": 0,
-    **dict.fromkeys(("record", "repro_file", "changed_since")),
+    **dict.fromkeys(("record", "repro_file", "changed_since", "baseline", "max_muted")),
 }
 # The project's options must not leave tests out or stop the run early.
 _OPTIONS = {

@@ -38,6 +38,7 @@ _WORDS = {
     Verdict.UNEXPECTED_SUCCESS: "unexpected success",
     Verdict.FLAKY: "flaky",
     Verdict.MUTED: "muted",
+    Verdict.PREEXISTING: "preexisting",
 }
 _VERDICTS_BY_LEVEL = {
     "error": (Verdict.UNEXPECTED_SUCCESS,),
