@@ -21,11 +21,19 @@ from typing import Any, NamedTuple
 
 from pytest_quarantine.core import conditions, selectors
 from pytest_quarantine.core.errors import InputError, unknown_word_error
-from pytest_quarantine.core.values import Action, parse_action, parse_bool, parse_count
+from pytest_quarantine.core.values import (
+    Action,
+    parse_action,
+    parse_bool,
+    parse_count,
+    parse_seconds,
+)
 
 DEFAULT_RERUNS = 2
 # This limits the characters in `platforms` and in `versions`, whose items are slow to parse.
 _MAX_LIST_LENGTH = 100_000
+# A mistake in a shared list must not make every run wait until CI gives up on it.
+_MAX_DELAY_SECONDS = 600
 
 # These are the optional fields of a rule, in the order in which they are written and hashed.
 _DEFAULTS: dict[str, object] = {
@@ -35,6 +43,8 @@ _DEFAULTS: dict[str, object] = {
     "versions": (),
     "error": None,
     "reruns": None,
+    "fresh_reruns": None,
+    "rerun_delay": None,
     "reason": None,
     "issue": None,
     "owner": None,
@@ -79,6 +89,8 @@ class Rule:
     versions: Sequence[str] = ()
     error: str | None = None
     reruns: int | None = None
+    fresh_reruns: int | None = None
+    rerun_delay: float | None = None
     reason: str | None = None
     issue: str | None = None
     owner: str | None = None
@@ -244,6 +256,14 @@ def _parse_versions(texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(conditions.parse_requirement, requirements))
 
 
+def _parse_delay(name: str, value: object) -> float:
+    """Return a number of seconds. A whole number stays an int, so that it is written as one."""
+    seconds = parse_seconds(name, value)
+    if seconds > _MAX_DELAY_SECONDS:
+        raise InputError(f'{name} may be at most {_MAX_DELAY_SECONDS} seconds, not "{value}"')
+    return int(seconds) if seconds.is_integer() else seconds
+
+
 def _parse_date(name: str, value: object) -> date:
     """Return a date, a datetime or ISO text as a date. A time with a zone gives its date in UTC."""
     if isinstance(value, datetime):
@@ -264,6 +284,8 @@ _FIELD_PARSERS: dict[str, Callable[[str, Any], object]] = {
     "versions": lambda name, value: _parse_versions(_as_texts(name, value)),
     "error": _parse_condition,
     "reruns": parse_count,
+    "fresh_reruns": parse_count,
+    "rerun_delay": _parse_delay,
     "reason": _parse_text,
     "issue": _parse_text,
     "owner": _parse_text,

@@ -1,4 +1,4 @@
-"""Parse the simple values that users write: actions, switches and counts.
+"""Parse the simple values that users write: actions, switches, counts and seconds.
 
 Rules and settings share these parsers, so a value is spelled alike in a list, a flag and an ini
 file. A parser raises InputError for a bad value. Its `name` argument is the field or setting that
@@ -8,6 +8,7 @@ the error message should mention.
 from __future__ import annotations
 
 import enum
+import math
 
 from pytest_quarantine.core.errors import InputError, unknown_word_error
 
@@ -71,6 +72,17 @@ def parse_count(name: str, value: object) -> int:
     if not (digits.isascii() and digits.isdigit() and len(digits) <= _MAX_COUNT_DIGITS):
         raise InputError(f'{name} must be a whole number, 0 or more, not "{value}"')
     return int(digits)
+
+
+def parse_seconds(name: str, value: object) -> float:
+    """Parse a length of time that is 0 or more."""
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise InputError(f'{name} must be a number of seconds, 0 or more, not "{value}"')
+    return seconds
 
 
 def is_variable_name(name: str) -> bool:

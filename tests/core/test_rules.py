@@ -116,3 +116,15 @@ def test_a_rule_is_unchanged_after_conversion_to_data_and_back():
     copy = rules.from_data(rules.to_data(rule))
     assert (copy, rules.origin(copy)) == (rule, rules.origin(rule))
     assert list(rules.to_fields(rule)) == list(rules.FIELDS)
+
+
+def test_a_rule_can_ask_for_retries_in_new_processes_and_for_a_wait():
+    rule = Rule("test_a", "rerun", fresh_reruns="1", rerun_delay="30.0")
+    fields = {"test": "test_a", "action": "rerun", "fresh_reruns": 1, "rerun_delay": 30}
+    assert repr(rules.to_fields(rule)) == repr(fields)
+
+
+@pytest.mark.parametrize("delay", [-1, "soon", True, float("nan"), 601])
+def test_a_bad_wait_is_refused(delay):
+    with pytest.raises(ValueError, match="rerun_delay"):
+        Rule("test_a", "rerun", rerun_delay=delay)
