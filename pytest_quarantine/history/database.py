@@ -88,6 +88,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "ALTER TABLE quarantine_runs ADD COLUMN rootdir TEXT",
         "ALTER TABLE quarantine_reached ADD COLUMN rootdir TEXT",
+        "ALTER TABLE quarantine_results ADD COLUMN preexisting INTEGER NOT NULL DEFAULT 0",
     ),
 )
 

@@ -99,6 +99,10 @@ class StoredCauses:
         pattern: str | None = self._decode(cause)[0]
         return pattern
 
+    def kind(self, cause: int) -> str:
+        """Return a key that is equal for causes whose errors differ only in their values."""
+        return self.error_pattern(cause) or ""
+
     def first_error(self, cause: int) -> str:
         """Return the error of the cause's first failure, or "" if no failure is known."""
         _pattern, *rows = self._decode(cause)

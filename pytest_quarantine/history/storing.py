@@ -97,6 +97,10 @@ class _RunToStore:
             return
         outcomes = [attempt.outcome for attempt in entry.attempts]
         failed, passed = outcomes.count(Outcome.FAILED), outcomes.count(Outcome.PASSED)
+        is_preexisting = verdict is Verdict.PREEXISTING
+        if is_preexisting:
+            # The test would have failed the run, so an attempt that passed shows no flake.
+            passed = 0
         repeated = entry.mode is not Mode.RETRY
         if not repeated:
             has_run = failed > 0 or passed > 0
@@ -104,7 +108,7 @@ class _RunToStore:
                 self.tests_with_result.append(test)
             if "skip" in actions or (actions and has_run):
                 self.tests_with_rule.append(test)
-            if failed and (verdict.fails_run or not actions):
+            if failed and (verdict.fails_run or is_preexisting or not actions):
                 self.failed_count += 1
             if len(outcomes) > 1:
                 self.had_retries = True
@@ -132,6 +136,7 @@ class _RunToStore:
             retry_seconds=0.0 if repeated else sum(attempt.duration for attempt in attempts[:-1]),
             is_coverable=not any(failure.kind in _KINDS_WITHOUT_RULES for failure in failures),
             managed=any(rule.managed for rule in entry.rules),
+            preexisting=entry.verdict is Verdict.PREEXISTING,
         )
         cause = encoding.pack_cause(failures)
         self.results[entry.test] = _ResultToStore(repeated, observation, cause)

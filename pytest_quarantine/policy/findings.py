@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.policy import lone_failures
 from pytest_quarantine.policy.runs import (
     ALL_RUNS,
     History,
     Observation,
+    Window,
     earliest_run,
     latest_run,
     newest_first,
@@ -52,6 +54,17 @@ class Flakiness(NamedTuple):
         """Return whether the number of flakes and their rate are high enough for a new rule."""
         policy = history.policy
         return len(self.flakes) >= policy.min_flakes and self.rate >= policy.min_rate
+
+
+class ErrorGroup(NamedTuple):
+    """Failures of one test whose errors are the same, or differ only in their values."""
+
+    # A rule for these failures gets this `error`. It is None if nothing is known of the errors.
+    pattern: str | None
+    # This is the error of the latest failure.
+    example: str
+    # The oldest failure comes first.
+    failures: tuple[Observation, ...]
 
 
 class Streak(NamedTuple):
@@ -115,15 +128,30 @@ class SingleTestHistory:
         self._passes = self.runs_with_result & ~not_passes
 
     def flakiness(self, end: float, runs: int = ALL_RUNS) -> Flakiness:
-        """Return the test's flakes in the set `runs`, within the window that ends at time `end`."""
-        flakes: list[Observation] = []
-        run_count, platforms = 0, []
-        for window in self.history.windows(self.runs_with_result & runs, end):
-            if found := list(filter(self._is_flake, observations_in(self._failures, window.runs))):
-                flakes += found
-                run_count += window.run_count
-                platforms.append(window.platform)
-        return Flakiness(tuple(sorted(flakes)), run_count, tuple(sorted(platforms)))
+        """Return the test's flakes in the set `runs`, within the window that ends at time `end`.
+
+        If the window has a lone failure whose error keeps returning, such failures are flakes too.
+        The figures are then those of the longer window in which we look for their returns.
+        """
+        history, runs = self.history, self.runs_with_result & runs
+        flakes = self._flakes_by_window(history.windows(runs, end))
+        if recent_lone := set(self._lone_failures_in(flakes)):
+            longer = self._flakes_by_window(history.windows(runs, end, lone_failures.WINDOW_SCALE))
+            lone = sorted(self._lone_failures_in(longer))
+            recurring = lone_failures.recurring(
+                history, lone, list(itertools.chain(*longer.values()))
+            )
+            if not recent_lone.isdisjoint(recurring):
+                flakes = {
+                    window: found + observations_in(recurring, window.runs)
+                    for window, found in longer.items()
+                }
+        windows = [window for window, found in flakes.items() if found]
+        return Flakiness(
+            tuple(sorted(itertools.chain(*flakes.values()))),
+            sum(window.run_count for window in windows),
+            tuple(sorted(window.platform for window in windows)),
+        )
 
     def failures_since(self, moment: float) -> Sequence[Observation]:
         """Return the ordinary runs after the time `moment` in which an attempt failed."""
@@ -161,6 +189,30 @@ class SingleTestHistory:
             for streak in streaks
         )
 
+    def _flakes_by_window(self, windows: Iterable[Window]) -> dict[Window, list[Observation]]:
+        return {
+            window: list(filter(self._is_flake, observations_in(self._failures, window.runs)))
+            for window in windows
+        }
+
+    def _lone_failures_in(self, windows: Iterable[Window]) -> Iterator[Observation]:
+        """Yield the failures between two passes that are not known to be flakes already."""
+        for window in windows:
+            for failure in observations_in(self._failures, window.runs & self._failed_runs):
+                if (
+                    _could_be_flake(failure)
+                    and lone_failures.is_lone(
+                        self.history, failure.run, *self._job_results(failure)
+                    )
+                    and not self._is_flake(failure)
+                ):
+                    yield failure
+
+    def _job_results(self, failure: Observation) -> tuple[int, int]:
+        """Return the test's sets of passes and of failed runs in the job that had this failure."""
+        job_runs = self.history.runs_by_job[self.history.runs[failure.run].job_key]
+        return self._passes & job_runs, self._failed_runs & job_runs
+
     def _failure_in(self, run: int) -> Observation:
         return observations_in(self._failures, 1 << run)[0]
 
@@ -176,29 +228,36 @@ class SingleTestHistory:
           passed in its next run.
 
         Several failed runs in a row are flakes only in the first two cases. They must also be
-        fewer than `broken_runs`, and a pass must have followed them.
+        fewer than `broken_runs`, and a pass must have followed them. The last two cases do not
+        hold if a change of packages ended the failures, or if the mute came after they had begun.
         """
-        if not failure.is_coverable:
+        if not _could_be_flake(failure):
             return False
         if failure.passed:
             return True
         history, run = self.history, failure.run
-        job_runs = history.runs_by_job[history.runs[run].job_key]
-        passes = self._passes & job_runs
-        can_pass = bool((failure.muted and passes) or passes & history.runs_of_same_code(run))
+        passes, failed_runs = self._job_results(failure)
+        same_code_passed = bool(passes & history.runs_of_same_code(run))
+        can_pass = same_code_passed or bool(failure.muted and passes)
         if not can_pass:
             had_rule = history.runs_with_rule(self.id) >> run & 1
             if not (had_rule and self._has_passed_on_retry(failure)):
                 return False
         # Find the failed runs between the pass before this run and the pass after it.
         previous_pass = latest_run(runs_before(passes, run))
-        in_a_row = runs_since(self._failed_runs & job_runs, previous_pass + 1)
+        in_a_row = runs_since(failed_runs, previous_pass + 1)
         later_passes = runs_since(passes, run)
         if later_passes:
             in_a_row = runs_before(in_a_row, earliest_run(later_passes))
+        if not same_code_passed and lone_failures.was_mended_by_packages(
+            history, run, passes, failed_runs
+        ):
+            return False
         if in_a_row.bit_count() == 1:
             return can_pass or bool(later_passes)
-        return can_pass and bool(later_passes) and in_a_row.bit_count() < history.policy.broken_runs
+        if not (can_pass and later_passes and in_a_row.bit_count() < history.policy.broken_runs):
+            return False
+        return same_code_passed or bool(self._failure_in(earliest_run(in_a_row)).muted)
 
     def _has_passed_on_retry(self, failure: Observation) -> bool:
         """Return whether, in any run, the test failed with this error and then passed a retry."""
@@ -275,6 +334,10 @@ class SingleTestHistory:
             yield Streak(self.id, failed, last_good, is_broken=True, is_regression=is_new)
 
 
+def _could_be_flake(failure: Observation) -> bool:
+    return failure.is_coverable and not failure.preexisting
+
+
 def combine_flakiness(per_test: Iterable[Flakiness]) -> Flakiness:
     """Add up the flakes and the runs of several tests, such as the tests of one issue."""
     parts = list(per_test)
@@ -283,27 +346,36 @@ def combine_flakiness(per_test: Iterable[Flakiness]) -> Flakiness:
     return Flakiness(tuple(flakes), sum(part.run_count for part in parts), tuple(platforms))
 
 
-def error_patterns(history: History, failures: Sequence[Observation]) -> list[str | None]:
-    """Return the distinct `error` patterns of these failures, with the commonest first.
+def error_groups(history: History, failures: Sequence[Observation]) -> list[ErrorGroup]:
+    """Group failures of one test by their kind of error, with the largest group first.
 
-    Of two patterns that are equally common, the one that occurred last comes first. None stands
-    for the failures that have no pattern.
+    Of two groups that are equally large, the one that occurred last comes first. A group's pattern
+    has a wildcard for each value that varies among these failures. So pass only failures that one
+    rule should cover: a regression among a test's flakes would widen the rule for the flakes.
     """
-    counts = Counter(history.causes.error_pattern(failure.cause) for failure in reversed(failures))
-    return [pattern for pattern, _ in counts.most_common()]
+    causes = history.causes
+    by_kind: dict[str, list[Observation]] = defaultdict(list)
+    for failure in sorted(failures, reverse=True):
+        by_kind[causes.kind(failure.cause)].append(failure)
+    return [
+        ErrorGroup(
+            causes.error_pattern(alike[0].cause),
+            causes.first_error(alike[0].cause),
+            tuple(reversed(alike)),
+        )
+        for alike in sorted(by_kind.values(), key=len, reverse=True)
+    ]
+
+
+def error_patterns(history: History, failures: Sequence[Observation]) -> list[str | None]:
+    """Return the pattern of each of `error_groups`, in the same order."""
+    return [group.pattern for group in error_groups(history, failures)]
 
 
 def count_errors(history: History, failures: Sequence[Observation]) -> list[tuple[str, int]]:
-    """Group failures by their `error` pattern, and return each group's latest error and size.
-
-    The largest group comes first.
-    """
-    by_pattern: dict[str | None, list[str]] = {}
-    for failure in reversed(failures):
-        if error := history.causes.first_error(failure.cause):
-            by_pattern.setdefault(history.causes.error_pattern(failure.cause), []).append(error)
-    groups = sorted(by_pattern.values(), key=len, reverse=True)
-    return [(errors[0], len(errors)) for errors in groups]
+    """Return the latest error and the size of each of `error_groups` whose error is known."""
+    groups = error_groups(history, failures)
+    return [(group.example, len(group.failures)) for group in groups if group.example]
 
 
 def is_covered(history: History, observation: Observation, error: str | None) -> bool:

@@ -100,6 +100,8 @@ class Observation(NamedTuple):
     is_coverable: bool = True
     # A managed rule applied to the test in this run.
     managed: bool = False
+    # The test failed in the same way on the merge base, so the failure did not fail the run.
+    preexisting: bool = False
 
 
 class FailureCauses(Protocol):
@@ -109,6 +111,9 @@ class FailureCauses(Protocol):
 
     def error_pattern(self, cause: int) -> str | None:
         """Return the `error` pattern that a rule for these failures would get, if there is one."""
+
+    def kind(self, cause: int) -> str:
+        """Return a key that is equal for causes whose errors differ only in their values."""
 
     def first_error(self, cause: int) -> str:
         """Return the error of the first failure, or "" if no error is known."""
@@ -184,7 +189,7 @@ class History:
         # first use, because most lists are never needed.
         self._related_runs: dict[Hashable, list[int]] = defaultdict(list)
         self._related_cache: dict[Hashable, int] = {}
-        self._window_cache: dict[tuple[int, float], list[Window]] = {}
+        self._window_cache: dict[tuple[int, float, int], list[Window]] = {}
 
     def add_runs(self, runs: Iterable[Run]) -> None:
         """Add runs, which must be in order of time and later than the runs already added."""
@@ -258,22 +263,32 @@ class History:
                 matching |= runs
         return matching
 
-    def windows(self, runs: int, end: float) -> list[Window]:
+    def windows(self, runs: int, end: float, scale: int = 1) -> list[Window]:
         """Return, for each platform, the members of `runs` that count toward a flake rate.
 
         A window starts `window_days` before the time `end`. If it then has fewer than `window_runs`
-        runs, it reaches further back, so that a project with few runs has enough of them too.
-        Outages are left out. The caller must remove any runs after `end` from `runs`.
+        runs, it reaches further back, so that a project with few runs has enough of them too. Both
+        numbers are multiplied by `scale`. Outages are left out. The caller must remove any runs
+        after `end` from `runs`.
         """
-        if (runs, end) not in self._window_cache:
-            start = self.first_run_after(end - self.policy.window_days * DAY)
-            windows = self._window_cache[runs, end] = []
+        if (runs, end, scale) not in self._window_cache:
+            start = self.first_run_after(end - scale * self.policy.window_days * DAY)
+            windows = self._window_cache[runs, end, scale] = []
             for platform, platform_runs in self.runs_by_platform.items():
                 if usable := runs & platform_runs & ~self.outages:
-                    counted = newest_runs(usable, self.policy.window_runs)
+                    counted = newest_runs(usable, scale * self.policy.window_runs)
                     counted |= runs_since(usable, start)
                     windows.append(Window(platform, counted, counted.bit_count()))
-        return self._window_cache[runs, end]
+        return self._window_cache[runs, end, scale]
+
+    def recent_runs(self, now: float) -> int:
+        """Return the set of runs in the windows that end at `now`, with the outages among them."""
+        recent = runs_since(
+            (1 << len(self.runs)) - 1, self.first_run_after(now - self.policy.window_days * DAY)
+        )
+        for platform_runs in self.runs_by_platform.values():
+            recent |= newest_runs(platform_runs, self.policy.window_runs)
+        return recent
 
     def runs_of_same_code(self, number: int) -> int:
         """Return the set of runs with the same commit, job, tags and packages as run `number`.

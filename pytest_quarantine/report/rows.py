@@ -339,7 +339,7 @@ def _severity(breakage: Breakage) -> tuple[bool, bool]:
 def _failure_letter(failure: Observation) -> str:
     if failure.muted:
         return "m"
-    return "f" if failure.fails_run else "k"
+    return "f" if failure.fails_run or failure.preexisting else "k"
 
 
 def _run_fields(run: Run) -> list[str]:

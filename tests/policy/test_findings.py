@@ -7,6 +7,8 @@ from pytest_quarantine.core.values import Action
 from support.history import SIGNATURE, Runs, result
 from support.policy import CRASH, flaky_runs, plan, rule, steps
 
+ERRORS = ["KeyError: 'a'", "OSError: the disk is full", "ValueError: wrong total"]
+
 
 @pytest.mark.parametrize(
     ("passes", "hours", "opened"), [(97, 4, 1), (98, 4, 0), (150, 1, 1), (170, 1, 0)]
@@ -24,7 +26,9 @@ def test_a_failed_run_is_a_flake_only_if_the_same_code_also_passed():
     def count(failed, passed):
         runs = Runs().add("P", 20)
         for n in range(3):
-            runs.add("F", commit=f"x{n}", **failed(n)).add("P", **{"commit": f"x{n}", **passed(n)})
+            # The errors differ, since one error that keeps returning is a flake in any case.
+            runs.add(result("F", ERRORS[n]), commit=f"x{n}", **failed(n))
+            runs.add("P", **{"commit": f"x{n}", **passed(n)})
         return len(steps(runs))
 
     assert count(lambda n: {}, lambda n: {}) == 1
