@@ -29,6 +29,7 @@ A set of runs is stored as the bits of an int. Read the top of `runs` before the
 - `settings` reads the `[policy]` table, and says which runs belong to trunk.
 - `runs` holds the history in memory, and `rule_matches` matches rules to the tests in it.
 - `findings` finds a test's flakes and streaks, and `breakages` finds what changed when it broke.
+- `lone_failures` tells the flakes that outlast retries from bad commits that were soon mended.
 - `remedy` chooses the action for a flaky test, and `release` says when a rule can go.
 - `new_rules` plans the rules to add, and `rule_changes` plans the changes to existing rules.
 - `decide` puts all of this together, and `steps` defines what it returns.

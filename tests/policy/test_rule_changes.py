@@ -34,7 +34,7 @@ def test_a_rule_does_not_step_up_for_what_may_be_a_regression(outcome, times, pa
 def test_bad_commits_that_are_soon_fixed_do_not_step_a_rule_up(failure):
     runs = flaky_runs()
     for _ in range(9):
-        runs.add(result("F" * 6, rule="rerun", **failure)).add("P")
+        runs.add(result("F" * 6, rule="rerun", **failure), 2).add("P")
     assert steps(runs, RERUN) == steps(runs, rule("rerun")) == []
 
 
