@@ -89,6 +89,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE quarantine_runs ADD COLUMN rootdir TEXT",
         "ALTER TABLE quarantine_reached ADD COLUMN rootdir TEXT",
         "ALTER TABLE quarantine_results ADD COLUMN preexisting INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE quarantine_results ADD COLUMN had_delay INTEGER NOT NULL DEFAULT 0",
     ),
 )
 

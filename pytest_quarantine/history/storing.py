@@ -137,6 +137,7 @@ class _RunToStore:
             is_coverable=not any(failure.kind in _KINDS_WITHOUT_RULES for failure in failures),
             managed=any(rule.managed for rule in entry.rules),
             preexisting=entry.verdict is Verdict.PREEXISTING,
+            had_delay=any(rule.has_delay for rule in entry.rules),
         )
         cause = encoding.pack_cause(failures)
         self.results[entry.test] = _ResultToStore(repeated, observation, cause)

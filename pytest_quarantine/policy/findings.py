@@ -116,7 +116,7 @@ class SingleTestHistory:
         # This is the set of ordinary runs in which the test passed or failed.
         self.runs_with_result = history.runs_with_result(test_id)
         self._failures: Sequence[Observation] = history.failures.get(test_id, ())
-        self._retried_errors: set[str | None] | None = None
+        self._retried_errors: set[str] | None = None
         self._failed_runs = history.failed_runs.get(test_id, 0)
         not_passes = self._failed_runs
         if history.has_matrix_siblings:
@@ -260,13 +260,13 @@ class SingleTestHistory:
         return same_code_passed or bool(self._failure_in(earliest_run(in_a_row)).muted)
 
     def _has_passed_on_retry(self, failure: Observation) -> bool:
-        """Return whether, in any run, the test failed with this error and then passed a retry."""
-        pattern_of = self.history.causes.error_pattern
+        """Return whether a retry has fixed this kind of error in any run of the test."""
+        kind_of = self.history.causes.kind
         if self._retried_errors is None:
             self._retried_errors = {
-                pattern_of(other.cause) for other in self._failures if other.passed
+                kind_of(other.cause) for other in self._failures if other.passed
             }
-        return pattern_of(failure.cause) in self._retried_errors
+        return kind_of(failure.cause) in self._retried_errors
 
     def _classify_streak(self, failed: int, last_good: int) -> Streak:
         """Return the streak for the set `failed`, marked as broken or as a regression if it is."""

@@ -102,6 +102,8 @@ class Observation(NamedTuple):
     managed: bool = False
     # The test failed in the same way on the merge base, so the failure did not fail the run.
     preexisting: bool = False
+    # A rule with a `rerun_delay` applied to the test in this run.
+    had_delay: bool = False
 
 
 class FailureCauses(Protocol):

@@ -53,6 +53,8 @@ class AppliedRule(NamedTuple):
     source: str
     # The bot looks after a managed rule.
     managed: bool = False
+    # The rule has a `rerun_delay`, so it waits before each retry.
+    has_delay: bool = False
 
 
 class RecordedTest(NamedTuple):
@@ -318,6 +320,7 @@ def _parse_rule(fields: Any) -> AppliedRule:
         str(fields.get("action")),
         str(fields["source"]),
         fields.get("managed") is True,
+        bool(fields.get("rerun_delay")),
     )
 
 
