@@ -89,6 +89,16 @@ def _declare_rule_fields(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--reruns", metavar="N", help="Retry the test up to N times. The action must be rerun."
     )
+    group.add_argument(
+        "--fresh-reruns",
+        metavar="N",
+        help="Then retry the test up to N times, each in a new process. The action must be rerun.",
+    )
+    group.add_argument(
+        "--rerun-delay",
+        metavar="SECONDS",
+        help="Wait this long before each retry. The action must be rerun.",
+    )
     group.add_argument("--reason", metavar="TEXT", help="Record why the test is quarantined.")
     group.add_argument(
         "--issue", metavar="ISSUE", help="Record the link or number of the issue about the test."
