@@ -52,14 +52,18 @@ class Step(NamedTuple):
     """One edit that the policy wants to make to the rules, with the evidence for it."""
 
     kind: StepKind
-    # This is the group to edit, or None if the step opens a new group.
+    # This is the group to edit, as the earlier steps leave it, or None if the step opens a group.
     group: RuleGroup | None
-    # These are the group's rules after the step. For a release, they are the rules that end.
+    # These are the group's rules after the step. For a release, they are the rules that end,
+    # which may be only some of the group's rules.
     rules: tuple[Rule, ...]
     # These lines tell the user why the step is taken.
     evidence: tuple[str, ...]
     # A step that opens or reopens a group lists each test here, with its flakes.
     flakiness_by_test: tuple[tuple[str, Flakiness], ...] = ()
+    # If a step opens a group for rules that leave another group, this is that group's key. Such a
+    # step lists no flakes.
+    moved_from: int | None = None
 
     def covers(self, history: History, observation: Observation) -> bool:
         """Return whether the `error` of this step's rules matches an observation's failures."""
@@ -88,6 +92,11 @@ class Decision:
     broken_streaks: list[Streak] = field(default_factory=list)
     # Each note tells the user why a flaky test got no rule.
     notes: list[str] = field(default_factory=list)
+
+
+def room_for_new_groups(history: History, decision: Decision) -> int:
+    """Return how many more groups this sync may open before it reaches `most_new`."""
+    return history.policy.most_new - sum(step.kind is StepKind.OPEN for step in decision.steps)
 
 
 def to_datetime(seconds: float) -> datetime.datetime:
