@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core import selectors
+from pytest_quarantine.core import selectors, signatures
 from pytest_quarantine.core.values import StrEnum
 
 # A test has this fingerprint if its parameters cannot be told from those of another test.
@@ -86,12 +86,33 @@ class Failure(NamedTuple):
     # This is a digest of the failed test's parameters, from `plugin.fingerprints`. It is empty if
     # the test's id says all there is to know.
     fingerprint: str = ""
+    # Each leaf has one line here that identifies it. Use `signed`, which also works without them.
+    signatures: tuple[str, ...] = ()
+    # These are the installed packages in the traceback, as `name==version`, innermost first.
+    packages: tuple[str, ...] = ()
+    # This is the one of those packages that the exception comes from, if any.
+    raised_by: str = ""
+
+    def signed(self) -> tuple[str, ...]:
+        """Return the signature of each exception, which exact patterns are matched against."""
+        signed = self.signatures or (
+            signatures.from_text(self.error, self.statement, self.traceback),
+            *(signatures.from_text(error.text) for error, *_ in self.leaves[1:]),
+        )
+        subtest = signatures.in_subtest(self.subtest)
+        return tuple(signature + subtest for signature in signed)
 
     def matches(self, error: str) -> bool:
         """Return whether a rule's `error` matches every exception in this failure.
 
         A known error must not hide an unknown one that was raised in the same exception group.
         """
+        if error.startswith(signatures.EXACT):
+            wanted = signatures.alternatives(error)
+            return all(
+                any(signatures.matches(each, signature) for each in wanted)
+                for signature in self.signed()
+            )
         leaves = self.leaves or ((ErrorText(self.error),),)
         return all(any(text.matches(error) for text in leaf) for leaf in leaves)
 
@@ -106,12 +127,16 @@ class Failure(NamedTuple):
             "repro": self.repro,
             "leaves": [[list(text) for text in leaf] for leaf in self.leaves],
             "fingerprint": self.fingerprint,
+            "signatures": list(self.signatures),
+            "packages": list(self.packages),
+            "raised_by": self.raised_by,
         }
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Failure:
         leaves = tuple(tuple(ErrorText(*text) for text in leaf) for leaf in data["leaves"])
-        return cls(**{**data, "kind": FailureKind(data["kind"]), "leaves": leaves})
+        lists = {name: tuple(data[name]) for name in ("signatures", "packages")}
+        return cls(**{**data, **lists, "kind": FailureKind(data["kind"]), "leaves": leaves})
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,86 +1,228 @@
-"""Derive the `error` field of a new rule from failures that have been observed.
+"""Derive the `error` field of a rule from failures that have been seen.
 
-The commands and the bot call `error_pattern` when they write a rule for a failing test, and the
-history stores a pattern with each cause of failure. The pattern should match the same failure next
-time, although numbers and paths in the message will differ. It should not match a different
-failure, because the rule would then hide a new bug.
+A pattern starts as narrow as it can be: it is the failure's signature (see `signatures`), with all
+its values. A value becomes a wildcard only when the same test has been seen to fail in the same
+way with another value there. The commands, the history and the bot all write patterns through this
+module.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from re import findall, fullmatch, split, sub
 
-from pytest_quarantine.core.attempts import Failure, FailureKind, mark_statement_end
+from pytest_quarantine.core import signatures
+from pytest_quarantine.core.attempts import ErrorText, Failure, mark_statement_end
+from pytest_quarantine.core.signatures import ANY, AT, EXACT, FROM, IN, NUMBER, NUMBER_REGEX, OR
 
-_MAX_PATTERN_LENGTH = 200
-# A pattern is written into issues and logs. There a backtick would end a code span, `<!--` would
-# start a comment, and a control character could end the line.
-_UNSAFE_TEXT = re.compile(r"`|<!--|[\x00-\x1f\x7f]")
-# These parts of a message are likely to differ from one run to the next.
-_VARYING_TEXT = re.compile(
-    r"""(?<![\w/:.])(?:[A-Za-z]:[\\/]|/)[^\s'"()]*[\\/][^\s'"()]*"""  # Absolute paths.
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # UUIDs.
-    r"|\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b"  # Memory addresses and hashes.
-    r"|\btmp(?=\w{8}\b)\w+"  # Names of temporary files.
-    r"|(?<![\w.])\d+(?:[.:,]\d+)*(?:e[+-]?\d+)?"  # Numbers, times and IP addresses.
-    rf"|{_UNSAFE_TEXT.pattern}"
-)
+# Beyond this many signatures, subtests that fail alike share one, whatever their labels are.
+_MAX_SEPARATE_SIGNATURES = 20
+_JOINING_WORD = f"({AT}|{FROM}|{IN})"
+_PLACEHOLDER = r"<[\w*-]+(?: \w+)?>"
+_TOKEN = rf"(?s){_PLACEHOLDER}|(?:{NUMBER_REGEX})(?!\w)|\w+|."
+_QUOTED = r"""(?<!\w)b?(?:'(?:\\.|[^'\\])*(?:'|$)|"(?:\\.|[^"\\])*(?:"|$))"""
+_OPERATOR = r"( (?:==|!=|<=|>=|<|>|not in|in|is not|is) )"
+# A signature like this one would cover every failed assertion.
+_SAYS_NOTHING = (f"AssertionError: {ANY}{AT}{ANY}", f"AssertionError{AT}{ANY}", "failed", "")
 
 
 def error_pattern(failures: Sequence[Failure]) -> str | None:
-    """Return the most specific pattern that all the failures match, or None if we find none.
+    """Return the narrowest pattern that covers these failures of one test.
 
-    For example, "TimeoutError: no reply in 2 s" gives "TimeoutError: no reply in * s".
+    The result is None if there is no failure, or if too little is known about one of them.
     """
-    if not failures:
+    signed = [failure.signed() for failure in failures]
+    if not signed or any(signature in _SAYS_NOTHING for each in signed for signature in each):
         return None
-    for candidate in _candidate_patterns(failures[0]):
-        if all(failure.matches(candidate) for failure in failures):
-            return candidate
-    return None
+    return merge(EXACT + OR.join(each) for each in signed)
 
 
-def _candidate_patterns(failure: Failure) -> Iterator[str]:
-    """Yield patterns for one failure, from the most specific to the most general."""
-    exception_type, _, message = failure.error.partition(": ")
-    exception_type = exception_type.partition("\n")[0]
-    is_assertion = exception_type == "AssertionError"
-    is_crash = failure.kind is FailureKind.CRASH
+def merge(patterns: Iterable[str]) -> str:
+    """Return one pattern that covers all these exact patterns, which must be of one test.
 
-    # An assertion's source identifies it better than its message. The values in the message vary,
-    # and `assert * == *` would match nearly every assertion. An explicit `raise` is different,
-    # because its author wrote the message.
-    if failure.statement:
-        statement = _shorten(_UNSAFE_TEXT.sub("*", mark_statement_end(failure.statement)))
-        if not (message and statement.startswith("raise")):
-            yield statement
-
-    if first_line := message.strip().partition("\n")[0]:
-        # A wildcard covers any white space that `strip` took from the start of the message.
-        gap = "" if message.startswith(first_line) else "*"
-        text = (
-            _UNSAFE_TEXT.sub("*", first_line) if is_crash else _generalize(first_line, is_assertion)
-        )
-        yield _shorten(f"{exception_type}: {gap}{text}")
-
-    # The type alone is too broad for assertions and crashes, since all of them share one type.
-    if not is_assertion and not is_crash:
-        yield exception_type
-
-
-def _generalize(line: str, is_assertion: bool) -> str:
-    """Replace the varying parts of a message with `*`, unless the result would be too broad.
-
-    If no word would remain, the pattern would be as broad as `KeyError: *`. We then keep the values
-    of an assertion. We also keep a lone number of up to three digits, which is unlikely to vary.
+    Where two of them are the same error with other values, the values become wildcards.
     """
-    general = re.sub(r"\*+", "*", _VARYING_TEXT.sub("*", line))
-    has_word = re.search(r"[A-Za-z]{2}", general.removeprefix("assert"))
-    if not has_word and (is_assertion or re.fullmatch(r"\W*\d{1,3}\W*", line)):
-        return _UNSAFE_TEXT.sub("*", line)
-    return general
+    merged: list[str] = []
+    for pattern in dict.fromkeys(patterns):
+        merged += _absorb(merged, signatures.alternatives(pattern))
+        if len(merged) > _MAX_SEPARATE_SIGNATURES:
+            merged = _one_of_each_kind(merged)
+    return EXACT + OR.join(merged)
 
 
-def _shorten(pattern: str) -> str:
-    return pattern[:_MAX_PATTERN_LENGTH].strip()
+def widen(pattern: str, other: str) -> str | None:
+    """Return `pattern` widened to cover `other`, or None if that is a different error."""
+    if covers(pattern, other):
+        return pattern
+    if not (is_exact(pattern) and is_exact(other)):
+        return None
+    known = signatures.alternatives(pattern)
+    new = _absorb(known, signatures.alternatives(other))
+    # Another subtest may fail in the same way, or one more exception may be raised with the rest.
+    kinds = set(map(_kind, known))
+    if new and not any(_kind(signature) in kinds for signature in signatures.alternatives(other)):
+        return None
+    return merge([EXACT + OR.join(known + new)])
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Say whether every failure that the pattern `narrow` matches is also matched by `wide`.
+
+    The answer may wrongly be no, for example if only `narrow` is not exact.
+    """
+    if wide == narrow or not is_exact(narrow):
+        return wide == narrow
+    covered = signatures.alternatives(narrow)
+    if is_exact(wide):
+        wanted = signatures.alternatives(wide)
+        return all(_is_covered(signature, wanted) for signature in covered)
+    return all(any(text.matches(wide) for text in _texts_of(signature)) for signature in covered)
+
+
+def alternatives(pattern: str) -> list[str]:
+    """Return each signature of an exact pattern as a pattern of its own."""
+    if not is_exact(pattern):
+        return [pattern]
+    return [EXACT + signature for signature in signatures.alternatives(pattern)]
+
+
+def is_exact(pattern: str) -> bool:
+    return pattern.startswith(EXACT)
+
+
+def shown(pattern: str) -> str:
+    """Return a pattern as it is shown in a message."""
+    return pattern.removeprefix(EXACT)
+
+
+def kind_of(pattern: str) -> str:
+    """Return a key that is equal for two patterns that differ only in their values."""
+    if not is_exact(pattern):
+        return pattern
+    return OR.join(sorted(set(map(_kind, signatures.alternatives(pattern)))))
+
+
+def _is_covered(signature: str, wanted: Iterable[str]) -> bool:
+    return any(signatures.matches(each, signature) for each in wanted)
+
+
+def _absorb(known: list[str], seen: list[str]) -> list[str]:
+    """Widen items of `known` to cover those of `seen`, and return those that none is like.
+
+    Signatures that were seen together are separate exceptions, and not one that varies. So each
+    known signature can stand for only one of them.
+    """
+    new = [signature for signature in dict.fromkeys(seen) if not _is_covered(signature, known)]
+    free = [
+        index
+        for index, old in enumerate(known)
+        if not any(signatures.matches(old, signature) for signature in seen)
+    ]
+    unlike = []
+    for signature in new:
+        alike = (index for index in free if _identity(known[index]) == _identity(signature))
+        index = next(alike, None)
+        if index is None:
+            unlike.append(signature)
+        else:
+            free.remove(index)
+            known[index] = _widened(known[index], signature)
+    return unlike
+
+
+def _one_of_each_kind(listed: list[str]) -> list[str]:
+    by_kind: dict[str, str] = {}
+    for signature in listed:
+        kind = _kind(signature)
+        by_kind[kind] = _widened(by_kind.get(kind, signature), signature)
+    return list(by_kind.values())
+
+
+def _identity(signature: str) -> tuple[str, str]:
+    return _kind(signature), signature.partition(IN)[2]
+
+
+def _kind(signature: str) -> str:
+    """Return a signature without its values, and without the label of its subtest."""
+    exceptions, subtest, _label = signature.partition(IN)
+    kinds = []
+    for exception in exceptions.split(FROM):
+        error, _, statement = exception.partition(AT)
+        type_name, _, message = error.partition(": ")
+        if statement and statement != ANY:
+            kinds.append(f"{type_name}{AT}{statement}")
+        elif type_name == "Crash":
+            kinds.append(error)
+        else:
+            kinds.append(f"{type_name}: {_words_of(message)}{AT * bool(statement)}")
+    return FROM.join(kinds) + subtest
+
+
+def _words_of(message: str) -> str:
+    """Return the words that the author of a message wrote, without the values between them."""
+    message = message.partition(r"\n")[0]
+    message = sub(rf"{_QUOTED}|[\[{{].*[\]}}]|\S*{_PLACEHOLDER}\S*", " ", message)
+    return " ".join(word for word in message.split() if fullmatch(r"\W*[^\W\d]+\W*", word))
+
+
+def _widened(old: str, new: str) -> str:
+    """Return a signature that covers two which are of the same kind."""
+    pairs = zip(split(_JOINING_WORD, old), split(_JOINING_WORD, new), strict=True)
+    return "".join(_widened_part(*pair) for pair in pairs)
+
+
+def _widened_part(old: str, new: str) -> str:
+    if signatures.matches(old, new):
+        return old
+    # The two sides of a comparison are widened apart, so that the expected side stays as it is.
+    old_sides, new_sides = split(_OPERATOR, old), split(_OPERATOR, new)
+    if len(old_sides) == len(new_sides) == 3 and old_sides[1] == new_sides[1]:
+        widened = "".join(map(_widened_text, old_sides, new_sides))
+    else:
+        widened = _widened_text(old, new)
+    widened = sub(rf"<\*>(?:<\*>|{NUMBER})+|{NUMBER}<\*>", ANY, widened)
+    if signatures.matches(widened, old) and signatures.matches(widened, new):
+        return widened
+    type_name, colon, _ = old.partition(": ")
+    return f"{type_name}{colon}{ANY}" if colon and new.startswith(type_name + colon) else ANY
+
+
+def _widened_text(old: str, new: str) -> str:
+    """Replace the words that differ, or else all that lies between a common start and end."""
+    old_tokens, new_tokens = findall(_TOKEN, old), findall(_TOKEN, new)
+    if len(old_tokens) == len(new_tokens):
+        pairs = list(zip(old_tokens, new_tokens, strict=True))
+        if all(one == other or (_is_value(one) and _is_value(other)) for one, other in pairs):
+            return "".join(_widened_token(*pair) for pair in pairs)
+    start = _common_start(old_tokens, new_tokens)
+    end = _common_start(old_tokens[len(start) :][::-1], new_tokens[len(start) :][::-1])
+    return "".join([*start, ANY, *reversed(end)])
+
+
+def _common_start(tokens: list[str], others: list[str]) -> list[str]:
+    pairs = zip(tokens, others, strict=False)
+    return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+
+
+def _is_value(token: str) -> bool:
+    return len(token) > 1 or token.isalnum()
+
+
+def _widened_token(old: str, new: str) -> str:
+    if old == new:
+        return old
+    are_numbers = all(fullmatch(f"{NUMBER}|{NUMBER_REGEX}", token) for token in (old, new))
+    return NUMBER if are_numbers else ANY
+
+
+def _texts_of(signature: str) -> list[ErrorText]:
+    """Return what a signature tells of the texts in which any other pattern is searched for."""
+    texts = []
+    for exception in signature.partition(IN)[0].split(FROM):
+        error, _, statement = exception.partition(AT)
+        not_raised = "DID NOT RAISE" in error or error.endswith(" not raised")
+        texts.append(ErrorText(error, not_raised=not_raised))
+        if statement and error.startswith("AssertionError"):
+            texts.append(ErrorText(mark_statement_end(statement), not_raised=not_raised))
+    return texts

@@ -65,12 +65,16 @@ class Origin(NamedTuple):
     # A quarantine.toml above the rootdir has paths that start at its own folder. The base then
     # leads from that folder to the rootdir, as `sub/` does. For any other source it is empty.
     base: str = ""
+    # This is true if the place lists other tests too, so that it holds more than this one rule.
+    is_group: bool = False
 
     def __str__(self) -> str:
         return f"{self.source}, {self.place}" if self.place else self.source
 
     def as_target(self) -> str:
         """Return text such as `line 12 from skips.txt`, to follow "remove" in a message."""
+        if self.is_group:
+            return f"this test from {self.place} of {self.source}"
         return f"{self.place} from {self.source}" if self.place else self.source
 
 

@@ -2,7 +2,8 @@
 
 A rule's `error` must cover everything that went wrong. So an exception group is split into its
 leaves, and each leaf gets every text that a rule may name it by: its own type and message, those of
-its causes, and for a failed assertion the source of the statement.
+its causes, and for a failed assertion the source of the statement. Each leaf also gets its
+signature, which is what an exact pattern matches.
 """
 
 from __future__ import annotations
@@ -11,16 +12,20 @@ import builtins
 from collections.abc import Iterator
 from functools import lru_cache
 from linecache import getline, getlines
+from os import environ
 from re import match, sub
-from sys import modules
+from sys import base_prefix, modules, prefix
 from traceback import format_exception, format_exception_only
 from types import TracebackType
 from typing import Any
 
 import pytest
 
+from pytest_quarantine.core import signatures
 from pytest_quarantine.core.attempts import ErrorText, Failure, FailureKind, mark_statement_end
+from pytest_quarantine.core.noise import Places
 from pytest_quarantine.core.text import clip, encodable
+from pytest_quarantine.plugin import assertions, error_packages
 from pytest_quarantine.plugin.compat.failures import broken_conftest, is_in_wider_teardown
 
 _MAX_MESSAGE_LENGTH = 100_000
@@ -34,21 +39,33 @@ _STRING_OR_COMMENT = r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*"""
 _RUNNER_MODULES = ("_pytest.", "pluggy.", "pytest_quarantine.", "unittest.")
 # No rule or retry may hide a request to end the run.
 _NEVER_HIDDEN = (KeyboardInterrupt, pytest.exit.Exception, pytest.UsageError)
+# These folders differ between machines. They are read now, because a test may change the variables.
+_FOLDERS = {
+    environ.get("HOME") or environ.get("USERPROFILE", ""): "<home>",
+    environ.get("TMPDIR") or environ.get("TEMP", ""): "<tmp>",
+    base_prefix: "<python>",
+    prefix: "<python>",
+}
 
 
-def describe(error: BaseException, phase: str) -> Failure:
+def describe(error: BaseException, phase: str, config: pytest.Config) -> Failure:
     """Return the failure that `error` stands for, without its traceback or repro command."""
     leaves = list(_leaves(_unwrapped(error)))
     leaves += [assertion for leaf in leaves for assertion in _interrupted_assertions(leaf)]
     text = text_of(leaves[0])
     if len(leaves) > 1:
         text += f"\n(and {len(leaves) - 1} more)"
+    places, entries = _places(config), _entries(leaves[0].__traceback__)
+    failed_at = _failing_entry(leaves[0])
     return Failure(
         phase,
         clip(text, _MAX_ERROR_LENGTH),
         kind=_kind(error, leaves),
-        statement=_statement(leaves[0]),
+        statement=assertions.statement_at(failed_at) if failed_at else "",
         leaves=tuple(tuple(_texts_to_match(leaf)) for leaf in leaves),
+        signatures=tuple(_signature(leaf, places) for leaf in leaves),
+        packages=error_packages.packages_of(leaves[0], entries),
+        raised_by=error_packages.raised_by(leaves[0], entries),
     )
 
 
@@ -174,6 +191,36 @@ def _texts_to_match(leaf: BaseException) -> Iterator[ErrorText]:
             yield ErrorText(mark_statement_end(statement), not_raised=not_raised)
 
 
+def _places(config: pytest.Config) -> Places:
+    """Return the folders that a signature names by a placeholder, the longest first."""
+    folders = {**_FOLDERS, str(config.rootpath): "<root>"}
+    if config.option.basetemp:
+        folders[str(config.invocation_params.dir / config.option.basetemp)] = "<tmp>"
+    places = [(folder.rstrip("/\\"), name) for folder, name in folders.items() if len(folder) > 3]
+    return sorted(places, key=lambda place: -len(place[0]))
+
+
+def _signature(leaf: BaseException, places: Places) -> str:
+    return signatures.FROM.join(_own_signature(error, places) for error in chain(leaf))
+
+
+def _own_signature(error: Any, places: Places) -> str:
+    """Return the signature of one exception, without its causes."""
+    doctest: Any = modules.get("doctest")
+    if doctest and isinstance(error, doctest.DocTestFailure):
+        got, _ = signatures.describe_pair(error.got.strip(), error.example.want.strip(), places)
+        source = " ".join(error.example.source.split())
+        return f"DocTestFailure: gave {got}{signatures.at(source)}"
+    message, entries = _message(error), _entries(error.__traceback__)
+    if entries and type(error) is AssertionError:
+        return assertions.signature_of(error, message, entries, places)
+    signature = signatures.of_message(type(error).__name__, message, places)
+    # A test may expect the same exception in several places.
+    if isinstance(error, AssertionError) or match("DID NOT (RAISE|WARN)", message):
+        return signature + assertions.where(entries)
+    return signature
+
+
 def _message(error: Any) -> str:
     doctest: Any = modules.get("doctest")
     if doctest and isinstance(error, doctest.DocTestFailure):
@@ -186,21 +233,26 @@ def _message(error: Any) -> str:
         return "<the message cannot be printed>"
 
 
-def _statement(error: BaseException) -> str:
-    """Return the source of a failed assertion, or "" for any other error.
+def _failing_entry(error: BaseException) -> TracebackType | None:
+    """Return the place of a failed assertion, or None for any other error.
 
     If the assertion is inside a helper such as `assertEqual`, this is the call to the helper.
     """
-    if not isinstance(error, AssertionError):
+    entries = _entries(error.__traceback__) if isinstance(error, AssertionError) else []
+    return next((entry for entry in entries[::-1] if not assertions.is_hidden(entry)), None)
+
+
+def _statement(error: BaseException) -> str:
+    """Return the source of a failed assertion as it is searched, or "" for any other error.
+
+    A backslash or a string that goes on in the next line ends this text. Stored rules rely on that.
+    """
+    entry = _failing_entry(error)
+    if entry is None:
         return ""
-    for entry in _entries(error.__traceback__)[::-1]:
-        frame = entry.tb_frame
-        if "__unittest" in frame.f_globals or frame.f_locals.get("__tracebackhide__"):
-            continue
-        start = (entry.tb_lineno or 1) - 1
-        lines = getlines(frame.f_code.co_filename)
-        return _first_statement(*lines[start : start + _MAX_STATEMENT_LINES])
-    return ""
+    start = (entry.tb_lineno or 1) - 1
+    lines = getlines(entry.tb_frame.f_code.co_filename)
+    return _first_statement(*lines[start : start + _MAX_STATEMENT_LINES])
 
 
 @lru_cache(16)

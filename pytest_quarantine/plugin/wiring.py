@@ -65,7 +65,7 @@ class PluginSession:
         self.rules = ActiveRules(config, run, self.process_info)
         self.plans = Plans(config, self.rules, faults, is_fresh_retry=link.alone)
         self._repro = ReproBuilder(config, settings, self.invocation, faults)
-        self._observer = Observer(self.plans, self._repro, faults)
+        self._observer = Observer(config, self.plans, self._repro, faults)
         self._register(CollectionRules(self.rules, self.plans, self._repro, link, faults))
         if parent is None:
             self._results = ResultCollector(config, run, self._repro, faults)

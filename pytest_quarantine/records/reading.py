@@ -182,8 +182,12 @@ def parse_failure(fields: Any) -> Failure:
         str(fields.get("traceback", "")),
         FailureKind(fields["kind"]),
         statement,
+        str(fields.get("subtest", "")),
         leaves=(first_leaf, *other_leaves),
         fingerprint=str(fields.get("fingerprint", "")),
+        signatures=tuple(map(str, fields.get("signatures", ()))),
+        packages=tuple(map(str, fields.get("packages", ()))),
+        raised_by=str(fields.get("raised_by", "")),
     )
 
 

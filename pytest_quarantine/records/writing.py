@@ -109,6 +109,9 @@ def _failure_fields(failure: Failure) -> dict[str, Any]:
     fields: dict[str, Any] = {
         name: str(value) for name in _FAILURE_FIELDS if (value := getattr(failure, name))
     }
+    for name in ("signatures", "packages", "raised_by"):
+        if value := getattr(failure, name):
+            fields[name] = value
     # An exception group has several leaves. The field `error` describes only the first one.
     other_errors = [clip(error.text, _MAX_ERROR_LENGTH) for error, *_ in failure.leaves[1:]]
     if other_errors:

@@ -106,6 +106,8 @@ def test_a_rule_is_unchanged_after_conversion_to_data_and_back():
         versions=["python>=3"],
         error="E*",
         reruns=0,
+        fresh_reruns=1,
+        rerun_delay=0.5,
         reason="r",
         issue="i",
         owner="o",

@@ -72,7 +72,7 @@ class EarlyErrorSender:
             self._send()
 
     def _starts_watching(self, item: pytest.Item, phase: str) -> bool:
-        self._phase = phase
+        self._phase, self._config = phase, item.config
         if not self._may_hide_failure(item):
             return False
         if not self._can_watch:
@@ -89,7 +89,7 @@ class EarlyErrorSender:
             return
         failure = Failure(self._phase, error.__class__.__name__, kind=FailureKind.FINAL)
         with self._guard:
-            failure = exceptions.describe(error, self._phase)
+            failure = exceptions.describe(error, self._phase, self._config)
             text = exceptions.plain_traceback(error, exceptions.own_traceback(error))
             failure = failure._replace(traceback=encodable(text))
         self._unreported.append((error, failure))

@@ -188,7 +188,7 @@ class CollectionRules:
         plan = self._plan_of(spellings)
         path = _named_path(plan, spellings)
         if error is not None:
-            reports.add_failure(report, exceptions.describe(error, "collect"))
+            reports.add_failure(report, exceptions.describe(error, "collect", collector.config))
         failure = reports.failures_of(report)[0]
         is_in_a_file = isinstance(collector, pytest.File | pytest.Class) or file != collector.path
         attempt = Attempt(Outcome.FAILED, failures=(failure,))

@@ -13,7 +13,7 @@ import pytest
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.attempts import Failure, FailureKind
-from pytest_quarantine.plugin import exceptions, reports
+from pytest_quarantine.plugin import assertions, exceptions, reports
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.planning.item_names import rule_id_of
 from pytest_quarantine.plugin.planning.plans import Plans
@@ -29,7 +29,10 @@ ReportListener = Callable[[pytest.TestReport, pytest.CallInfo[None]], None]
 class Observer:
     """The plugin that adds our notes to each report."""
 
-    def __init__(self, plans: Plans, repro: ReproBuilder, faults: Faults) -> None:
+    def __init__(
+        self, config: pytest.Config, plans: Plans, repro: ReproBuilder, faults: Faults
+    ) -> None:
+        self._config = config
         self._plans = plans
         self.repro = repro
         self._faults = faults
@@ -60,9 +63,14 @@ class Observer:
             self.send_report(report, call)
         return report
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
+        with self._faults.guard(Job.JUDGING):
+            assertions.note_comparison(op, left, right)
+
     def preview(self, error: BaseException, phase: str) -> Failure:
         """Describe an error before its report is made. `describe` then reuses the result."""
-        failure = exceptions.describe(error, phase)
+        failure = exceptions.describe(error, phase, self._config)
         self._last_described = (error, failure)
         return failure
 
@@ -80,7 +88,7 @@ class Observer:
         command = self.repro_command(item, excinfo)
         with self._faults.guard(Job.JUDGING):
             if failure is None or previewed is not error or failure.phase != phase:
-                failure = exceptions.describe(error, phase)
+                failure = exceptions.describe(error, phase, self._config)
             if ATTEMPT_ERRORS in item.stash:
                 item.stash[ATTEMPT_ERRORS].append((exceptions.text_of(error), error))
             failure = failure._replace(fingerprint=self.fingerprint_of(item))
