@@ -41,6 +41,7 @@ _MAX_RUNS_LISTED = 5
 _MAX_PROBLEMS_LISTED = 5
 _MAX_PACKAGES_LISTED = 20
 _MAX_PROGRESS_LINES = 30
+_MAX_RELEASED_TESTS_LISTED = 50
 # Comparing test ids is slow, so we look for a likely misspelling among at most this many.
 _MAX_IDS_COMPARED = 2000
 
@@ -114,6 +115,22 @@ def release_text(step: Step) -> str:
         f"**Released.** The quarantine has ended, so failures count again.\n\n{evidence}\n\n"
         "Reopen this issue to undo that."
     )
+
+
+def partial_release_text(step: Step) -> str:
+    """Return the comment for an issue from which the bot has just removed some of the tests."""
+    lines = [_short_code(rule.test) for rule in step.rules[:_MAX_RELEASED_TESTS_LISTED]]
+    if unlisted := len(step.rules) - len(lines):
+        lines.append(f"and {unlisted:,} more")
+    paragraphs = [
+        f"**Released {plural(len(step.rules), 'test')}.** Failures count again for",
+        _bullet_list(lines),
+        "The evidence is",
+        _bullet_list(step.evidence[:_MAX_PROGRESS_LINES]),
+        "The other tests stay quarantined. To quarantine a released test again, open an issue "
+        "for it. If you only put its line back, the next sync will remove that again.",
+    ]
+    return "\n\n".join(paragraphs)
 
 
 def status_comment(
@@ -190,6 +207,10 @@ def _describe_rules(issue_rules: Sequence[Rule]) -> str:
         conditions.append(f"with {_short_code(', '.join(rule.versions))}")
     if rule.error and rule.action != Action.SKIP:
         conditions.append(f"when it fails with {_short_code(rule.error)}")
+    if rule.action == Action.RERUN and rule.fresh_reruns:
+        conditions.append(f"with {plural(rule.fresh_reruns, 'attempt')} in a new process")
+    if rule.action == Action.RERUN and rule.rerun_delay:
+        conditions.append(f"with a wait of {rule.rerun_delay:g} s")
     if rule.expires:
         conditions.append(f"until {rule.expires}")
     return f"Understood as **{rule.action}** {tests}, {', '.join(conditions)}."

@@ -18,7 +18,7 @@ from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError, SourceError
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.formats import issue_body
+from pytest_quarantine.formats import issue_body, issue_writing
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy.decide import review_groups
@@ -191,7 +191,7 @@ class IssueStore(RuleStore):
         return issue
 
     def _open_issue(self, step: Step, stored: StoredHistory) -> Issue:
-        title, body = issue_body.as_issue(step.rules, comments.new_issue_text(stored, step))
+        title, body = issue_writing.as_issue(step.rules, comments.new_issue_text(stored, step))
         # If the bot's own issues do not count, the test seems to have no rule at every sync. This
         # check keeps the bot from opening one more issue each time.
         for existing in self._open_issues.values():
@@ -209,6 +209,12 @@ class IssueStore(RuleStore):
 
     def _release_issue(self, group: RuleGroup, step: Step) -> Issue:
         issue = self._issue_of(group)
+        released = set(step.rules)
+        if remaining := [rule for rule in group.rules if rule not in released]:
+            # The issue stays open for its other tests. The comment records which ones have gone.
+            self._change_issue(group, step._replace(rules=tuple(remaining)))
+            self._tracker.comment(issue.number, comments.partial_release_text(step))
+            return issue
         # We close the issue before we stamp it as released. If the sync died between the two in the
         # other order, the next sync would conclude that a person had reopened the issue.
         self._tracker.close(issue.number)
@@ -219,13 +225,13 @@ class IssueStore(RuleStore):
     def _change_issue(self, group: RuleGroup, step: Step) -> Issue:
         """Write the step's rules into an existing issue, and reopen it if the step says so."""
         issue = self._issue_of(group)
-        body = issue_body.changed(issue.title, issue.body, group.rules, step.rules)
+        title, body = issue_writing.changed(issue.title, issue.body, group.rules, step.rules)
         if step.kind is StepKind.REOPEN:
-            self._tracker.reopen(issue.number, body)
+            self._tracker.reopen(issue.number, title, body)
             self._requested_at[issue.number] = self._stamp_of(issue).requested_at
         else:
-            self._tracker.edit(issue.number, body)
-        self._open_issues[issue.number] = issue._replace(body=body)
+            self._tracker.edit(issue.number, title, body)
+        self._open_issues[issue.number] = issue._replace(title=title, body=body)
         return issue
 
     def _update_status_comments(

@@ -7,16 +7,18 @@ for an issue tracker is in `bot.issue_store`.
 from __future__ import annotations
 
 import abc
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.formats.toml_editing import TomlFile
+from pytest_quarantine.formats.toml_editing import TomlFile, check_writable
 from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.policy.findings import combine_flakiness
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.policy.steps import RuleGroup, Step, StepKind, describe_flake_count
 from pytest_quarantine.project import editing
@@ -37,7 +39,7 @@ class SyncEdit(NamedTuple):
 class RuleStore(abc.ABC):
     """A list of rules that the bot keeps up to date.
 
-    The policy changes rules in groups. A group is one issue, or one `[[rule]]` table in a file.
+    The policy changes rules in groups. A group is one issue, or the rule for one test in a file.
     """
 
     def __init__(self, name: str, policy: Policy | None = None) -> None:
@@ -68,7 +70,11 @@ class RuleStore(abc.ABC):
 
 
 class FileStore(RuleStore):
-    """Keep the bot's rules in a TOML file. The key of a group is the index of its one rule."""
+    """Keep the bot's rules in a TOML file. The key of a group is the index of its one rule.
+
+    A table for several tests is a group for each of them, so one test's flakes never make the rule
+    of another test stronger. A test whose rule changes moves to a table of its own.
+    """
 
     def __init__(self, file: TomlFile, path_prefix: str, default_action: Action) -> None:
         """`path_prefix` is the way from the file's folder to the rootdir, such as `lib/`."""
@@ -90,15 +96,7 @@ class FileStore(RuleStore):
         self, steps: Sequence[Step], stored: StoredHistory, apply: bool
     ) -> list[SyncEdit]:
         if apply:
-            # We edit existing rules from the last to the first, so that a deletion does not move a
-            # rule that is still to be edited. New rules are appended after that.
-            for step in sorted(steps, key=lambda step: -step.group.key if step.group else 1):
-                try:
-                    self._write_step(step)
-                except InputError as error:
-                    self.errors.append(
-                        f"the rule for {step.rules[0].test} was not written: {error}"
-                    )
+            self._write_steps(steps)
         return [
             SyncEdit(step.kind, self._place_of(step), step.rules, step.evidence) for step in steps
         ]
@@ -112,13 +110,37 @@ class FileStore(RuleStore):
     def _place_of(self, step: Step) -> str:
         return str(rules.origin(step.group.rules[0])) if step.group else self.name
 
-    def _write_step(self, step: Step) -> None:
-        if step.group is None:
-            for rule, (_, flakiness) in zip(step.rules, step.flakiness_by_test, strict=True):
-                test = editing.prefix_selector(self._path_prefix, rule.test)
-                reason = f"{describe_flake_count(flakiness)} when it was added"
-                self._file.append(dataclasses.replace(rule, test=test, reason=reason))
-        elif step.kind is StepKind.RELEASE:
-            self._file.delete(step.group.key)
-        else:
-            self._file.change(step.group.key, step.rules[0])
+    def _write_steps(self, steps: Sequence[Step]) -> None:
+        changes = {}
+        released = []
+        for step in steps:
+            if step.group is None:
+                with self._continue_after_failure(step):
+                    self._file.append_group(self._new_rules(step))
+            elif step.kind is StepKind.RELEASE:
+                released.append(step.group.key)
+            else:
+                with self._continue_after_failure(step):
+                    check_writable(step.rules)
+                    changes[step.group.key] = step.rules[0]
+        # The changes are made together, so that tests which get the same change stay in one table.
+        self._file.change_all(changes)
+        self._file.delete_all(released)
+
+    def _new_rules(self, step: Step) -> list[Rule]:
+        flakiness = combine_flakiness(flakiness for _, flakiness in step.flakiness_by_test)
+        reason = f"{describe_flake_count(flakiness)} when it was added"
+        return [
+            dataclasses.replace(
+                rule, test=editing.prefix_selector(self._path_prefix, rule.test), reason=reason
+            )
+            for rule in step.rules
+        ]
+
+    @contextlib.contextmanager
+    def _continue_after_failure(self, step: Step) -> Iterator[None]:
+        """Record that the file cannot hold a step's rules, and let the sync continue."""
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(f"the rule for {step.rules[0].test} was not written: {error}")

@@ -3,12 +3,15 @@
 Building a `Rule` is slow compared with reading a line, and a run usually collects few of the tests
 that a long list names. The readers in `formats` therefore keep simple entries as `DeferredRule`
 values, and `matching.RuleIndex` parses one when a test may match it. The functions here work on a
-mix of both kinds without parsing anything.
+mix of both kinds without parsing anything. The last two deal with groups, which are rules that are
+written in one place and differ only in their test.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pytest_quarantine.core import rules
@@ -32,6 +35,8 @@ class DeferredRule:
 
 
 RuleEntry = Rule | DeferredRule
+
+_values_besides_test = operator.attrgetter(*(name for name in rules.FIELDS if name != "test"))
 
 
 def as_rule(entry: RuleEntry) -> Rule:
@@ -81,3 +86,17 @@ def from_data(data: list[Any]) -> list[RuleEntry]:
         DeferredRule(*entry) if isinstance(entry, list) else rules.from_data(entry)
         for entry in data
     ]
+
+
+def shared_fields(rule: Rule) -> object:
+    """Return a key that is equal for two rules if they differ at most in their test."""
+    return _values_besides_test(rule)
+
+
+def as_written(all_rules: Iterable[Rule]) -> list[list[Rule]]:
+    """Split a list into its entries, so that the rules of one table or issue are together."""
+    entries: list[list[Rule]] = []
+    for _, alike in itertools.groupby(all_rules, lambda r: (rules.origin(r), shared_fields(r))):
+        group = list(alike)
+        entries += [group] if rules.origin(group[0]).is_group else ([rule] for rule in group)
+    return entries

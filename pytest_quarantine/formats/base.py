@@ -112,12 +112,18 @@ class ParsedList:
 
 
 def add_entry(
-    parsed: ParsedList, place: str, fields: Mapping[str, Any], source: str | None = None
+    parsed: ParsedList,
+    place: str,
+    fields: Mapping[str, Any],
+    source: str | None = None,
+    *,
+    is_group: bool = False,
 ) -> None:
     """Make a rule from an entry's fields and add it, or drop the entry if it is invalid.
 
     `place` says where the entry is in its source, such as `line 12`. `source` replaces the list's
     name if the entry came from somewhere more specific, such as one file of a directory.
+    `is_group` says that other tests are listed in the same place.
     """
     parsed.check_time()
     if "action" not in map(str.lower, map(str.strip, fields)):
@@ -127,7 +133,9 @@ def add_entry(
         # skip rule ignores its error anyway.
         fields = {**fields, "error": None}
     try:
-        rule = rules.from_fields(fields, Origin(source or parsed.name, place, parsed.base))
+        rule = rules.from_fields(
+            fields, Origin(source or parsed.name, place, parsed.base, is_group)
+        )
     except InputError as error:
         drop_entry(parsed, place, str(error), source)
         return
@@ -137,6 +145,25 @@ def add_entry(
     parsed.entries.append(rules.with_default(rule, parsed.action))
     if not (re.fullmatch(_UNDECORATED, rule.test) or selectors.lookup_key(rule.test)):
         _warn_of_decoration(parsed, rule)
+
+
+def add_group(
+    parsed: ParsedList, place: str, tests: Sequence[object], fields: Mapping[str, Any]
+) -> None:
+    """Add a rule for each of the tests that share an entry's other fields.
+
+    A bad test drops only its own rule. A bad field drops them all, and is reported once.
+    """
+    check_count(len(parsed.entries) + len(tests))
+    parsed.count_repeated_text(len(tests) * sum(len(str(value)) for value in fields.values()))
+    if len(tests) > 1:
+        trial = parsed.empty_copy()
+        add_entry(trial, place, {**fields, "test": "test_any"})
+        if trial.problems:
+            parsed.problems += trial.problems
+            return
+    for test in tests:
+        add_entry(parsed, place, {**fields, "test": test}, is_group=len(tests) > 1)
 
 
 def _warn_of_decoration(parsed: ParsedList, rule: Rule) -> None:

@@ -6,7 +6,7 @@ An issue's body holds such lines, and so does each file in a directory of rules:
     Platforms: linux, macos
 
 The trackers and `formats.directory` read them with `add_issue` and `parse`. The bot and the
-commands that edit rules write them with `as_issue`, `changed` and `with_fields`.
+commands that edit rules write them with `with_fields`, on which `issue_writing` builds.
 
 A rule without a field is wider than one with it: without `Platforms:`, it applies everywhere. So
 the reader accepts many spellings, and refuses a text rather than overlook a field.
@@ -17,13 +17,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError, closest_match
 from pytest_quarantine.core.markdown import code
-from pytest_quarantine.core.rules import FIELDS, Rule
+from pytest_quarantine.core.rules import FIELDS
 from pytest_quarantine.formats import base, markdown
 from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.formats.markdown import MarkdownLine
@@ -32,17 +32,23 @@ TITLE = re.compile(r"\s*DISABLED\s+(.*)", re.DOTALL)
 
 # This matches a field's name and colon with any decoration, as in `- [x] **Platforms:** linux`.
 _FIELD = re.compile(
-    r"(?:\[[ xX]\] )?[\s>#*_`+\u200b\ufeff-]*([A-Za-z()]{3,14})[\s*_`\\]*[:=\uff1a]"
+    r"(?:\[[ xX]\] )?[\s>#*_`+\u200b\ufeff-]*"
+    r"((?i:fresh[ _\\-]{1,2}reruns?|reruns?[ _\\-]{1,2}delays?)|[A-Za-z()]{3,14})"
+    r"[\s*_`\\]*[:=\uff1a]"
     r"(?:[*_]{1,2}(?=\s|$))?"
 )
 _SPELLINGS = {"platform": "platforms", "platform(s)": "platforms"}
+# A name of two words may be written as `Fresh reruns`, `fresh-reruns` or `fresh\_reruns`.
+_WORD_SEPARATOR = re.compile(r"[ _\\-]+")
 _PLATFORMS_WITHOUT_COLON = re.compile(
     r"[\s>#*_`-]{0,12}platforms?\b[\s*_`-]{0,20}([\w.+-]+(\s*,.*)?)?", re.I
 )
 _PLATFORMS_LABEL = re.compile(r"[*_`]*platform(s|\(s\))?[*_`]*", re.I)
 # "Versions" is left out, because bug report templates ask for the whole environment under it.
 _FIELD_HEADING = re.compile(
-    r"(#*)\s*(platform(?:s|\(s\))?|action|error|params|expires|reruns|owner):?(?:\s+#+)?", re.I
+    r"(#*)\s*(platform(?:s|\(s\))?|action|error|params|expires|reruns|owner"
+    r"|fresh[ _]reruns|rerun[ _]delay):?(?:\s+#+)?",
+    re.I,
 )
 _PLATFORM_LIST = re.compile(r"[`\w.+-]+(?:,\s*[`\w.+-]+)*")
 # GitHub's issue forms write "_No response_" under a heading that was left blank.
@@ -55,7 +61,7 @@ _CONDITIONS = ("platforms", "error", "expires", "params", "versions")
 # If one of these fields is blank and text follows on the next line, the entry is refused.
 _SAME_LINE_FIELDS = ("action", "error", "expires", "params", "versions")
 # The values of these fields are plain words, so any markup around them is only decoration.
-_WORD_FIELDS = ("platforms", "action", "expires", "reruns")
+_WORD_FIELDS = ("platforms", "action", "expires", "reruns", "fresh_reruns", "rerun_delay")
 # We write these fields as code spans, where they mention nobody and keep their asterisks.
 _CODE_FIELDS = ("test", "params", "versions", "error")
 
@@ -63,13 +69,6 @@ _CODE_FIELDS = ("test", "params", "versions", "error")
 _MAX_BODY_LENGTH = 1_048_576
 # The Markdown parser is slow for each of these. Any body from GitHub is within this limit.
 _MAX_LINES_AND_MARKS = 65_536
-# Gitea silently cuts a title off at 255 bytes.
-_MAX_TITLE_BYTES = 220
-# In a title, these characters would mention someone or link to something.
-_SPECIAL_IN_TITLE = re.compile(r"[@#!$%&~^`<>]|GH-\d|://", re.IGNORECASE)
-_CLOSE_TO_ENABLE = (
-    "While this issue is open, the test is quarantined. Close it to re-enable the test."
-)
 _MAX_FILE_NAME_LENGTH = 100
 # Windows forbids some of these names, and `formats.directory` ignores the others.
 _RESERVED_FILE_NAME = re.compile(
@@ -102,9 +101,8 @@ def add_issue(parsed: ParsedList, place: str, title: str, text: str, url: object
     except InputError as error:
         base.drop_entry(parsed, place, str(error))
         return
-    parsed.count_repeated_text(len(body.tests) * sum(map(len, [str(url), *body.fields.values()])))
-    for test in body.tests or [_without_backticks(disabled[1])]:
-        base.add_entry(parsed, place, {"managed": True, **body.fields, "issue": url, "test": test})
+    tests = body.tests or [_without_backticks(disabled[1])]
+    base.add_group(parsed, place, tests, {"managed": True, **body.fields, "issue": url})
 
 
 def parse(text: str) -> IssueBody:
@@ -137,60 +135,60 @@ def parse(text: str) -> IssueBody:
     return IssueBody(certain.tests, certain.fields, " ".join(filter(None, prose)))
 
 
-def as_issue(group: Sequence[Rule], introduction: str = "") -> tuple[str, str]:
-    """Return the title and body of an issue for rules that differ only in their test.
-
-    The bot passes its evidence as `introduction`, which goes above the field lines.
-    """
-    rule = group[0]
-    fields = {"managed": False, **rules.to_fields(rule), "test": [rule.test for rule in group]}
-    title = _title_for(group)
-    if title == f"DISABLED {rule.test}":
-        del fields["test"]
-    if introduction and rule.managed:
-        # An issue is managed by default, and the bot's introduction says how to change that.
-        del fields["managed"]
-    lines = "\n".join(line for name in FIELDS for line in _field_lines(name, fields.get(name)))
-    paragraphs = (introduction, lines) if introduction else (lines, _CLOSE_TO_ENABLE)
-    body = "\n\n".join(filter(None, paragraphs)) + "\n"
-    _check_reads_back(title, body, group)
-    return title, body
-
-
-def changed(title: str, body: str, old: Sequence[Rule], new: Sequence[Rule]) -> str:
-    """Return an issue's body with only those field lines edited in which `new` differs."""
-    before, after = _fields_of_group(old), _fields_of_group(new)
-    changes = {name: after.get(name) for name in FIELDS if before.get(name) != after.get(name)}
-    body = with_fields(body, changes)
-    _check_reads_back(title, body, new, old[0].action)
-    return body
-
-
 def with_fields(text: str, changes: Mapping[str, Any]) -> str:
     """Return `text` with these fields set, or removed where the value is None.
 
-    A new field goes below the last field line, or at the top if there is none. All other lines
-    stay as they are, including field lines that also hold a comment or a tag such as <br>.
+    The value of `test` may be a list. The lines of the tests that stay are then left as they are.
+    A new field goes below the last field line, or at the top if there is none, but it goes above a
+    list of tests. All other lines stay as they are, including field lines that also hold a comment
+    or a tag such as <br>.
     """
     source = markdown.split_lines(text)
     # Each source line is replaced by a list of lines, so that the indexes stay valid.
     replacements = [[line] for line in source]
-    unwritten = {name: _field_lines(name, value) for name, value in changes.items()}
-    last_field_line = -1
-    for line in markdown.read_lines(text):
-        if line.is_doubtful or line.prefix + line.typed != source[line.number]:
+    tests = changes.get("test")
+    field_lines = list(_editable_field_lines(text))
+    test_lines = [(line, value) for line, name, value in field_lines if name == "test"]
+    unwritten = {
+        name: [] if value is None else [field_line(name, value)]
+        for name, value in changes.items()
+        if not isinstance(value, list) or name != "test"
+    }
+    has_list = len(test_lines) > 1 or isinstance(tests, list)
+    new_fields_at = test_lines[0][0].number if test_lines and has_list else 0
+    for line, name, _ in field_lines:
+        if name == "test" and has_list and "test" not in unwritten:
             continue
-        first = _parts_of(line)[0]
-        name, _ = _split_field(first.typed)
-        shares_its_line = "\n" in line.shown and first.typed != line.typed
-        if name is None or shares_its_line:
-            continue
-        last_field_line = line.number
+        new_fields_at = line.number + 1
         if name in changes:
             replacements[line.number] = [line.prefix + new for new in unwritten.pop(name, [])]
-    replacements.insert(last_field_line + 1, [new for lines in unwritten.values() for new in lines])
+    new_fields = [new for lines in unwritten.values() for new in lines]
+    if isinstance(tests, list):
+        written = Counter(parse(text).tests)
+        unwanted, missing = written - Counter(tests), Counter(tests) - written
+        for line, test in reversed(test_lines):
+            if unwanted[test]:
+                unwanted[test] -= 1
+                replacements[line.number] = []
+        # GitLab shows the lines of a paragraph as one line, so several tests are written as a list.
+        prefix = test_lines[-1][0].prefix if test_lines else "- " * (len(tests) > 1)
+        end_of_list = replacements[test_lines[-1][0].number] if test_lines else new_fields
+        end_of_list += [prefix + field_line("test", test) for test in missing.elements()]
+    replacements.insert(new_fields_at, new_fields)
     newline = "\r\n" if "\r\n" in text else "\n"
     return newline.join(line for lines in replacements for line in lines).strip(newline) + newline
+
+
+def field_line(name: str, value: Any) -> str:
+    """Return the line for one field, such as `Platforms: linux, macos`."""
+    if isinstance(value, bool):
+        value = "yes" if value else "no"
+    text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
+    if name in _CODE_FIELDS:
+        return f"{_label(name)}: {code(text)}"
+    # The value must stay on one line, and must not open a comment that hides later fields.
+    text = " ".join(text.replace("<!--", "< !--").split())
+    return f"{_label(name)}: {text}"
 
 
 def does_not_count(url: str) -> str:
@@ -277,11 +275,11 @@ class _FieldReader:
 
     def _set(self, name: str, value: str) -> None:
         if self._is_strict and _PLACEHOLDER.fullmatch(value):
-            raise InputError(f'"{name.capitalize()}:" still holds the placeholder of a template')
+            raise InputError(f'"{_label(name)}:" still holds the placeholder of a template')
         if name == "test":
             self.tests.append(value)
         elif self.fields.setdefault(name, value) != value and self._is_strict:
-            raise InputError(f'"{name.capitalize()}:" is given twice; keep one line')
+            raise InputError(f'"{_label(name)}:" is given twice; keep one line')
 
     def _read_listed_platform(self, line: MarkdownLine) -> bool:
         """Take the line as a value of the `Platforms:` line above it, and say whether it is one."""
@@ -305,6 +303,19 @@ class _FieldReader:
             self.fields["platforms"] = f"{earlier},{_without_backticks(text)}"
             self._platforms_item_prefix = prefix if prefix.endswith(("-", "1")) else f"{prefix}-"
         return is_value
+
+
+def _editable_field_lines(text: str) -> Iterator[tuple[MarkdownLine, str, str]]:
+    """Yield each line that holds one field and nothing else, with that field's name and value."""
+    source = markdown.split_lines(text)
+    for line in markdown.read_lines(text):
+        if line.is_doubtful or line.prefix + line.typed != source[line.number]:
+            continue
+        first = _parts_of(line)[0]
+        name, value = _split_field(first.typed)
+        shares_its_line = "\n" in line.shown and first.typed != line.typed
+        if name and not shares_its_line and not _mentions_a_test_in_passing(first, line):
+            yield line, name, value
 
 
 def _mentions_a_test_in_passing(part: MarkdownLine, line: MarkdownLine) -> bool:
@@ -415,7 +426,7 @@ def _split_field(text: str) -> tuple[str | None, str]:
     name = _field_name(found[1])
     if name not in FIELDS:
         if guess := _field_meant_by(name):
-            raise InputError(f'unknown field "{found[1]}"; did you mean "{guess.capitalize()}"?')
+            raise InputError(f'unknown field "{found[1]}"; did you mean "{_label(guess)}"?')
         return None, ""
     if _UNITTEST_HEADING.fullmatch(text):
         return None, ""
@@ -431,7 +442,12 @@ def _split_field(text: str) -> tuple[str | None, str]:
 
 
 def _field_name(written: str) -> str:
-    return _SPELLINGS.get(written.lower(), written.lower())
+    name = _WORD_SEPARATOR.sub("_", written.lower())
+    return _SPELLINGS.get(name, name)
+
+
+def _label(name: str) -> str:
+    return name.capitalize().replace("_", " ")
 
 
 @functools.lru_cache(maxsize=256)
@@ -447,47 +463,3 @@ def _without_backticks(value: str) -> str:
         is_list = re.fullmatch(r"`[^`]*`(,\s*`[^`]*`)+", value)
         return value.replace("`", "") if is_list else value.strip("`").strip()
     return value
-
-
-def _title_for(group: Sequence[Rule]) -> str:
-    test = _SPECIAL_IN_TITLE.sub("_", group[0].test).encode()
-    if len(test) > _MAX_TITLE_BYTES:
-        test = test[:_MAX_TITLE_BYTES] + b"..."
-    title = f"DISABLED {test.decode(errors='ignore')}"
-    return f"{title} and {len(group) - 1} more" if len(group) > 1 else title
-
-
-def _fields_of_group(group: Sequence[Rule]) -> dict[str, Any]:
-    """Return the fields that an issue's body would hold for these rules."""
-    tests = [rule.test for rule in group]
-    return {"managed": False, **rules.to_fields(group[0]), "issue": None, "test": tests}
-
-
-def _field_lines(name: str, value: Any) -> list[str]:
-    """Return the lines for one field: none for None, and one for each test in a list of tests."""
-    values = value if name == "test" and isinstance(value, list) else [value]
-    return [_field_line(name, value) for value in values if value is not None]
-
-
-def _field_line(name: str, value: Any) -> str:
-    if isinstance(value, bool):
-        value = "yes" if value else "no"
-    text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
-    if name in _CODE_FIELDS:
-        return f"{name.capitalize()}: {code(text)}"
-    # The value must stay on one line, and must not open a comment that hides later fields.
-    text = " ".join(text.replace("<!--", "< !--").split())
-    return f"{name.capitalize()}: {text}"
-
-
-def _check_reads_back(
-    title: str, body: str, wanted: Sequence[Rule], default_action: str | None = None
-) -> None:
-    """Raise InputError unless reading this issue would give the wanted rules."""
-    parsed = ParsedList("", None)
-    add_issue(parsed, "", title, body, None)
-    found = [
-        (rules.scope(rule), rule.action or default_action, rule.reruns) for rule in parsed.rules
-    ]
-    if found != [(rules.scope(rule), rule.action, rule.reruns) for rule in wanted]:
-        raise InputError(f"the rule for {wanted[0].test} cannot be written as field lines there")

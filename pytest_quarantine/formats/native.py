@@ -3,12 +3,16 @@
 The format has the same structure in TOML (`[[rule]]`) and in JSON (`"rules": [...]`). `reading`
 parses the syntax and passes the document here. Every rule is checked at once. `toml_editing` writes
 the TOML form.
+
+A rule may have `tests`, a list, in place of `test`. That needs no new version of the format,
+because release 3.0 refuses a rule with a key that it does not know.
 """
 
 from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -49,17 +53,41 @@ def read(document: Mapping[str, Any], parsed: ParsedList) -> None:
         elif name != "version":
             raise SourceError(str(unknown_word_error("key", name, ["version", "rule", "policy"])))
     check_count(len(entries))
+    # An export has one entry for each test, so the tests of a group have the same origin there.
+    exported = Counter(map(_exported_origin, entries))
     for number, entry in enumerate(entries, 1):
-        if isinstance(entry, dict) and _is_origin(entry.get("origin")):
+        place = f"rule {number}"
+        if not isinstance(entry, dict):
+            base.drop_entry(parsed, place, 'a rule is a table of fields, with at least "test"')
+        elif origin := _exported_origin(entry):
             # An exported rule keeps its first origin, because that is where a user must edit it.
-            source, place = entry.pop("origin")
-            base.add_entry(parsed, place, entry, source)
-        elif isinstance(entry, dict):
-            base.add_entry(parsed, f"rule {number}", entry)
-        else:
-            base.drop_entry(
-                parsed, f"rule {number}", 'a rule is a table of fields, with at least "test"'
+            del entry["origin"]
+            source, place = origin
+            base.add_entry(
+                parsed, place, entry, source, is_group=bool(place) and exported[origin] > 1
             )
+        else:
+            _add_table(parsed, place, entry)
+
+
+def _add_table(parsed: ParsedList, place: str, table: dict[str, Any]) -> None:
+    """Add the rule of a table that has `test`, or the rules of a table that has `tests`."""
+    names = [key.strip().lower() for key in table]
+    if "tests" not in names:
+        if isinstance(table.get("test"), list):
+            base.drop_entry(parsed, place, 'to list several tests, write "tests" for "test"')
+        else:
+            base.add_entry(parsed, place, table)
+        return
+    tests = table.pop(list(table)[names.index("tests")])
+    if "test" in names or names.count("tests") > 1:
+        base.drop_entry(parsed, place, 'its tests are given twice; keep one "test" or "tests"')
+    elif not isinstance(tests, list):
+        base.drop_entry(parsed, place, '"tests" must be a list; for one test, write "test"')
+    elif not tests:
+        base.drop_entry(parsed, place, '"tests" is empty; list a test, or remove the rule')
+    else:
+        base.add_group(parsed, place, tests, table)
 
 
 def json_of(all_rules: list[Rule]) -> str:
@@ -83,9 +111,11 @@ def _parse_policy(table: object) -> Policy:
         raise SourceError(str(error)) from None
 
 
-def _is_origin(value: object) -> bool:
-    """Say whether a value is the `[source, place]` pair of an exported rule."""
-    return isinstance(value, list) and [type(item) for item in value] == [str, str]
+def _exported_origin(entry: object) -> tuple[str, str] | None:
+    """Return the source and the place of an exported rule, or None for any other entry."""
+    value = entry.get("origin") if isinstance(entry, dict) else None
+    is_pair = isinstance(value, list) and [type(item) for item in value] == [str, str]
+    return (value[0], value[1]) if value and is_pair else None
 
 
 def _check_version(version: object) -> None:

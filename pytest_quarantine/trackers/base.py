@@ -132,15 +132,15 @@ class Tracker(abc.ABC):
         """Open an issue that has our label, and return it."""
 
     @abc.abstractmethod
-    def edit(self, number: int, body: str) -> None:
-        """Replace an issue's body."""
+    def edit(self, number: int, title: str, body: str) -> None:
+        """Replace an issue's title and body."""
 
     @abc.abstractmethod
     def close(self, number: int) -> None: ...
 
     @abc.abstractmethod
-    def reopen(self, number: int, body: str) -> None:
-        """Reopen an issue and replace its body, in one request."""
+    def reopen(self, number: int, title: str, body: str) -> None:
+        """Reopen an issue and replace its title and body, in one request."""
 
     @abc.abstractmethod
     def comments(self, number: int) -> list[Comment]:

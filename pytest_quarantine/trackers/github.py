@@ -65,16 +65,16 @@ class GitHub(Tracker):
         payload = {"title": title, "body": body, "labels": [self.label] if self.label else []}
         return self._parse_issue(self.api.call("POST", f"{self._repository_path}/issues", payload))
 
-    def edit(self, number: int, body: str) -> None:
-        self.api.call("PATCH", f"{self._repository_path}/issues/{number}", {"body": body})
+    def edit(self, number: int, title: str, body: str) -> None:
+        payload = {"title": title, "body": body}
+        self.api.call("PATCH", f"{self._repository_path}/issues/{number}", payload)
 
     def close(self, number: int) -> None:
         self.api.call("PATCH", f"{self._repository_path}/issues/{number}", {"state": "closed"})
 
-    def reopen(self, number: int, body: str) -> None:
-        self.api.call(
-            "PATCH", f"{self._repository_path}/issues/{number}", {"state": "open", "body": body}
-        )
+    def reopen(self, number: int, title: str, body: str) -> None:
+        payload = {"state": "open", "title": title, "body": body}
+        self.api.call("PATCH", f"{self._repository_path}/issues/{number}", payload)
 
     def comments(self, number: int) -> list[Comment]:
         path = (

@@ -35,14 +35,15 @@ class GitLab(Tracker):
         payload = {"title": title, "description": body, "labels": self.label}
         return _parse_issue(self.api.call("POST", f"{self._project_path}/issues", payload))
 
-    def edit(self, number: int, body: str) -> None:
-        self.api.call("PUT", f"{self._project_path}/issues/{number}", {"description": body})
+    def edit(self, number: int, title: str, body: str) -> None:
+        payload = {"title": title, "description": body}
+        self.api.call("PUT", f"{self._project_path}/issues/{number}", payload)
 
     def close(self, number: int) -> None:
         self.api.call("PUT", f"{self._project_path}/issues/{number}", {"state_event": "close"})
 
-    def reopen(self, number: int, body: str) -> None:
-        payload = {"state_event": "reopen", "description": body}
+    def reopen(self, number: int, title: str, body: str) -> None:
+        payload = {"state_event": "reopen", "title": title, "description": body}
         self.api.call("PUT", f"{self._project_path}/issues/{number}", payload)
 
     def comments(self, number: int) -> list[Comment]:

@@ -46,7 +46,7 @@ def test_edits_keep_comments_order_and_encoding(project, encoding, newline):
     expected = HAND_WRITTEN_LIST.replace('[[rule]]\ntest = "test_b"\n', "").replace(
         '"mute"\n', '"mute"\nowner = "@shop"\n'
     )
-    expected += '\n[[rule]]\ntest = "t/test_d.py::test_d[\\"\\\\]"\n'
+    expected += "\n[[rule]]\ntest = 't/test_d.py::test_d[\"\\]'\n"
     expected += 'platforms = ["macos", "linux"]\nexpires = 2999-01-02\n'
     assert path.read_bytes() == expected.replace("\n", newline).encode(encoding)
 

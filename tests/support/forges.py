@@ -193,6 +193,7 @@ class FakeGitHub(Fake):
             return 201, self._issue(self.issues[number]), {}
         assert method == "PATCH"
         issue = self.issues[int(rest.removeprefix("/issues/"))]
+        issue["title"] = body.get("title", issue["title"])
         issue["body"] = body.get("body", issue["body"])
         if "state" in body:
             self.edit(issue["number"], open=body["state"] == "open")
@@ -314,6 +315,7 @@ class FakeGitLab(Fake):
             return 201, self._issue(self.issues[number]), {}
         assert method == "PUT"
         issue = self.issues[int(rest.removeprefix("issues/"))]
+        issue["title"] = body.get("title", issue["title"])
         issue["body"] = body.get("description", issue["body"])
         if "state_event" in body:
             self.edit(issue["number"], open={"close": False, "reopen": True}[body["state_event"]])
