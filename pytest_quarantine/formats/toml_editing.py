@@ -283,11 +283,12 @@ def _edit_tests(array: Array, tests: Sequence[str]) -> None:
             missing[written.strip()] -= 1
         else:
             unwanted.append(position)
-    # A new item copies the layout of the last one, so we append before we delete.
-    for test in missing.elements():
-        array.append(_as_item(test))
     for position in reversed(unwanted):
         del array[position]
+    # tomlkit may omit a comma if it appends below a comment, so we then go above the last test.
+    ends_with_comment = bool(re.search(r"\n[ \t]*#.*\s*\]\Z", array.as_string()))
+    for test in missing.elements():
+        array.insert(max(len(array) - ends_with_comment, 0), _as_item(test))
 
 
 def _split_block(block: str) -> tuple[str, str]:
