@@ -85,6 +85,21 @@ class StatusComment(NamedTuple):
 
 def new_issue_text(stored: StoredHistory, step: Step) -> str:
     """Return the evidence and the instructions that go above the field lines of a new issue."""
+    if step.moved_from is None:
+        evidence = _flake_paragraphs(stored, step)
+    else:
+        evidence = [f"This rule was split from #{step.moved_from}.", _bullet_list(step.evidence)]
+    instructions = (
+        "**To end the quarantine**, close this issue. You can also put `Fixes` and this issue's "
+        "number in a pull request, whose runs must then prove the fix. The bot closes this issue "
+        "itself once the flakes have stopped for long enough. Edit the lines below to change the "
+        "rule, or add `Managed: no` to stop the bot from changing it."
+    )
+    return "\n\n".join([*evidence, instructions, OPENED_BY_BOT_MARK])
+
+
+def _flake_paragraphs(stored: StoredHistory, step: Step) -> list[str]:
+    """Return one failure of a new issue's tests, how flaky they are, and their latest flakes."""
     oldest_first = sorted(
         (flake, test) for test, flakiness in step.flakiness_by_test for flake in flakiness.flakes
     )
@@ -95,17 +110,11 @@ def new_issue_text(stored: StoredHistory, step: Step) -> str:
     run_numbers = list(dict.fromkeys(flake.run for flake, _ in newest_first))[:_MAX_RUNS_LISTED]
     subject = "This test was" if len(step.rules) == 1 else f"These {len(step.rules)} tests were"
     how_flaky, action_and_reason = step.evidence[:2]
-    paragraphs = [
+    return [
         *_failure_paragraphs(stored, shown_test, shown_flake),
         f"{subject} {how_flaky}. The action is {action_and_reason}. The latest flakes were",
         _bullet_list([_format_run(stored.history.runs[number]) for number in run_numbers]),
-        "**To end the quarantine**, close this issue. You can also put `Fixes` and this issue's "
-        "number in a pull request, whose runs must then prove the fix. The bot closes this issue "
-        "itself once the flakes have stopped for long enough. Edit the lines below to change the "
-        "rule, or add `Managed: no` to stop the bot from changing it.",
-        OPENED_BY_BOT_MARK,
     ]
-    return "\n\n".join(paragraphs)
 
 
 def release_text(step: Step) -> str:

@@ -88,11 +88,16 @@ class IssueStore(RuleStore):
         """Carry out the steps, and then update the status comment of every open issue."""
         edits = []
         edited_numbers = set()
+        # A step assumes that the earlier steps for its issue have succeeded.
+        failed_numbers = set()
         for step in steps:
             issue = self._issue_of(step.group) if step.group else None
             if apply:
-                issue = self._try_step(step, stored)
+                number = step.group.key if step.group else step.moved_from
+                issue = None if number in failed_numbers else self._try_step(step, stored)
                 if issue is None:
+                    if number is not None:
+                        failed_numbers.add(number)
                     continue
             if issue is not None:
                 edited_numbers.add(issue.number)

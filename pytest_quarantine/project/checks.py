@@ -10,19 +10,25 @@ from __future__ import annotations
 import functools
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from pytest_quarantine.core import conditions, rules, selectors
+from pytest_quarantine.core import conditions, rule_lists, rules, selectors
 from pytest_quarantine.core.errors import closest_match
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.project.loading import Project
+from pytest_quarantine.project.moved_tests import MovedTests
 
 # A generated name starts with the name in the source code, as `TestGpuCUDA` starts with `TestGpu`.
 # Shorter prefixes than this, such as `test` and `Test`, would be found in almost any file.
 _MIN_PREFIX_LENGTH = 5
+# Only a `rerun` rule uses these fields. `reruns` is not reported, so that a list which has always
+# passed the check still does.
+_RERUN_FIELDS = ("fresh_reruns", "rerun_delay")
 
 
 class RuleProblem(NamedTuple):
@@ -31,8 +37,11 @@ class RuleProblem(NamedTuple):
     # docs/commands.md lists the kinds, which are part of the JSON output.
     kind: str
     message: str
-    # This is the rule's selector. It is None if the problem is not about one valid rule.
-    test: str | None = None
+    # These are the selectors of the rules that have the problem. There are several if it lies in
+    # a field that they share, and there is none if it is not about a valid rule.
+    tests: tuple[str, ...] = ()
+    # A stale rule's test may have been moved or renamed to one of these.
+    suggestions: tuple[str, ...] = ()
 
 
 class CheckResult(NamedTuple):
@@ -63,35 +72,77 @@ def check_rules(
     problems = [RuleProblem("source", message) for message in project.source_failures]
     problems += [RuleProblem("bad", message) for message in project.bad_entries]
     first_of_its_kind: dict[object, Rule] = {}
-    for rule in all_rules:
-        key = (rules.scope(rule), rule.action, rules.origin(rule).base)
-        first = first_of_its_kind.setdefault(key, rule)
-        if first is not rule:
-            message = f"{rule.test} is a duplicate of {rules.origin(first)}"
-            problems.append(_problem("duplicate", rule, message))
-        if rules.has_expired(rule, project.today):
-            message = f"the rule for {rule.test} expired on {rule.expires}"
-            problems.append(_problem("expired", rule, message))
-        problems += _unknown_platforms(rule, known_tags, was_collected)
-        if missing := [name for name in required_fields if name not in rules.to_fields(rule)]:
-            message = f"the rule for {rule.test} has no {' and no '.join(missing)}"
-            problems.append(_problem("missing", rule, message))
+    for group in rule_lists.as_written(all_rules):
+        for rule in group:
+            key = (rules.scope(rule), rule.action, rules.origin(rule).base)
+            first = first_of_its_kind.setdefault(key, rule)
+            if first is not rule:
+                is_same_place = any(first is other for other in group)
+                how = "listed twice" if is_same_place else f"a duplicate of {rules.origin(first)}"
+                problems.append(_problem("duplicate", [rule], f"{rule.test} is {how}"))
+        problems += _expiry(group, project)
+        problems += _unknown_platforms(group, known_tags, was_collected)
+        problems += _missing_and_unused_fields(group, required_fields)
     unchecked = []
     if was_collected:
         search = _UncollectedTestSearch(project)
+        stale = []
         for rule in _unmatched_rules(project):
             if search.test_may_exist(rule):
                 unchecked.append(rule)
             else:
-                problems.append(_problem("stale", rule, f"no collected test matches {rule.test}"))
+                stale.append(rule)
+        problems += _stale_problems(project, stale) if stale else ()
     if max_rules is not None and len(all_rules) > max_rules:
         message = f"the list has {plural(len(all_rules), 'rule')}, and --max-rules is {max_rules}"
         problems.append(RuleProblem("too-many", message))
     return CheckResult(len(all_rules), problems, unchecked)
 
 
-def _problem(kind: str, rule: Rule, message: str) -> RuleProblem:
-    return RuleProblem(kind, f"{rules.origin(rule)}: {message}", rule.test)
+def _problem(kind: str, group: Sequence[Rule], message: str) -> RuleProblem:
+    tests = tuple(rule.test for rule in group)
+    return RuleProblem(kind, f"{rules.origin(group[0])}: {message}", tests)
+
+
+def _subject(group: Sequence[Rule]) -> str:
+    tests = group[0].test if len(group) == 1 else plural(len(group), "test")
+    return f"the rule for {tests}"
+
+
+def _expiry(group: Sequence[Rule], project: Project) -> Iterator[RuleProblem]:
+    if rules.has_expired(group[0], project.today):
+        yield _problem("expired", group, f"{_subject(group)} expired on {group[0].expires}")
+
+
+def _missing_and_unused_fields(
+    group: Sequence[Rule], required_fields: Sequence[str]
+) -> Iterator[RuleProblem]:
+    fields, action = rules.to_fields(group[0]), group[0].action
+    if missing := [name for name in required_fields if name not in fields]:
+        yield _problem("missing", group, f"{_subject(group)} has no {' and no '.join(missing)}")
+    unused = [name for name in _RERUN_FIELDS if name in fields]
+    if unused and action != Action.RERUN:
+        message = (
+            f"{_subject(group)} has {' and '.join(unused)}, which only the action rerun uses, "
+            f"but its action is {action}"
+        )
+        yield _problem("unused", group, message)
+
+
+def _stale_problems(project: Project, stale: Sequence[Rule]) -> Iterator[RuleProblem]:
+    """Yield a problem for each stale rule, with the ids that its test may have now."""
+    moved_tests = MovedTests(test.target for test in project.tests)
+    # Tests that are listed side by side existed at the same time, so neither replaces the other.
+    listed_at: dict[rules.Origin, set[str]] = defaultdict(set)
+    for rule in project.rules:
+        listed_at[rules.origin(rule)].add(rule.test)
+    for rule in stale:
+        origin = rules.origin(rule)
+        suggestions = moved_tests.suggestions(rules.selector(rule), origin.base, listed_at[origin])
+        message = f"no collected test matches {rule.test}"
+        if suggestions:
+            message += f"; is it now {' or '.join(suggestions)}?"
+        yield _problem("stale", [rule], message)._replace(suggestions=tuple(suggestions))
 
 
 def _known_tags(project: Project) -> set[str]:
@@ -106,14 +157,14 @@ def _known_tags(project: Project) -> set[str]:
 
 
 def _unknown_platforms(
-    rule: Rule, known_tags: Set[str], loaded_conftests: bool
+    group: Sequence[Rule], known_tags: Set[str], loaded_conftests: bool
 ) -> Iterator[RuleProblem]:
     """Yield a problem for each unknown tag in a rule's platforms.
 
     A hook in a conftest file can add tags. If the conftest files were not loaded, an unknown tag
     may therefore be right, and we report it only if it looks like a misspelling of a known tag.
     """
-    tags = dict.fromkeys(tag for platform in rule.platforms for tag in platform.split("+"))
+    tags = dict.fromkeys(tag for platform in group[0].platforms for tag in platform.split("+"))
     for tag in tags:
         if tag in known_tags or conditions.is_built_in_tag(tag):
             continue
@@ -123,7 +174,7 @@ def _unknown_platforms(
             hint = "name it in --known-platforms if it is right"
         else:
             continue
-        yield _problem("platform", rule, f'unknown platform "{tag}"; {hint}')
+        yield _problem("platform", group, f'unknown platform "{tag}"; {hint}')
 
 
 def _unmatched_rules(project: Project) -> list[Rule]:

@@ -1,13 +1,13 @@
 """Work out what the rules will do to the tests that a selector names, for the `explain` command.
 
 This module uses the same `RuleIndex`, `RunConditions` and `Plan` as a real run. It adds the reason
-that a rule does not apply, and suggestions for names that look misspelt.
+that a rule does not apply, and suggestions for tests that seem misspelt, moved or renamed.
 """
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core.errors import InputError
@@ -24,6 +24,7 @@ from pytest_quarantine.project.loading import (
     load_project,
     parse_typed_selector,
 )
+from pytest_quarantine.project.moved_tests import MovedTests, may_be_renamed
 
 _ACTIONS_STRONGEST_FIRST = (Action.SKIP, Action.MUTE, Action.XFAIL, Action.RERUN)
 _EFFECT_ON_A_FAILURE = {Action.MUTE: "muted", Action.XFAIL: "expected", Action.RERUN: "retried"}
@@ -62,33 +63,48 @@ def collect_for_selector(typed_selector: str, pytest_args: Sequence[str]) -> Pro
     """Load the project and collect its tests.
 
     If the selector starts with an existing Python file, that file is passed to pytest, so that the
-    whole suite does not have to be collected.
+    whole suite does not have to be collected. The suite is collected after all if the test is not
+    in that file, because it may have moved to another one.
     """
     file = file_to_collect(typed_selector)
     if file and file.endswith(".py"):
-        pytest_args = [*pytest_args, file]
+        project = load_project([*pytest_args, file], collect=True)
+        if project.errors or _tests_named_by(project, typed_selector)[0]:
+            return project
+        # A fault in another file must not keep us from saying that this file lacks the test.
+        try:
+            return load_project(pytest_args, collect=True)
+        except InputError:
+            return project
     return load_project(pytest_args, collect=True)
 
 
 def explain_selector(project: Project, typed_selector: str) -> SelectorExplanation:
     """Explain each test that a selector names. The project's tests must have been collected."""
     selector_text = project.relative_to_rootdir(typed_selector)
-    selector = parse_typed_selector(selector_text)
-    matcher = RuleIndex([Rule(selector_text)])
-    tests = [test for test in project.tests if matcher.select(test.target, test.aliases)]
-    was_collected = True
-    typed_target = Target.from_id(selector.path)._replace(params=selector.params)
-    if not tests and _is_in_uncollected_path(project, typed_target):
-        # A rule may be the very reason that the file was not collected. We therefore explain the
-        # test as it was typed, although we cannot know that it exists.
-        tests = [CollectedTest(typed_target, [], [])]
-        was_collected = False
+    tests, was_collected = _tests_named_by(project, typed_selector)
     index = RuleIndex(project.rules)
     explained = [_explain_test(project, index, test, was_collected) for test in tests]
     similar_tests = []
     if not tests:
-        similar_tests = _most_similar(selector_text, [test.target.id for test in project.tests])
+        collected = [test.target for test in project.tests]
+        moved = MovedTests(collected).suggestions(parse_selector(selector_text))
+        similar_tests = moved or _most_similar(selector_text, [target.id for target in collected])
     return SelectorExplanation(selector_text, explained, similar_tests)
+
+
+def _tests_named_by(project: Project, typed_selector: str) -> tuple[list[CollectedTest], bool]:
+    """Return the tests that a selector names, and whether pytest has really collected them."""
+    selector_text = project.relative_to_rootdir(typed_selector)
+    selector = parse_typed_selector(selector_text)
+    matcher = RuleIndex([Rule(selector_text)])
+    tests = [test for test in project.tests if matcher.select(test.target, test.aliases)]
+    typed_target = Target.from_id(selector.path)._replace(params=selector.params)
+    if not tests and _is_in_uncollected_path(project, typed_target):
+        # A rule may be the very reason that the file was not collected. We therefore explain the
+        # test as it was typed, although we cannot know that it exists.
+        return [CollectedTest(typed_target, [], [])], False
+    return tests, True
 
 
 def _is_in_uncollected_path(project: Project, target: Target) -> bool:
@@ -115,7 +131,8 @@ def _explain_test(
     near_misses = []
     if not plan.rules:
         other_rules = {rule.test: rule for rule in project.rules if rule not in naming_rules}
-        near_misses = [other_rules[text] for text in _most_similar(target.id, list(other_rules))]
+        similar = _most_similar(target.id, list(other_rules)) or _old_names(target, other_rules)
+        near_misses = [other_rules[text] for text in similar]
     return ExplainedTest(target.id, was_collected, action, effect, reasons, near_misses)
 
 
@@ -154,6 +171,13 @@ def _most_similar(selector: str, choices: list[str]) -> list[str]:
     ]
     candidates.sort(key=lambda choice: -difflib.SequenceMatcher(None, selector, choice).ratio())
     return candidates[:_MAX_SUGGESTIONS]
+
+
+def _old_names(target: Target, selectors: Iterable[str]) -> list[str]:
+    """Return the few selectors in a test's file that may name the test as it was called before."""
+    in_file = (text for text in selectors if text.startswith(f"{target.path}::"))
+    name = _last_name(target.id)
+    return [text for text in in_file if may_be_renamed(_last_name(text), name)][:_MAX_SUGGESTIONS]
 
 
 def _last_name(selector_text: str) -> str:

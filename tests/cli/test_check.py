@@ -97,3 +97,30 @@ def test_markers_are_checked_like_rules(project):
     project.tests("@pytest.mark.quarantine('mute')\ndef test_it(): pass")
     found = project.command("check", "--json", "--max-rules=0", "--require=owner").json
     assert [each["kind"] for each in found["findings"]] == ["missing", "too-many"]
+
+
+def test_a_group_is_checked_test_by_test_and_a_moved_test_gets_its_new_id(project):
+    project.tests(SUITE)
+    project.write(
+        "quarantine.toml",
+        """
+        [[rule]]
+        action = "mute"
+        rerun_delay = 2
+        expires = 2020-01-01
+        tests = ["test_kernel", "test_old.py::test_upload", "test_kernel"]
+        """,
+    )
+    assert project.command("check").stdout.splitlines() == [
+        "quarantine.toml, rule 1: test_kernel is listed twice",
+        "quarantine.toml, rule 1: the rule for 3 tests expired on 2020-01-01",
+        "quarantine.toml, rule 1: the rule for 3 tests has rerun_delay, which only the action "
+        "rerun uses, but its action is mute",
+        "quarantine.toml, rule 1: no collected test matches test_old.py::test_upload; "
+        "is it now test_it.py::test_upload?",
+        "4 rules, 4 findings",
+    ]
+    found = project.command("check", "--json").json["findings"]
+    assert [
+        (each["kind"], each["suggestions"]) for each in found if "upload" in each["test"]
+    ] == [("expired", []), ("unused", []), ("stale", ["test_it.py::test_upload"])]

@@ -42,3 +42,13 @@ def test_explain_says_why_each_rule_applies_or_does_not(project):
         mistyped.returncode,
         "Did you mean test_it.py::test_kernel[cpu]?" in mistyped.stdout,
     ) == (1, True)
+
+
+def test_explain_finds_a_test_that_was_moved_or_renamed(project):
+    project.tests("def test_checkout_with_a_coupon(): pass")
+    project.tests("def test_upload(): pass", "test_files.py")
+    project.rules({"test": "test_it.py::test_checkout"})
+    moved = project.command("explain", "test_it.py::test_upload", "--json")
+    assert (moved.returncode, moved.json["similar_tests"]) == (1, ["test_files.py::test_upload"])
+    renamed = project.command("explain", "test_it.py::test_checkout_with_a_coupon").stdout
+    assert "Near miss: quarantine.toml, rule 1 is for test_it.py::test_checkout\n" in renamed

@@ -11,3 +11,19 @@ def test_list_says_which_rules_are_in_force(project):
     assert "\n::" not in done.stdout
     listed = project.command("list", "--json", "--", "--quarantine-platform=gpu").json["rules"]
     assert [rule["applies"] for rule in listed] == [True, True]
+
+
+def test_a_group_is_one_thing_for_people_and_one_entry_for_each_test_in_json(project):
+    project.write("quarantine.toml", '[[rule]]\nerror = "KeyError"\ntests = ["test_a", "test_b"]')
+    assert project.command("list").stdout.splitlines()[:-1] == [
+        "skip  2 tests",
+        "      error: KeyError",
+        "      from quarantine.toml, rule 1",
+        "      - test_a",
+        "      - test_b",
+    ]
+    listed = project.command("list", "--json").json["rules"]
+    assert [(rule["test"], rule["source"]) for rule in listed] == [
+        ("test_a", "quarantine.toml, rule 1"),
+        ("test_b", "quarantine.toml, rule 1"),
+    ]

@@ -13,7 +13,8 @@ from pytest_quarantine.project.checks import CheckResult
 
 DESCRIPTION = """\
 Find rules that are invalid, duplicated or expired, that name an unknown
-platform, or that no longer match any test. Run this in CI or as a pre-commit
+platform, or that no longer match any test. If such a test seems to have been
+moved or renamed, its new id is suggested. Run this in CI or as a pre-commit
 hook, so that the list does not go out of date unnoticed.
 
 The tests are collected, but not run. The exit code is 1 if anything is found."""
@@ -95,8 +96,14 @@ def _show_text(result: CheckResult) -> None:
 
 def _show_json(result: CheckResult) -> None:
     findings = [
-        {"kind": problem.kind, "message": problem.message, "test": problem.test}
+        {
+            "kind": problem.kind,
+            "message": problem.message,
+            "test": test,
+            "suggestions": problem.suggestions,
+        }
         for problem in result.problems
+        for test in problem.tests or [None]
     ]
     unchecked = [rules.to_shown(rule) for rule in result.unchecked]
     console.print_json({"rules": result.rule_count, "findings": findings, "unchecked": unchecked})

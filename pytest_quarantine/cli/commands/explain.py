@@ -16,7 +16,8 @@ is listed, with the reason if that rule does not apply. Use this when a test is
 skipped and you do not know why, or when a rule seems to have no effect.
 
 The tests are collected, but not run. If no test matches TEST, similar test ids
-are suggested and the exit code is 1."""
+are suggested and the exit code is 1. That also finds a test that was moved or
+renamed."""
 
 EXAMPLE = "tests/test_api.py::test_resume -- --quarantine-platform=rocm"
 
