@@ -16,6 +16,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.core import error_patterns
 from pytest_quarantine.core.markdown import code, fenced, folded_traceback, link
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import clip, plural
@@ -215,7 +216,7 @@ def _describe_rules(issue_rules: Sequence[Rule]) -> str:
     if rule.versions:
         conditions.append(f"with {_short_code(', '.join(rule.versions))}")
     if rule.error and rule.action != Action.SKIP:
-        conditions.append(f"when it fails with {_short_code(rule.error)}")
+        conditions.append(f"when it fails with {_short_code(error_patterns.shown(rule.error))}")
     if rule.action == Action.RERUN and rule.fresh_reruns:
         conditions.append(f"with {plural(rule.fresh_reruns, 'attempt')} in a new process")
     if rule.action == Action.RERUN and rule.rerun_delay:

@@ -10,6 +10,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.core import error_patterns
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, Target, params_fit
 from pytest_quarantine.core.rules import Rule
@@ -85,12 +86,18 @@ def explain_selector(project: Project, typed_selector: str) -> SelectorExplanati
     tests, was_collected = _tests_named_by(project, typed_selector)
     index = RuleIndex(project.rules)
     explained = [_explain_test(project, index, test, was_collected) for test in tests]
-    similar_tests = []
-    if not tests:
-        collected = [test.target for test in project.tests]
-        moved = MovedTests(collected).suggestions(parse_selector(selector_text))
-        similar_tests = moved or _most_similar(selector_text, [target.id for target in collected])
+    similar_tests = [] if tests else _tests_meant_by(project, selector_text)
     return SelectorExplanation(selector_text, explained, similar_tests)
+
+
+def _tests_meant_by(project: Project, selector_text: str) -> list[str]:
+    """Return the ids of a few tests that a selector may be meant for, the likeliest first."""
+    collected = [test.target for test in project.tests]
+    moved = []
+    for suggestion in MovedTests(collected).suggestions(parse_selector(selector_text)):
+        matcher = RuleIndex([Rule(suggestion)])
+        moved += [target.id for target in collected if matcher.select(target)]
+    return moved[:_MAX_SUGGESTIONS] or _most_similar(selector_text, [test.id for test in collected])
 
 
 def _tests_named_by(project: Project, typed_selector: str) -> tuple[list[CollectedTest], bool]:
@@ -149,7 +156,8 @@ def _describe_effect(plan: Plan) -> str:
     effects = []
     for action, effect in _EFFECT_ON_A_FAILURE.items():
         for rule in plan.with_action(action):
-            failure = f'a failure with "{rule.error}"' if rule.error else "any failure"
+            error = rule.error and error_patterns.shown(rule.error)
+            failure = f'a failure with "{error}"' if error else "any failure"
             effects.append(f"{failure} is {effect}")
     if not effects:
         return "runs, and its failure counts"

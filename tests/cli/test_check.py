@@ -121,6 +121,8 @@ def test_a_group_is_checked_test_by_test_and_a_moved_test_gets_its_new_id(projec
         "4 rules, 4 findings",
     ]
     found = project.command("check", "--json").json["findings"]
-    assert [
-        (each["kind"], each["suggestions"]) for each in found if "upload" in each["test"]
-    ] == [("expired", []), ("unused", []), ("stale", ["test_it.py::test_upload"])]
+    assert [(each["kind"], each["suggestions"]) for each in found if "upload" in each["test"]] == [
+        ("expired", []),
+        ("unused", []),
+        ("stale", ["test_it.py::test_upload"]),
+    ]

@@ -34,7 +34,7 @@ def suggestions(selector, *arguments):
         ("t/api/test_files.py::TestUploads", UPLOAD),
         ("t/test_files.py", "t/api/test_files.py"),
         ("t/test_carts.py", "t/test_cart.py"),
-        ("old/api/", "t/api/"),
+        ("old/api/", "t/api"),
         ("t/test_cart.py::test_checkout", "t/test_cart.py::test_checkout_with_a_coupon"),
         ("old/test_cart.py::test_checkout", "t/test_cart.py::test_checkout_with_a_coupon"),
         ("test_checkout", "t/test_cart.py::test_checkout_with_a_coupon"),
