@@ -10,7 +10,6 @@ dataclass of the size of `Settings` takes 3 ms to define.
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from pytest_quarantine.core.values import (
     parse_action,
     parse_bool,
     parse_count,
+    parse_seconds,
 )
 
 # The access token is deliberately not a setting, so that it is never printed or recorded.
@@ -70,16 +70,6 @@ def _parse_limit(name: str, value: object) -> Limit:
     )
 
 
-def _parse_seconds(name: str, value: object) -> float:
-    try:
-        seconds = float(str(value))
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise InputError(f'{name} must be a number of seconds, 0 or more, not "{value}"')
-    return seconds
-
-
 def _parse_tag_binding(name: str, value: str) -> str:
     """Check a `TAG=VARIABLE` pair, and return the pair with the tag in its standard spelling."""
     tag, _, variable = value.partition("=")
@@ -96,7 +86,7 @@ def _parse_text(name: str, value: str) -> str:
 
 SWITCH = SettingType("switch", parse_bool)
 COUNT = SettingType("count", parse_count)
-SECONDS = SettingType("seconds", _parse_seconds)
+SECONDS = SettingType("seconds", parse_seconds)
 PATH = SettingType("path", _parse_text)
 SOURCES = SettingType("sources", _parse_text, many=True)
 _TEXT = SettingType("text", _parse_text)

@@ -99,7 +99,8 @@ class Plan(NamedTuple):
     expired: tuple[Rule, ...] = ()
     # Any failure gets this many retries in the same process. A `rerun` rule may allow more.
     reruns: int = 0
-    # After the other retries, the test gets this many more, each alone in a new process.
+    # After the other retries, the test gets this many more, each alone in a new process. A `rerun`
+    # rule may allow more of these too.
     fresh_reruns: int = 0
     mode: Mode = Mode.RETRY
     # A stressed or probed test runs this many times. The number is 0 in the mode RETRY.
@@ -154,16 +155,24 @@ class Plan(NamedTuple):
         """
         allowed_by_rules = [
             DEFAULT_RERUNS if rule.reruns is None else rule.reruns
-            for rule in self.with_action(Action.RERUN)
-            if _covers(rule, attempt)
+            for rule in self._rerun_rules_for(attempt)
         ]
         return max([self.reruns, *allowed_by_rules])
+
+    def fresh_retries_for(self, attempt: Attempt) -> int:
+        """Return the total number of retries in new processes that this failure allows."""
+        allowed_by_rules = [rule.fresh_reruns or 0 for rule in self._rerun_rules_for(attempt)]
+        return max([self.fresh_reruns, *allowed_by_rules])
+
+    def delay_after(self, attempt: Attempt) -> float:
+        """Return the longest wait, in seconds, that a `rerun` rule asks for after this failure."""
+        return max((rule.rerun_delay or 0 for rule in self._rerun_rules_for(attempt)), default=0)
 
     def allowed(self, attempts: Sequence[Attempt]) -> int:
         """Return how many attempts the test was allowed, which is the 3 in "attempt 2 of 3"."""
         if self.repeats:
             return self.repeats
-        retries = self.retries_for(attempts[0]) + self.fresh_reruns
+        retries = self.retries_for(attempts[0]) + self.fresh_retries_for(attempts[0])
         # A later failure may have matched a rule that allows more retries than the first did.
         return max(1 + retries, len(attempts))
 
@@ -191,11 +200,16 @@ class Plan(NamedTuple):
         # also pointless if too few retries are left to reach `min_passes`.
         if not fresh_attempts and retries_left >= max(passes_missing, 1):
             return NextAttempt.HERE
-        return NextAttempt.FRESH if fresh_attempts < self.fresh_reruns else NextAttempt.DONE
+        if fresh_attempts < self.fresh_retries_for(attempts[shown]):
+            return NextAttempt.FRESH
+        return NextAttempt.DONE
 
     def conclude(self, attempts: Sequence[Attempt]) -> Judgement:
         """Return the final verdict of a test that made these attempts."""
         return self._combine(self._judge_each(attempts), attempts)
+
+    def _rerun_rules_for(self, attempt: Attempt) -> list[Rule]:
+        return [rule for rule in self.with_action(Action.RERUN) if _covers(rule, attempt)]
 
     def _judge_failure(self, attempt: Attempt) -> Judgement:
         """Return MUTED or XFAILED if a rule tolerates this failed attempt, and otherwise FAILED."""
@@ -228,9 +242,7 @@ class Plan(NamedTuple):
         last = judgements[-1]
         may_be_flaky = not self.repeats and _count_passes(judgements) >= self.min_passes
         if may_be_flaky and _has_recovered(last, attempts):
-            rerun_rules = (
-                rule for rule in self.with_action(Action.RERUN) if _covers(rule, attempts[0])
-            )
+            rerun_rules = iter(self._rerun_rules_for(attempts[0]))
             return Judgement(Verdict.FLAKY, last.rule or next(rerun_rules, None), last.shown)
 
         # We prefer to show a real failure, which tells the user more than an unexpected success.

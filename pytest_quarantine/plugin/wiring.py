@@ -200,7 +200,7 @@ class PluginSession:
     def _start_fingerprinting(self) -> None:
         """Note which parameters the tests have, so that another process can find the same ones."""
         items = self._session.items
-        may_hand_over = self._settings.fresh_reruns or self._observer.send_report is not None
+        may_hand_over = self.plans.any_has_fresh_retries or self._observer.send_report is not None
         # Otherwise only the record of a failed case needs a fingerprint, and it is taken then.
         if may_hand_over or any(hasattr(item, "callspec") for item in items):
             from pytest_quarantine.plugin.fingerprints import Fingerprints
@@ -243,7 +243,7 @@ class PluginSession:
 
     def _fresh_retry(self) -> FreshRetry | None:
         """Return the function that retries a test in a new process, if the run may need it."""
-        if self._settings.fresh_reruns and self._settings.enabled:
+        if self.plans.any_has_fresh_retries:
             with self._faults.guard(Job.FRESH_RETRY):
                 private_names.require(private_names.CHILD_PROCESSES)
                 from pytest_quarantine.plugin.crashes import spawn

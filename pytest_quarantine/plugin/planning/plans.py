@@ -55,6 +55,7 @@ class Plans:
         # This says whether there is any test that we must run in place of pytest.
         self.any_intervenes = self._default.intervenes
         self.any_has_rules = False
+        self.any_has_fresh_retries = self._default.fresh_reruns > 0
         # pytest's `skip` marker crashes on an item that has no line number, so these items must be
         # skipped in another way.
         self.skipped_without_marker: dict[pytest.Item, str] = {}
@@ -185,6 +186,7 @@ class Plans:
         item.stash[_PLAN] = plan
         self.any_intervenes |= plan.intervenes
         self.any_has_rules |= bool(plan.rules or plan.expired)
+        self.any_has_fresh_retries |= any(rule.fresh_reruns for rule in plan.rules)
         if plan.rules:
             item.add_marker("quarantined")
         if rule := plan.skipped_by:

@@ -94,9 +94,10 @@ class RetryDecider:
     def delay(self, attempts: Sequence[Attempt]) -> float:
         """Return the seconds to wait before the next attempt."""
         request = self._request
-        if not (request.delay and self._is_retry(attempts)):
+        if not self._is_retry(attempts):
             return 0
-        return request.delay * request.backoff ** (len(attempts) - 1)
+        general = request.delay and request.delay * request.backoff ** (len(attempts) - 1)
+        return max(general, self._plan.delay_after(attempts[-1]))
 
     def _is_retry(self, attempts: Sequence[Attempt]) -> bool:
         """Say whether the next attempt would be made because the test has failed."""

@@ -237,3 +237,24 @@ def test_rerun_elements_follow_surefire_s_schema(project):
     schema.validate(suite)
     suite[0].append(ET.Element("failure"))
     assert not schema.is_valid(suite)
+
+
+def test_a_rule_s_fresh_retries_and_wait_apply_only_to_its_error(project):
+    project.tests("""
+        import time
+        SEEN = []
+        def test_pollutes(): SEEN.append(1)
+        def test_covered():
+            note(time.time())
+            if SEEN: raise TimeoutError
+        def test_other_error():
+            count()
+            if SEEN: raise KeyError
+    """)
+    fields = {"reruns": 1, "fresh_reruns": 1, "rerun_delay": 0.3, "error": "TimeoutError"}
+    project.rules({"test": "test_it.py", "action": "rerun", **fields})
+    run = project.run()
+    assert (run.verdicts["test_covered"], run.verdicts["test_other_error"]) == ("flaky", "failed")
+    first, second, _fresh = map(float, project.events)
+    assert (second - first > 0.25, project.count()) == (True, 1)
+    run.shows("*passed on attempt 3 of 3, but only alone in a new process")
