@@ -1,0 +1,188 @@
+"""Decide from the watcher's log whether the processes in a checkout have touched the change."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from shutil import which
+
+from pytest_quarantine.checkouts import watcher
+from pytest_quarantine.checkouts.borrowing import BorrowedFiles
+from pytest_quarantine.checkouts.changes import Change, content_of, is_cache
+from pytest_quarantine.checkouts.errors import CannotTell
+from pytest_quarantine.checkouts.redirection import Redirection, relative_to
+
+_BYTECODE = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]*pyc$")
+# A command or a script like these starts a Python that does not load the watcher. With `-S`, a
+# Python does not see the installed project either, so it needs no watching.
+_ESCAPE = re.compile(
+    r"(?:python|pypy)[\d.]*w?(?:\.exe)?\"?(?!(?:\s+-\w+)*\s+-[a-zA-Z]*S)"
+    r"(?:\s+-[XW]\s*\S+|\s+-[a-bd-ln-zA-Z]+)*?\s+-[bBdOPqsuv]*[IE]"
+    r"|\benv\s+(?:-i?\s|--ignore-environment|-u\s*PYTHONPATH)"
+    r"|\bunset\s+PYTHONPATH|\bPYTHONPATH=(?![\"']?(?:\$\{?|%)PYTHONPATH)"
+)
+_MAX_SCRIPT_BYTES = 64 * 1024
+_BUILD_ADVICE = "; set baseline_setup to make the base's own"
+
+
+class Evidence:
+    """The log of all the Python processes that have run in one checkout."""
+
+    def __init__(
+        self,
+        log: Path,
+        change: Change,
+        redirection: Redirection,
+        borrowed: BorrowedFiles,
+        ignored_among: Callable[[Iterable[str]], list[str]],
+    ) -> None:
+        self._log, self._change, self._redirection = log, change, redirection
+        self._borrowed, self._ignored_among = borrowed, ignored_among
+        self._seen: set[str] = set()
+        self._written: set[Path] = set()
+        # These are the paths in the checkout that were looked for in vain since the last check.
+        self._missing: set[str] = set()
+        self._changed_by_name: dict[str, list[str]] = defaultdict(list)
+        for path in sorted(change.paths):
+            self._changed_by_name[path.rpartition("/")[2]].append(path)
+        # These files are on one side only, so the listing of their folder differs as well.
+        self._added = {path for path in change.paths if not (change.checkout / path).exists()}
+        self._deleted = {path for path in change.paths if not (change.working_tree / path).exists()}
+
+    def check_set_up(self) -> None:
+        """Raise CannotTell if the set-up command has read the change, and start a new log."""
+        for kind, text in self._new_entries():
+            if kind in (watcher.READ, watcher.WRITTEN):
+                self._check_entry(kind, text)
+        self._log.write_bytes(b"")
+        self._seen.clear()
+        self._missing.clear()
+
+    def check(self, is_built: bool) -> None:
+        """Raise CannotTell unless the runs so far are clear of the change.
+
+        `is_built` says that a set-up command has made the files that the base generates.
+        """
+        for kind, text in self._new_entries():
+            self._check_entry(kind, text)
+        if watcher.STARTED not in self._seen:
+            raise CannotTell("the base's Python did not load the code that watches its imports")
+        for file in self._borrowed.accessed_suspects():
+            self._check_read(file)
+        missing, self._missing = sorted(self._missing), set()
+        # If the change keeps a file from being generated, both sides lack it and fail alike.
+        source = self._change.input_of_generators
+        if missing and source and not is_built and (ignored := self._ignored_among(missing)):
+            raise CannotTell(
+                f"the base looked for {ignored[0]}, which git ignores and which {source} may no "
+                f"longer generate{_BUILD_ADVICE}"
+            )
+
+    def _new_entries(self) -> Iterator[tuple[str, str]]:
+        for entry in os.fsdecode(self._log.read_bytes()).split("\0")[:-1]:
+            if entry not in self._seen:
+                self._seen.add(entry)
+                yield entry[:1], entry[1:]
+
+    def _check_entry(self, kind: str, text: str) -> None:
+        if kind == watcher.READ:
+            # Python reads only the bytecode of a module whose source it has compiled before.
+            self._check_read(_real(_BYTECODE.sub(r"\1.py", text)))
+        elif kind == watcher.WRITTEN:
+            self._written.add(_real(text))
+        elif kind == watcher.LISTED:
+            self._check_listing(_real(text))
+        elif kind == watcher.NOT_FOUND:
+            self._check_missing_module(Path(text))
+        elif kind == watcher.COMMAND:
+            self._check_command(*text.split("\n", 2))
+        elif kind == watcher.UNWATCHED:
+            raise _unwatched(text)
+
+    def _check_read(self, file: Path) -> None:
+        change = self._change
+        if file in self._written:
+            return
+        if file in self._borrowed.suspects:
+            raise _made_from(*self._borrowed.suspects[file])
+        if (path := relative_to(file, change.checkout)) is not None:
+            if not os.path.lexists(file) and not is_cache(path):
+                if path in change.untracked:
+                    raise CannotTell(f"the base looked for {path}, which is not committed")
+                self._missing.add(path)
+        elif (path := self._redirection.in_working_tree(file)) is not None:
+            if path in change.paths:
+                raise CannotTell(f"the base read the change's {path} in the working tree")
+            if change.is_ignored(path) and os.path.isfile(file):  # noqa: PTH113
+                if source := change.source_of(path):
+                    raise _made_from(path, source)
+            else:
+                self._check_listing(file.parent)
+        else:
+            for path in self._changed_by_name.get(file.name, ()):
+                content = change.new(path)
+                if content and content != change.old(path) and content == content_of(file):
+                    raise CannotTell(f"the base read {file}, a copy of the change's {path}")
+
+    def _check_listing(self, folder: Path) -> None:
+        inner = self._redirection.in_working_tree(folder)
+        if inner is None:
+            return
+        for path in sorted(self._added | self._deleted):
+            if path.startswith(f"{inner}/" if inner else "") and not is_cache(path):
+                raise CannotTell(
+                    f"the base looked into the working tree, where {path} is added or removed"
+                )
+
+    def _check_missing_module(self, module: Path) -> None:
+        """Check a module that could not be imported. An install of the change may have lost it."""
+        for path in self._deleted:
+            *folders, name = path.split("/")
+            if name.endswith(".py") and module.name in (name[:-3], *folders[-1:]):
+                raise CannotTell(f"the base could not import {path}, which the change removes")
+        if inner := relative_to(module, self._change.checkout):
+            self._missing.add(f"{inner}.py")
+
+    def _check_command(self, folder: str, search_path: str, command: str = "") -> None:
+        """Check a program that a test has started. We take it to read every file that it names."""
+        texts = [command]
+        for word in {*command.split("\n"), *re.split(r"[\s=;&|<>()\"']+", command)} - {""}:
+            for name in {os.path.join(folder, word), which(word, path=search_path or None)}:  # noqa: PTH118
+                if name and os.path.exists(name):  # noqa: PTH110
+                    file = _real(name)
+                    self._check_read(file)
+                    self._check_listing(file)
+                    texts.append(_script_in(file))
+        if escape := next(filter(None, map(_ESCAPE.search, texts)), None):
+            raise _unwatched(" ".join(escape[0].split()))
+
+
+def _real(path: str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _script_in(file: Path) -> str:
+    """Return the lines of a script that may start Python, or "" for any other file."""
+    if not file.is_file() or file.stat().st_size > _MAX_SCRIPT_BYTES:
+        return ""
+    text = (content_of(file) or b"").decode("utf-8", "replace")
+    first_line = text.partition("\n")[0]
+    if first_line.startswith("#!") and "python" in first_line:
+        return first_line
+    return text if first_line.startswith("#!") or file.suffix in (".sh", ".bat", ".cmd") else ""
+
+
+def _unwatched(way: str) -> CannotTell:
+    return CannotTell(
+        f"a test starts a program in a way (`{way}`) that hides whether it runs the base's code"
+    )
+
+
+def _made_from(name: str, source: str) -> CannotTell:
+    return CannotTell(
+        f"the base read {name}, which is not in git and may be made from the change's "
+        f"{source}{_BUILD_ADVICE}"
+    )
