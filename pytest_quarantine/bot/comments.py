@@ -23,6 +23,7 @@ from pytest_quarantine.core.text import clip, plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, steps
+from pytest_quarantine.policy.rule_matches import RuleMatches
 from pytest_quarantine.policy.runs import History, Observation, Run, platform_of
 from pytest_quarantine.policy.steps import Review, RuleGroup, Step
 
@@ -42,7 +43,7 @@ _MAX_RUNS_LISTED = 5
 _MAX_PROBLEMS_LISTED = 5
 _MAX_PACKAGES_LISTED = 20
 _MAX_PROGRESS_LINES = 30
-_MAX_RELEASED_TESTS_LISTED = 50
+_MAX_TESTS_LISTED = 50
 # Comparing test ids is slow, so we look for a likely misspelling among at most this many.
 _MAX_IDS_COMPARED = 2000
 
@@ -129,12 +130,9 @@ def release_text(step: Step) -> str:
 
 def partial_release_text(step: Step) -> str:
     """Return the comment for an issue from which the bot has just removed some of the tests."""
-    lines = [_short_code(rule.test) for rule in step.rules[:_MAX_RELEASED_TESTS_LISTED]]
-    if unlisted := len(step.rules) - len(lines):
-        lines.append(f"and {unlisted:,} more")
     paragraphs = [
         f"**Released {plural(len(step.rules), 'test')}.** Failures count again for",
-        _bullet_list(lines),
+        _list_of_tests(step.rules),
         "The evidence is",
         _bullet_list(step.evidence[:_MAX_PROGRESS_LINES]),
         "The other tests stay quarantined. To quarantine a released test again, open an issue "
@@ -174,8 +172,15 @@ def status_comment(
             summary = "a likely regression"
         findings.append(_describe_rules(group.rules))
         findings += _misspelling_hints(history, group.rules[0], review)
+        if review.tests and len(group.rules) > 1:
+            findings += _unknown_tests(history, group.rules)
         if review.tests:
             figures += _progress_paragraphs(history, group.rules[0], review, now)
+            if len(group.rules) > 1 and group.rules[0].managed:
+                figures.append(
+                    "The progress is that of the test which is furthest from its release. "
+                    "Each test is released as soon as it is ready."
+                )
             if not regressions:
                 figures += _last_failure_paragraphs(stored, review)
     day = steps.format_date(history.latest_start) if review and review.tests else ""
@@ -239,6 +244,21 @@ def _misspelling_hints(history: History, rule: Rule, review: Review) -> Iterator
     if unknown := [name for name in rule.platforms if not history.runs_on_platforms([name])]:
         platforms = _short_code(", ".join(unknown))
         yield f"No recorded run has the platform {platforms}. Is it spelt right?"
+
+
+def _unknown_tests(history: History, issue_rules: Sequence[Rule]) -> Iterator[str]:
+    """Yield a paragraph that names those of an issue's tests that no recorded run has."""
+    matches = RuleMatches(history, issue_rules)
+    if unknown := [rule for rule in issue_rules if not matches.tests_of(rule)]:
+        yield "No recorded run has these tests. They may be misspelt, moved or deleted."
+        yield _list_of_tests(unknown)
+
+
+def _list_of_tests(listed: Sequence[Rule]) -> str:
+    lines = [_short_code(rule.test) for rule in listed[:_MAX_TESTS_LISTED]]
+    if unlisted := len(listed) - len(lines):
+        lines.append(f"and {unlisted:,} more")
+    return _bullet_list(lines)
 
 
 def _progress_paragraphs(history: History, rule: Rule, review: Review, now: float) -> Iterator[str]:

@@ -122,7 +122,10 @@ class FileStore(RuleStore):
             else:
                 with self._continue_after_failure(step):
                     check_writable(step.rules)
-                    changes[step.group.key] = step.rules[0]
+                    rule, *joining = step.rules
+                    tests = [editing.prefix_selector(self._path_prefix, new.test) for new in joining]
+                    self._file.add_to_group(step.group.key, tests)
+                    changes[step.group.key] = rule
         # The changes are made together, so that tests which get the same change stay in one table.
         self._file.change_all(changes)
         self._file.delete_all(released)

@@ -48,8 +48,7 @@ def as_issue(group: Sequence[Rule], introduction: str = "") -> tuple[str, str]:
         # An issue is managed by default, and the bot's introduction says how to change that.
         del fields["managed"]
     lines = issue_body.with_fields("", {name: fields.get(name) for name in FIELDS}).strip()
-    how_to_enable = _HOW_TO_ENABLE_SEVERAL if len(group) > 1 else _HOW_TO_ENABLE_ONE
-    paragraphs = (introduction, lines) if introduction else (lines, how_to_enable)
+    paragraphs = (introduction, lines) if introduction else (lines, _how_to_enable(group))
     body = "\n\n".join(filter(None, paragraphs)) + "\n"
     _check_reads_back(title, body, group)
     return title, body
@@ -69,8 +68,7 @@ def changed(title: str, body: str, old: Sequence[Rule], new: Sequence[Rule]) -> 
         if title == _title_for(old):
             title = _title_for(new)
     body = issue_body.with_fields(body, changes)
-    if len(new) > 1:
-        body = body.replace(_HOW_TO_ENABLE_ONE, _HOW_TO_ENABLE_SEVERAL)
+    body = body.replace(_how_to_enable(old), _how_to_enable(new))
     _check_reads_back(title, body, new, old[0].action)
     return title, body
 
@@ -92,6 +90,10 @@ def split_to_fit(group: Sequence[Rule]) -> Iterator[Sequence[Rule]]:
         count = max(room_for(body_of_one, group), 1)
         yield group[:count]
         group = group[count:]
+
+
+def _how_to_enable(group: Sequence[Rule]) -> str:
+    return _HOW_TO_ENABLE_SEVERAL if len(group) > 1 else _HOW_TO_ENABLE_ONE
 
 
 def _size(text: str) -> int:
