@@ -18,6 +18,7 @@ working tree's code and not from the commit's, `CannotTell` is raised with the r
 - `redirection` points paths into the working tree at the checkout.
 - `watcher` runs in each Python that the child starts. It redirects imports and logs what is read.
 - `evidence` reads that log, and decides whether the child touched the change.
+- `servers` finds a local server that runs the working tree's code.
 - `programs` runs git and the set-up command, so that they cannot outlive this process.
 - `errors` has the exceptions.
 """

@@ -60,7 +60,7 @@ _BUILD_FILES = _Names(
     """
     Makefile* GNUmakefile *.mk CMakeLists.txt *.cmake meson.build meson.options meson_options.txt
     configure configure.ac SConstruct SConscript *.bazel *.bzl Cargo.toml go.mod go.sum justfile
-    Taskfile.y*ml MANIFEST.in hatch_build.py pdm_build.py build.py .gitattributes
+    Taskfile.y*ml MANIFEST.in .gitattributes
     """
 )
 _COMPILED_SOURCES = _Names(
@@ -169,6 +169,9 @@ class Change:
         for path in self._inputs:
             if path in _BUILD_FILES or path in _COMPILED_SOURCES:
                 return path
+            # A generator may write anywhere, also outside the repository where we cannot see it.
+            if self._is_script(path) and _GENERATOR_NAMES.search(_stem(path)):
+                return path
         return None
 
     def source_of(self, built: str) -> str | None:
@@ -220,9 +223,16 @@ class Change:
         code = b"\n".join(self._both_versions(path))
         if _GENERATOR_NAMES.search(_stem(path)) or _COMPILER_CODE.search(code):
             return True
-        if (self.working_tree / path).with_name("__init__.py").exists():
+        return self._is_script(path) and (
+            path.endswith(".sh") or bool(_SCRIPT_CODE.search(code)) or self._is_named(path)
+        )
+
+    def _is_script(self, path: str) -> bool:
+        """Say whether a file is code that belongs to no package, test suite or manual."""
+        if not path.endswith((".py", ".sh")) or path in _TEST_FOLDERS or path in _MANUALS:
             return False
-        return path.endswith(".sh") or bool(_SCRIPT_CODE.search(code)) or self._is_named(path)
+        file = self.working_tree / path
+        return file.name != "conftest.py" and not file.with_name("__init__.py").exists()
 
     @functools.cached_property
     def _has_generated_sources(self) -> bool:

@@ -270,6 +270,8 @@ class CommitCheckout:
         """Return the variables for a process in the checkout."""
         result = {name: self.translate(text) for name, text in without_repository(environ).items()}
         _prepend(result, "PYTHONPATH", self._watcher_folder)
+        # The log could not tell which source a bytecode file in such a folder belongs to.
+        result.pop("PYTHONPYCACHEPREFIX", None)
         if self._python:
             _prepend(result, "PATH", self._python.parent)
             result.pop("VIRTUAL_ENV", None)

@@ -14,6 +14,7 @@ from pytest_quarantine.checkouts.borrowing import BorrowedFiles
 from pytest_quarantine.checkouts.changes import Change, content_of, is_cache
 from pytest_quarantine.checkouts.errors import CannotTell
 from pytest_quarantine.checkouts.redirection import Redirection, relative_to
+from pytest_quarantine.checkouts.servers import server_of_working_tree
 
 _BYTECODE = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]*pyc$")
 # A command or a script like these starts a Python that does not load the watcher. With `-S`, a
@@ -45,6 +46,7 @@ class Evidence:
         self._written: set[Path] = set()
         # These are the paths in the checkout that were looked for in vain since the last check.
         self._missing: set[str] = set()
+        self._addresses: set[str] = set()
         self._changed_by_name: dict[str, list[str]] = defaultdict(list)
         for path in sorted(change.paths):
             self._changed_by_name[path.rpartition("/")[2]].append(path)
@@ -72,6 +74,11 @@ class Evidence:
             raise CannotTell("the base's Python did not load the code that watches its imports")
         for file in self._borrowed.accessed_suspects():
             self._check_read(file)
+        if address := server_of_working_tree(self._addresses, self._redirection):
+            raise CannotTell(
+                f"the base connected to {'port ' * address.isdecimal()}{address}, where a server "
+                "that was started in the working tree may run the change's code"
+            )
         missing, self._missing = sorted(self._missing), set()
         # If the change keeps a file from being generated, both sides lack it and fail alike.
         source = self._change.input_of_generators
@@ -99,6 +106,8 @@ class Evidence:
             self._check_missing_module(Path(text))
         elif kind == watcher.COMMAND:
             self._check_command(*text.split("\n", 2))
+        elif kind == watcher.CONNECTED:
+            self._addresses.add(text)
         elif kind == watcher.UNWATCHED:
             raise _unwatched(text)
 
@@ -139,7 +148,7 @@ class Evidence:
 
     def _check_missing_module(self, module: Path) -> None:
         """Check a module that could not be imported. An install of the change may have lost it."""
-        for path in self._deleted:
+        for path in sorted(self._deleted):
             *folders, name = path.split("/")
             if name.endswith(".py") and module.name in (name[:-3], *folders[-1:]):
                 raise CannotTell(f"the base could not import {path}, which the change removes")

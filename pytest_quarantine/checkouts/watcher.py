@@ -36,6 +36,8 @@ NOT_FOUND = "N"
 COMMAND = "C"
 # A program was started without this file on its PYTHONPATH. The text is the function that did so.
 UNWATCHED = "U"
+# The text is a port, or the path of a Unix socket.
+CONNECTED = "P"
 
 _READS = ("sqlite3.connect", "ctypes.dlopen", "shutil.copyfile")
 _BINARY = getattr(os, "O_BINARY", 0)
@@ -89,6 +91,10 @@ class _Watcher:
             self.note_path(WRITTEN, arguments[1])
         elif event in _READS:
             self.note_path(READ, arguments[0])
+        elif event == "socket.connect":
+            address = arguments[1]
+            has_port = isinstance(address, tuple) and len(address) > 1
+            self.note(CONNECTED, str(address[1] if has_port else address))
         elif event == "os.system":
             self._before_start(arguments[0], None, None)
         elif event == "subprocess.Popen":

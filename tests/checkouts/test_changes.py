@@ -49,7 +49,7 @@ def test_the_environment_may_be_the_change(change_of, path, text):
     assert change_of({path: text}).dependency_file() == path
 
 
-@pytest.mark.parametrize("path", ["src/fast.c", "shop/fast.pyx", "rust/lib.rs", "CMakeLists.txt"])
+@pytest.mark.parametrize("path", ["src/fast.c", "shop/fast.pyx", "CMakeLists.txt", "generate.py"])
 def test_a_compiled_source_needs_a_build_but_no_new_environment(change_of, path):
     change = change_of({path: ""})
     assert (change.build_file(), change.dependency_file()) == (path, None)
@@ -60,6 +60,7 @@ def test_a_compiled_source_needs_a_build_but_no_new_environment(change_of, path)
     [
         ("shop/cart.py", "def total(): pass"),
         ("shop/__init__.py", "__version__ = '1'\nimport os\n"),
+        ("conftest.py", "print('collecting')"),
         ("notes.py", "VALUE = 1"),
         ("README.md", "Shop"),
         ("docs/conf.py", "print(1)"),

@@ -268,8 +268,8 @@ def test_an_ignored_file_that_another_program_reads_cannot_be_told(repo):
 
 def test_a_file_that_the_change_may_no_longer_generate_cannot_be_told(repo):
     assert "No module named 'rates'" in repo.run_on_base("import rates")
-    repo.commit({"generate.py": "pass"})
-    with cannot_tell("rates.py, which git ignores and which generate.py may no longer generate"):
+    repo.commit({"outputs.json": "[]"})
+    with cannot_tell("rates.py, which git ignores and which outputs.json may no longer generate"):
         repo.run_on_base("import rates")
 
 
@@ -283,6 +283,24 @@ def test_a_folder_beside_the_repository_is_found(repo, tmp_path):
     write(tmp_path, {"shared/data": "beside"})
     assert repo.run_on_base("print(open('../shared/data').read())") == "beside"
     assert (tmp_path / "shared/data").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_server_that_runs_in_the_working_tree_cannot_be_told(repo, tmp_path):
+    serve = (
+        "import socket; server = socket.create_server(('127.0.0.1', 0)); "
+        "print(server.getsockname()[1], flush=True); input()"
+    )
+
+    def connect_to_server_in(folder):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen([sys.executable, "-c", serve], cwd=folder, **pipes) as server:
+            address = ("127.0.0.1", int(server.stdout.readline()))
+            return repo.run_on_base(f"import socket; socket.create_connection({address}); print(1)")
+
+    assert connect_to_server_in(tmp_path) == "1"
+    with cannot_tell("a server that was started in the working tree"):
+        connect_to_server_in(repo.root)
 
 
 def python_command(code):
