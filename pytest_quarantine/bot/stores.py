@@ -123,7 +123,9 @@ class FileStore(RuleStore):
                 with self._continue_after_failure(step):
                     check_writable(step.rules)
                     rule, *joining = step.rules
-                    tests = [editing.prefix_selector(self._path_prefix, new.test) for new in joining]
+                    tests = [
+                        editing.prefix_selector(self._path_prefix, new.test) for new in joining
+                    ]
                     self._file.add_to_group(step.group.key, tests)
                     changes[step.group.key] = rule
         # The changes are made together, so that tests which get the same change stay in one table.

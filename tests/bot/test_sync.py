@@ -74,7 +74,7 @@ def test_real_runs_lead_the_bot_to_open_widen_release_and_reopen_an_issue(
     for day in (-30, -29, -28):
         ci(day, "--quarantine-platform=gpu", flaky="1")
     assert bot(-28) == ["open"]
-    error = "ConnectionResetError: port * hung up"
+    error = "exactly: ConnectionResetError: port <port> hung up"
     assert rules_in(project, gitea) == [
         ("test_it.py::test_upload", "rerun", ["linux+gpu"], error, "@boss")
     ]
@@ -240,8 +240,10 @@ def test_a_test_s_output_cannot_mention_anyone_or_make_the_issue_too_long(projec
         project
     )
     assert (sync().steps, sync().steps) == (["open"] * 2, [])
-    error = "OSError: @visitor fixes #* </details>*"
-    assert rules_in(project, forge) == [(test, "rerun", ["linux"], error, None) for test in tests]
+    found = rules_in(project, forge)
+    error = found[0][3]
+    assert error.startswith("exactly: OSError: @visitor fixes #1") and error.endswith("-->")
+    assert found == [(test, "rerun", ["linux"], error, None) for test in tests]
     for number in (1, 2):
         issue = forge.read(number)
         for text in (issue["title"], issue["body"], *forge.comments(number)):
