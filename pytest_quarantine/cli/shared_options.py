@@ -14,6 +14,12 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print JSON instead of text.")
 
 
+def add_dry_run_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Print the changes, but do not make them."
+    )
+
+
 def add_sources_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sources",

@@ -4,10 +4,13 @@ The commands run outside pytest, but they need the settings, rules and tests tha
 `query` asks a child pytest for these, and `loading` wraps the answer in a `Project`. Most other
 modules do the work of one or two commands:
 
-- `editing` adds and removes rules (`add` and `remove`).
+- `adding` and `removing` edit a list of rules (`add` and `remove`).
+- `editing` opens that list, which is a file or a tracker (`add`, `remove` and `sync`).
+- `chosen_runs` picks the run for `add --last-failed` and `remove --passing`.
 - `packages` finds the package of a monorepo that a test belongs to (`add`, `remove`, `expect`).
 - `checks` finds problems in the rules (`check`).
 - `explain` works out what the rules do to one test (`explain`).
+- `moved_tests` guesses the new id of a test that was moved or renamed (`check` and `explain`).
 - `export` converts all the rules to one file (`export`).
 - `expected_failures` updates a directory of expected failures (`expect`).
 - `status` compares the rules with the history (`status`).

@@ -3,24 +3,37 @@
 Each file in such a directory is an `xfail` rule, which may be limited to some platforms. We group
 the runs by their set of tags, and work out how each test did in each group. A file loses the
 platforms on which its test always passed. A test that always failed on a platform gains that
-platform, in its existing file or in a new one. A test that did both is flaky, and causes no change.
+platform, in its existing file or in a new one. If it failed as its file says but with other values,
+the file's error is widened. A test that both passed and failed is flaky, and causes no change.
 """
 
 from __future__ import annotations
 
-import enum
+import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_quarantine.core import conditions, rules
+from pytest_quarantine.core.additions import widened_error
 from pytest_quarantine.core.attempts import Failure, FailureKind, Outcome
 from pytest_quarantine.core.error_patterns import error_pattern
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, Target, spells_out
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.platform_outcomes import (
+    GroupOutcome,
+    OutcomesByTags,
+    Platforms,
+    Tags,
+    combine,
+    passes_on,
+    platform_for,
+    without_passing,
+)
+from pytest_quarantine.core.rules import Origin, Rule
+from pytest_quarantine.core.selectors import selector_for
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Verdict
 from pytest_quarantine.formats import directory, issue_body
@@ -43,10 +56,6 @@ _PROJECT_FILES = (
 )
 _PYTHON_FUNCTION = re.compile(rb"^[ \t]*(?:async )?def \w+\(", re.MULTILINE)
 
-_Tags = frozenset[str]
-# A platform is one or more tags joined by `+`. A rule with no platforms applies everywhere.
-_Platforms = tuple[str, ...]
-
 
 class ExpectedFailureChange(NamedTuple):
     """A change to one file of the directory."""
@@ -56,7 +65,9 @@ class ExpectedFailureChange(NamedTuple):
     file: str
     test: str
     # The file has these platforms after the change.
-    platforms: _Platforms
+    platforms: Platforms
+    # If the file's error was widened, these are the old and the new one.
+    errors: tuple[str, str] | None = None
 
 
 def update_directory(
@@ -168,28 +179,16 @@ def _is_program(path: Path) -> bool:
     return is_python_code or content.startswith(b"#!/")
 
 
-class _GroupOutcome(enum.Enum):
-    """How a test did in all the runs that had one set of tags."""
-
-    FAILS = enum.auto()
-    PASSES = enum.auto()
-    FLAKY = enum.auto()
-    NOT_RUN = enum.auto()
-
-
-_OutcomesByTags = Mapping[_Tags, _GroupOutcome]
-
-
 class _RecordedOutcomes:
     """Collect how each test did under each set of tags, over many run records."""
 
-    def __init__(self, directory_tags: _Tags) -> None:
+    def __init__(self, directory_tags: Tags) -> None:
         """Only the results that have all of `directory_tags` will be kept."""
         self._directory_tags = directory_tags
-        self._outcomes: dict[str, dict[_Tags, _GroupOutcome]] = defaultdict(dict)
-        self.tag_sets: set[_Tags] = set()
+        self._outcomes: dict[str, dict[Tags, GroupOutcome]] = defaultdict(dict)
+        self.tag_sets: set[Tags] = set()
         # These are the failures that no rule covered, by test and set of tags.
-        self.uncovered_failures: dict[tuple[str, _Tags], list[Failure]] = defaultdict(list)
+        self.uncovered_failures: dict[tuple[str, Tags], list[Failure]] = defaultdict(list)
         # For each test, these are the files whose rules a run applied, each as `folder/name`. A run
         # can match a rule through an alias of the test, and a test id alone does not reveal that.
         self.applied_files: dict[str, set[str]] = defaultdict(set)
@@ -206,9 +205,9 @@ class _RecordedOutcomes:
             tags = entry.tags - {"ci"}
             self.tag_sets.add(tags)
             outcomes = self._outcomes[entry.test]
-            earlier = outcomes.get(tags, _GroupOutcome.NOT_RUN)
-            outcomes[tags] = _combine([earlier, *_attempt_outcomes(entry)])
-            if entry.verdict is Verdict.FAILED:
+            earlier = outcomes.get(tags, GroupOutcome.NOT_RUN)
+            outcomes[tags] = combine([earlier, *_attempt_outcomes(entry)])
+            if entry.verdict in (Verdict.FAILED, Verdict.PREEXISTING):
                 for attempt in entry.attempts:
                     self.uncovered_failures[entry.test, tags] += attempt.failures
             for rule in entry.rules:
@@ -219,10 +218,10 @@ class _RecordedOutcomes:
     def tests(self) -> list[str]:
         return sorted(self._outcomes)
 
-    def by_tags(self, tests: list[str]) -> _OutcomesByTags:
+    def by_tags(self, tests: list[str]) -> OutcomesByTags:
         """Return the combined outcome of `tests` under each set of tags that any run had."""
         return {
-            tags: _combine(self._outcomes[test].get(tags, _GroupOutcome.NOT_RUN) for test in tests)
+            tags: combine(self._outcomes[test].get(tags, GroupOutcome.NOT_RUN) for test in tests)
             for tags in sorted(self.tag_sets, key=sorted)
         }
 
@@ -233,13 +232,14 @@ class DirectoryUpdate:
     The constructor reads the directory and plans the changes. Nothing is written before `write`.
     """
 
-    def __init__(self, folder: Path, outcomes: _RecordedOutcomes, directory_tags: _Tags) -> None:
+    def __init__(self, folder: Path, outcomes: _RecordedOutcomes, directory_tags: Tags) -> None:
         self._folder = folder
         self._outcomes = outcomes
         self._directory_tags = directory_tags
-        self.changes: list[ExpectedFailureChange] = []
-        # This holds the new text of each changed file. None means that the file is to be removed.
-        self._new_texts: dict[str, str | None] = {}
+        # This holds the new rule of each changed file. None means that the file is to be removed.
+        self._planned_rules: dict[str, Rule | None] = {}
+        # These are the rules of the new files, by test.
+        self._added_rules: dict[str, list[Rule]] = defaultdict(list)
         # These names are in lower case, because some file systems ignore case.
         self._used_names: set[str] = set()
         parsed = ParsedList(folder.as_posix(), Action.XFAIL)
@@ -248,17 +248,25 @@ class DirectoryUpdate:
             directory.read(folder, parsed)
         # The notes are warnings about invalid files, and about cases that a person has to decide.
         self.notes = list(parsed.problems)
+        # The rules of one file differ only in their selectors, so the first stands for them all.
+        self._stored_rules = {_file_name(rule): rule for rule in reversed(parsed.rules)}
         self._rules_by_test = self._match_rules(parsed.rules)
         self._plan_passing_tests(parsed.rules)
         for test in outcomes.tests:
             self._plan_failing_test(test)
+        self.changes = [
+            self._describe_change(name, rule)
+            for name, rule in self._planned_rules.items()
+            if rule is None or rule != self._stored_rules.get(name)
+        ]
 
     def write(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        for name, text in self._new_texts.items():
-            if text is None:
+        for name, rule in self._planned_rules.items():
+            if rule is None:
                 (self._folder / name).unlink()
             else:
+                text = self._new_text(name, rule)
                 replace_file(self._folder / name, text.encode("utf-8", "backslashreplace"))
 
     def _match_rules(self, directory_rules: list[Rule]) -> dict[str, list[Rule]]:
@@ -289,16 +297,15 @@ class DirectoryUpdate:
         """Take from one file the platforms on which its `tests` pass."""
         if any(rule.action != Action.XFAIL for rule in file_rules):
             return
-        # The rules of one file differ only in their selectors.
-        rule = file_rules[0]
+        rule = self._stored_rules[name]
         if rule.versions and not self._was_applied(name, tests):
             # The file is for other versions of a package, so these runs say nothing about it.
             return
         platforms = tuple(rule.platforms)
         passing_tests = [
-            test for test in tests if _passes_on(platforms, self._outcomes.by_tags([test]))
+            test for test in tests if passes_on(platforms, self._outcomes.by_tags([test]))
         ]
-        remaining = _without_passing(platforms, self._outcomes.by_tags(tests), self._directory_tags)
+        remaining = without_passing(platforms, self._outcomes.by_tags(tests), self._directory_tags)
         # A rule for a class or a whole test file may be needed for tests that these runs lack.
         covers_other_tests = len(file_rules) > 1 or not all(
             spells_out(rule, test) for test in tests
@@ -309,9 +316,9 @@ class DirectoryUpdate:
                 "tests or runs too; edit it by hand"
             )
         elif remaining is None:
-            self._plan_change("removed", name, rule.test, (), None)
+            self._plan_rule(name, None)
         elif remaining != platforms:
-            self._plan_new_platforms("narrowed", name, rule.test, remaining)
+            self._plan_rule(name, dataclasses.replace(rule, platforms=remaining))
 
     def _was_applied(self, name: str, tests: list[str]) -> bool:
         """Say whether any run applied a rule from this file to one of `tests`."""
@@ -319,13 +326,11 @@ class DirectoryUpdate:
         return any(recorded_name in self._outcomes.applied_files[test] for test in tests)
 
     def _plan_failing_test(self, test: str) -> None:
-        """Make a test an expected failure wherever it always failed and has no rule yet."""
+        """Make a test an expected failure wherever it always failed and no rule covered that."""
         outcomes = self._outcomes.by_tags([test])
-        new_platforms: list[str] = []
-        new_failures: list[Failure] = []
         for tags, outcome in outcomes.items():
             failures = self._outcomes.uncovered_failures.get((test, tags))
-            if outcome is not _GroupOutcome.FAILS or not failures:
+            if outcome is not GroupOutcome.FAILS or not failures:
                 continue
             existing_rules = [
                 rule
@@ -333,60 +338,100 @@ class DirectoryUpdate:
                 if conditions.platforms_hold(tuple(rule.platforms), tags)
             ]
             if existing_rules:
-                # A rule with `versions` or `expires` may not have applied to the run at all, so
-                # its error need not be the reason that the failure was not covered.
-                if not any(
-                    _covers(rule, failures) or rule.versions or rule.expires
-                    for rule in existing_rules
-                ):
-                    origin = rules.origin(existing_rules[0])
-                    self.notes.append(f"{test} fails with an error that {origin} does not cover")
-            elif platform := _platform_for(tags, outcomes, self._directory_tags):
-                new_platforms.append(platform)
-                new_failures += failures
+                self._widen_error(test, existing_rules, failures)
+            elif platform := platform_for(tags, outcomes, self._directory_tags):
+                self._widen_or_add(test, platform, failures)
             else:
                 self.notes.append(
                     f"{test} is left out: no platform tag separates the runs in which it fails "
                     "from its other runs"
                 )
-        if new_platforms:
-            self._widen_or_add(test, tuple(dict.fromkeys(new_platforms)), new_failures)
 
-    def _widen_or_add(self, test: str, platforms: _Platforms, failures: list[Failure]) -> None:
-        """Add `platforms` to the test's own file if its error fits, and otherwise add a file."""
-        for rule in self._rules_by_test[test]:
-            name = _file_name(rule)
-            # A rule has no `place` if it is the only rule in its file.
-            is_own_file = rule.test == test and not rules.origin(rule).place
-            is_editable = rule.action == Action.XFAIL and name not in self._new_texts
-            if is_own_file and is_editable and _covers(rule, failures):
-                self._plan_new_platforms("widened", name, test, (*rule.platforms, *platforms))
+    def _widen_error(self, test: str, existing_rules: list[Rule], failures: list[Failure]) -> None:
+        """Widen the test's own file if it failed with other values, and otherwise leave a note."""
+        if any(_covers(rule, failures) for rule in existing_rules):
+            return
+        # A rule with `versions` or `expires` may not have applied to the run at all, so its error
+        # need not be the reason that the failure was not covered.
+        applied_rules = [
+            rule
+            for rule in existing_rules
+            if not (rule.versions or rule.expires) or self._was_applied(_file_name(rule), [test])
+        ]
+        for name, rule in self._own_files(test, applied_rules):
+            if error := widened_error(rule.error, error_pattern(failures)):
+                self._plan_rule(name, dataclasses.replace(rule, error=error))
                 return
-        error = error_pattern(failures)
-        text = issue_body.with_fields("", {"test": test, "platforms": platforms, "error": error})
-        if issue_body.parse(text).tests != [test]:
+        if applied_rules:
+            origin = rules.origin(applied_rules[0])
+            self.notes.append(f"{test} fails with an error that {origin} does not cover")
+
+    def _widen_or_add(self, test: str, platform: str, failures: list[Failure]) -> None:
+        """Add `platform` to the test's own file if that is for this failure, or else add a file."""
+        seen = error_pattern(failures)
+        candidates = [*self._rules_by_test[test], *self._added_rules[test]]
+        for name, rule in self._own_files(test, candidates):
+            error = rule.error if _covers(rule, failures) else widened_error(rule.error, seen)
+            if error or rule.error is None:
+                platforms = (*rule.platforms, platform)
+                self._plan_rule(name, dataclasses.replace(rule, platforms=platforms, error=error))
+                return
+        selector = selector_for(test)
+        if issue_body.parse(issue_body.with_fields("", {"test": selector})).tests != [selector]:
             self.notes.append(f"{test} is left out: its id cannot be written on a Test: line")
             return
-        if error is None:
-            self.notes.append(f"{test} has no single error, so its file covers any failure")
+        if seen is None:
+            self.notes.append(f"the error of {test} is not known, so its file covers any failure")
         name = issue_body.file_name(test, self._used_names)
         self._used_names.add(name.lower())
-        self._plan_change("added", name, test, platforms, text)
+        origin = Origin(self._shown_path(name))
+        rule = Rule(selector, Action.XFAIL, platforms=(platform,), error=seen, _origin=origin)
+        self._added_rules[test].append(rule)
+        self._plan_rule(name, rule)
 
-    def _plan_new_platforms(self, kind: str, name: str, test: str, platforms: _Platforms) -> None:
-        """Plan to set the platforms of an existing file, and to keep the rest of its text."""
-        old_text = decode((self._folder / name).read_bytes())
-        new_text = issue_body.with_fields(old_text, {"platforms": platforms})
-        self._plan_change(kind, name, test, platforms, new_text)
+    def _own_files(self, test: str, test_rules: list[Rule]) -> Iterator[tuple[str, Rule]]:
+        """Yield the name and the planned rule of each file that is for this test alone."""
+        for rule in test_rules:
+            name = _file_name(rule)
+            # A rule has no `place` if it is the only rule in its file.
+            is_own_file = rule.test in (test, selector_for(test)) and not rules.origin(rule).place
+            planned = self._planned_rules.get(name, rule)
+            if is_own_file and rule.action == Action.XFAIL and planned:
+                yield name, planned
 
-    def _plan_change(
-        self, kind: str, name: str, test: str, platforms: _Platforms, new_text: str | None
-    ) -> None:
+    def _plan_rule(self, name: str, rule: Rule | None) -> None:
+        """Plan that a file holds this rule, or that the file is removed."""
         if _is_program(self._folder / name):
-            self.notes.append(f"{self._shown_path(name)} is a program, so it was not {kind}")
-            return
-        self._new_texts[name] = new_text
-        self.changes.append(ExpectedFailureChange(kind, self._shown_path(name), test, platforms))
+            self.notes.append(f"{self._shown_path(name)} is a program, so it was not changed")
+        else:
+            self._planned_rules[name] = rule
+
+    def _describe_change(self, name: str, new: Rule | None) -> ExpectedFailureChange:
+        file, old = self._shown_path(name), self._stored_rules.get(name)
+        if new is None:
+            return ExpectedFailureChange("removed", file, self._stored_rules[name].test, ())
+        platforms = tuple(new.platforms)
+        if old is None:
+            return ExpectedFailureChange("added", file, new.test, platforms)
+        if old.error and new.error and old.error != new.error:
+            return ExpectedFailureChange(
+                "widened", file, new.test, platforms, (old.error, new.error)
+            )
+        is_narrower = all(
+            conditions.platforms_hold(tuple(old.platforms), frozenset(platform.split("+")))
+            for platform in platforms
+        )
+        return ExpectedFailureChange(
+            "narrowed" if is_narrower else "widened", file, new.test, platforms
+        )
+
+    def _new_text(self, name: str, new: Rule) -> str:
+        """Return the text of a file with its planned rule. Its other lines stay as they are."""
+        fields: dict[str, object] = {"platforms": new.platforms, "error": new.error}
+        if (old := self._stored_rules.get(name)) is None:
+            return issue_body.with_fields("", {"test": new.test, **fields})
+        changed = {field: value for field, value in fields.items() if value != getattr(old, field)}
+        return issue_body.with_fields(decode((self._folder / name).read_bytes()), changed)
 
     def _shown_path(self, name: str) -> str:
         return (self._folder / name).as_posix()
@@ -396,91 +441,14 @@ class DirectoryUpdate:
         return f"{self._folder.resolve().name}/{name}"
 
 
-def _attempt_outcomes(entry: reading.RecordedTest) -> Iterator[_GroupOutcome]:
+def _attempt_outcomes(entry: reading.RecordedTest) -> Iterator[GroupOutcome]:
     """Yield an outcome for each attempt that shows whether the test passes or fails."""
     for attempt in entry.attempts:
         # These two kinds of failure do not come from the test's own code.
         if attempt.has(FailureKind.FINAL) or attempt.has(FailureKind.PASSED_UNEXPECTEDLY):
             continue
         if attempt.outcome in (Outcome.FAILED, Outcome.PASSED):
-            yield _GroupOutcome.FAILS if attempt.failures else _GroupOutcome.PASSES
-
-
-def _combine(outcomes: Iterable[_GroupOutcome]) -> _GroupOutcome:
-    """Return the outcome that all have in common, or FLAKY if they differ. NOT_RUN is ignored."""
-    distinct = set(outcomes) - {_GroupOutcome.NOT_RUN}
-    if not distinct:
-        return _GroupOutcome.NOT_RUN
-    if len(distinct) == 1:
-        return distinct.pop()
-    return _GroupOutcome.FLAKY
-
-
-def _platform_for(tags: _Tags, outcomes: _OutcomesByTags, directory_tags: _Tags) -> str | None:
-    """Return a platform that matches the runs with `tags`, but not runs with another outcome.
-
-    The platform consists of the operating system and the project's own tags, as in `linux+dynamo`.
-    A tag for the processor or the Python version is added only if it is needed to tell runs apart.
-    `directory_tags` are left out where other tags remain, because the directory implies them.
-
-    The result is None if every such platform would also match runs in which the test passes. For a
-    test that always fails under `tags`, runs in which it is flaky must not match either.
-    """
-    own_outcome = outcomes[tags]
-    chosen = {
-        tag for tag in tags if tag in conditions.SYSTEMS or not conditions.is_built_in_tag(tag)
-    }
-    for other_tags in sorted(outcomes, key=sorted):
-        other_outcome = outcomes[other_tags]
-        if other_outcome is own_outcome or not chosen <= other_tags:
-            continue
-        if distinguishing_tags := tags - other_tags:
-            chosen.add(max(distinguishing_tags))
-        elif other_outcome is _GroupOutcome.PASSES or (
-            other_outcome is _GroupOutcome.FLAKY and own_outcome is _GroupOutcome.FAILS
-        ):
-            return None
-    written = (chosen - directory_tags) or chosen
-    system_first = sorted(written, key=lambda tag: (tag not in conditions.SYSTEMS, tag))
-    return "+".join(system_first) or None
-
-
-def _without_passing(
-    platforms: _Platforms, outcomes: _OutcomesByTags, directory_tags: _Tags
-) -> _Platforms | None:
-    """Return a rule's platforms without those on which its test passes, or None if none remain.
-
-    A platform that no run had is kept. A rule with no platforms is dropped if its test passed in
-    every group of runs, and is otherwise treated as a rule for each operating system. If no tag
-    separates the passing runs from the others, the platforms are returned unchanged.
-    """
-    if not _passes_on(platforms, outcomes):
-        return platforms
-    if not platforms and set(outcomes.values()) == {_GroupOutcome.PASSES}:
-        return None
-    remaining: list[str] = []
-    for platform in platforms or sorted(conditions.SYSTEMS):
-        if not _passes_on((platform,), outcomes):
-            remaining.append(platform)
-            continue
-        # The test passes in some runs on this platform. We replace the platform with narrower ones
-        # for the runs in which the test did not pass.
-        for tags, outcome in outcomes.items():
-            if outcome is _GroupOutcome.PASSES or not conditions.platforms_hold((platform,), tags):
-                continue
-            if narrower := _platform_for(tags, outcomes, directory_tags):
-                remaining.append(narrower)
-            elif outcome is not _GroupOutcome.NOT_RUN:
-                return platforms
-    return tuple(dict.fromkeys(remaining)) or None
-
-
-def _passes_on(platforms: _Platforms, outcomes: _OutcomesByTags) -> bool:
-    """Say whether a test always passed in some group of runs that these platforms match."""
-    return any(
-        outcome is _GroupOutcome.PASSES and conditions.platforms_hold(platforms, tags)
-        for tags, outcome in outcomes.items()
-    )
+            yield GroupOutcome.FAILS if attempt.failures else GroupOutcome.PASSES
 
 
 def _file_name(rule: Rule) -> str:

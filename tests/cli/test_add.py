@@ -6,15 +6,15 @@ import re
 
 from pytest_quarantine.cli import main
 
-from support.commands import rules_in
+from support.commands import assert_shows, rules_in
 
 # Each key is the body of a failing test. Its value fails in a similar way, but with another error,
 # which the rule that is derived from the key must not cover.
 FAILURES = {
-    "raise OSError(f'{os.getpid()} at {object()} in {tmp_path}/x')": "raise OSError('refused')",
-    "assert os.getpid() == 0": "assert os.getppid() == 0",
-    "assert not os.getpid(), 'stale'": "assert not tmp_path",
-    "unittest.TestCase().assertEqual(os.getpid(), 0)": "unittest.TestCase().assertEqual(1, 2)",
+    "raise OSError(f'lost {object()} in {tmp_path}/x')": "raise OSError('refused')",
+    "n = 0; assert n == 6": "n = 5; assert n == 6",
+    "assert not os.sep, 'stale'": "assert not tmp_path",
+    "unittest.TestCase().assertEqual(1, 0)": "unittest.TestCase().assertEqual(1, 2)",
     "with pytest.raises(KeyError): pass": "raise KeyError",
     "raise KeyError": "raise OSError",
     "assert 5 == 10": "assert 5 == 100",
@@ -62,10 +62,10 @@ def test_add_last_failed_reports_the_failures_that_no_rule_can_cover(project):
     done = project.command("add", "--record", record, "--action=mute")
     assert (done.returncode, [rule.test for rule in rules_in(project)]) == (
         1,
-        ["test_it.py::test_one"],
+        ["test_it.py::test_two", "test_it.py::test_one"],
     )
-    assert "test_two: no single error" in done.stderr
     assert "test_wide: no rule can cover" in done.stderr
+    assert project.run("-k", "not wide").verdicts == {"test_two": "muted", "test_one": "muted"}
 
 
 def test_a_folder_of_records_gives_the_failures_of_every_shard(project):
@@ -110,3 +110,90 @@ def test_the_work_of_add_and_remove_grows_no_faster_than_the_rules(project):
         )
 
     assert function_calls(500) < 11 * function_calls(50)
+
+
+def write_record(project, run, name, **replacements):
+    """Save a copy of a run's record, with each word in quotes replaced by another."""
+    text = next(run.folder.glob("*.jsonl")).read_text("utf-8")
+    for old, new in replacements.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    return project.write(name, text)
+
+
+def test_tests_with_one_error_share_a_rule_that_covers_no_other_test(project):
+    suite = """
+    @pytest.mark.parametrize("n", ["a*", "ab", "b", "c", "d"])
+    def test_it(n):
+        if n in os.environ["BROKEN"].split(): raise KeyError("k")
+    def test_other(): raise OSError("o")
+    """
+    project.tests(suite)
+    project.run(env={"BROKEN": "a* b c"})
+    planned = project.command("add", "--last-failed", "--action=mute", "--dry-run")
+    assert not (project.path / "quarantine.toml").exists()
+    done = project.command("add", "--last-failed", "--action=mute")
+    for verb, output in (("would add", planned), ("added", done)):
+        assert_shows(
+            output,
+            "Using the run of * UTC (* ago), in which 4 of 6 tests failed.",
+            f"{verb} to quarantine.toml: mute 3 tests, such as *KeyError: 'k'*",
+            f"{verb} to quarantine.toml: mute test_it.py::test_other *OSError: o*",
+        )
+    assert project.run(env={"BROKEN": "a* ab b c"}).counts == {"failed": 1, "muted": 4, "passed": 1}
+    project.command("add", "--last-failed", "--action=mute")
+    assert (project.path / "quarantine.toml").read_text().count("[[rule]]") == 2
+    assert len(rules_in(project)) == 5
+
+
+def test_another_value_widens_the_rule_of_that_test_alone(project):
+    suite = """
+    @pytest.mark.parametrize("name", "AB")
+    def test_it(name):
+        total = int(os.environ[name])
+        assert total == 6
+    """
+    project.tests(suite)
+    project.run(env={"A": "0", "B": "0"})
+    project.command("add", "--last-failed", "--action=mute", "--owner=@shop")
+    assert project.run(env={"A": "5", "B": "0"}).counts == {"failed": 1, "muted": 1}
+    done = project.command("add", "--last-failed")
+    assert_shows(done, "widened in *A*", "*old error: *0 == 6*", "*new error: *<number> == 6*")
+    assert done.stderr == ""
+    assert [(rule.action, rule.owner) for rule in rules_in(project)] == [("mute", "@shop")] * 2
+    verdicts = project.run(env={"A": "7", "B": "7"}).verdicts
+    assert verdicts == {"test_it[A]": "muted", "test_it[B]": "failed"}
+
+
+def test_the_platform_is_the_record_s_and_a_later_one_extends_the_rule(project):
+    project.tests("def test_a(): raise KeyError\ndef test_b(): raise KeyError")
+    run = project.run()
+    record = write_record(project, run, "mac.jsonl", linux="macos", windows="macos")
+    done = project.command("add", "--record", record, "--action=mute")
+    assert re.search("only on macos.*--platforms linux,macos,windows", done.stderr)
+    done = project.command("add", "--last-failed", "--action=mute", "--platforms=linux,windows")
+    assert_shows(done, "widened in *2 tests*", "*new platforms: macos, linux, windows")
+    assert (project.path / "quarantine.toml").read_text().count("[[rule]]") == 1
+
+
+def test_a_preexisting_failure_gets_a_rule_and_a_skip_is_explained(project):
+    project.tests("def test_a(): raise KeyError")
+    text = next(project.run().folder.glob("*.jsonl")).read_text("utf-8")
+    project.write("run.jsonl", text.replace('"verdict": "failed"', '"verdict": "preexisting"'))
+    done = project.command("add", "--record=run.jsonl")
+    assert "the test will stop running; --action mute keeps it running" in done.stderr
+    assert [rule.test for rule in rules_in(project)] == ["test_it.py::test_a"]
+
+
+def test_a_file_is_not_skipped_for_a_class_if_its_other_tests_pass(project):
+    suite = """
+    class TestBroken:
+        @pytest.mark.parametrize("missing", [1])
+        def test_a(self): pass
+    def test_fine(): pass
+    """
+    project.tests(suite)
+    project.run("--continue-on-collection-errors")
+    done = project.command("add", "--last-failed")
+    assert (done.returncode, "also stop test_it.py::test_fine" in done.stderr) == (1, True)
+    assert project.command("add", "--last-failed", "--action=mute").returncode == 0
+    assert project.run().counts == {"muted": 1, "passed": 1}

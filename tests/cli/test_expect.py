@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from support.commands import assert_shows
+
 SUITE = """
     PLATFORM = os.environ["PLATFORM"]
     @pytest.mark.parametrize("name", ["a<b", "A<B", "x", "X"])
@@ -70,6 +72,17 @@ def test_a_new_platform_widens_the_file_and_a_new_error_does_not(project):
     assert changes == ["added", "widened", "added"]
     project.tests("def test_it(): raise OSError")
     assert [run_on(project, platform).exit for platform in ("gpu", "tpu")] == [1, 0]
+
+
+def test_another_value_widens_the_error_of_the_test_s_one_file(project):
+    project.tests("def test_it():\n    n = count()\n    assert n == 0")
+    (project.path / "known").mkdir()
+    project.command("expect", "known", run_on(project, "cpu").folder)
+    again = run_on(project, "cpu")
+    assert again.exit == 1
+    done = project.command("expect", "known", again.folder)
+    assert_shows(done, "widened known/test_it *", "*old error: *1 == 0*", "*new*<number> == 0*")
+    assert (run_on(project, "cpu").exit, len(list(project.path.glob("known/*")))) == (0, 1)
 
 
 def test_a_directory_bound_to_a_platform_ignores_other_runs(project):

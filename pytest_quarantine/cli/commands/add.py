@@ -1,33 +1,28 @@
-"""The `add` command, which passes its tests and rule fields to `project.editing.add_rules`."""
+"""The `add` command, which passes its tests and rule fields to `project.adding`."""
 
 from __future__ import annotations
 
 import argparse
 from typing import Any
 
-from pytest_quarantine.cli import console, shared_options
-from pytest_quarantine.cli.rule_output import format_rule
-from pytest_quarantine.core import rules
+from pytest_quarantine.cli import console, edit_output, shared_options
+from pytest_quarantine.core import conditions, error_patterns, rules
 from pytest_quarantine.core.errors import UsageError, as_usage_error
 from pytest_quarantine.core.rules import Origin, Rule
-from pytest_quarantine.project import editing, loading
-from pytest_quarantine.project.editing import EditKind
+from pytest_quarantine.core.values import Action
+from pytest_quarantine.project import chosen_runs, loading
+from pytest_quarantine.project.adding import Adder, EditedGroup
 
 DESCRIPTION = """\
-Quarantine tests by adding a rule for each one to a TOML file, or by opening an
-issue for each one in a tracker. Use this when a test is making the build fail
-and you cannot fix it right away.
+Quarantine tests by adding rules to a TOML file, or by opening issues in a
+tracker. Use this when a test is making the build fail and you cannot fix it
+right away.
 
-Name the tests, or use --last-failed or --record to take them from a run. If a
-rule for the same tests and conditions exists, that rule is updated instead."""
+Name the tests, or use --last-failed or --record to take them from a run. Tests
+from a run get one rule for each distinct error. If a test already has a rule
+for the same failure, that rule is updated or widened instead."""
 
 EXAMPLE = "--last-failed --action mute --owner @storage --expires 2027-02-01"
-
-_EDIT_PHRASES = {
-    EditKind.ADDED: "added to",
-    EditKind.CHANGED: "changed in",
-    EditKind.UNCHANGED: "already in",
-}
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +35,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--last-failed",
         action="store_true",
-        help="Add the tests that failed in the last run here that had a failure or a flake. "
-        "Each rule is limited to the error and the operating system of that failure.",
+        help="Add the tests that failed in the last run here that had a failure or a flake, "
+        "except those that have passed since. Each rule is limited to the error and the "
+        "operating system of that failure.",
     )
     parser.add_argument(
         "--record",
@@ -50,6 +46,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "folder of run records. `pytest --quarantine-record=DIR` writes such records.",
     )
     shared_options.add_target_option(parser)
+    shared_options.add_dry_run_option(parser)
     _declare_rule_fields(parser)
 
 
@@ -124,26 +121,87 @@ def run(args: argparse.Namespace) -> int:
     fields = {name: value for name, value in options.items() if value is not None}
     sample_rule = _parse_fields(fields)
     project = loading.load_settings(args.pytest_args)
-    result = editing.add_rules(
-        project, args.to, fields, tests=args.tests, record=args.record, announce=console.print_line
-    )
-    lines = [
-        f"{_EDIT_PHRASES[kind]} {target_name}: {format_rule(rule)}"
-        for kind, target_name, rule in result.edits
-    ]
-    # A test that was named twice, or that failed in several records, can give the same line twice.
-    for line in dict.fromkeys(lines):
-        console.print_line(line)
-    if result.edits and result.defaults_to_skip:
-        hint = "a skipped test hides every failure in it; --action mute keeps it running"
-        console.print_note(f"no action was given, and the default is skip: {hint}")
+    adder = Adder(project, args.to, fields, announce=console.print_line, dry_run=args.dry_run)
+    if args.tests:
+        adder.add_named(args.tests)
+    else:
+        runs = chosen_runs.runs_with_failures(project, args.record)
+        edit_output.print_chosen_runs(runs)
+        adder.add_recorded(runs.records, may_be_of_packages=bool(args.record))
+
+    for group in adder.groups:
+        _print_group(group, args.dry_run)
+    if not (adder.groups or adder.errors):
+        console.print_line("No failed test is left, so there is nothing to add.")
+    elif args.dry_run:
+        console.print_line(edit_output.NOTHING_WRITTEN)
+    _print_action_note(adder.groups, "action" in fields, is_from_failures=not args.tests)
+    if "platforms" not in fields and not args.tests:
+        _print_platform_note(adder.groups)
+    for source in dict.fromkeys(adder.other_sources):
+        console.print_note(
+            f"some of these tests have a rule in {source}; to widen that one, give it to --to"
+        )
     if rules.has_expired(sample_rule, project.today):
         console.print_warning(f"{sample_rule.expires} is in the past, so the rule does not apply")
-    if not (result.edits or result.errors):
-        console.print_line("No test failed in that run, so there is nothing to add.")
-    for error in result.errors:
+    # A test that failed in several records can give the same error twice.
+    for error in dict.fromkeys(adder.errors):
         console.print_error(error)
-    return 1 if result.errors else 0
+    return 1 if adder.errors else 0
+
+
+def _print_group(group: EditedGroup, dry_run: bool) -> None:
+    """Print a line for a group of edits. If they widen a rule, show its old and new conditions."""
+    new, old, _ = group.edits[0]
+    text = f"{group.target_name}: {edit_output.format_group([edit.rule for edit in group.edits])}"
+    if old is None:
+        console.print_line(f"{'would add' if dry_run else 'added'} to {text}")
+    elif old == new:
+        console.print_line(f"already in {text}")
+    elif rules.scope(old) == rules.scope(new):
+        console.print_line(f"{'would change' if dry_run else 'changed'} in {text}")
+    else:
+        console.print_line(f"{'would widen' if dry_run else 'widened'} in {text}")
+        if old.platforms != new.platforms:
+            edit_output.print_old_and_new(
+                "platforms", *(", ".join(r.platforms) for r in (old, new))
+            )
+        if old.error != new.error:
+            errors = (error_patterns.shown(rule.error or "") for rule in (old, new))
+            edit_output.print_old_and_new("error", *errors)
+
+
+def _print_action_note(groups: list[EditedGroup], is_given: bool, is_from_failures: bool) -> None:
+    """Say so if the rules' action may not do what the user expects."""
+    skipped = sum(len(group.edits) for group in groups if group.action == Action.SKIP)
+    if skipped and (is_from_failures or not is_given):
+        why = "the action is skip" if is_given else "no action was given, and the default is skip"
+        tests, them = ("the test", "it") if skipped == 1 else (f"{skipped:,} tests", "them")
+        console.print_note(
+            f"{why}, so {tests} will stop running; --action mute keeps {them} running, "
+            "and hides only the failure that a rule names"
+        )
+    retried = [group.edits[0] for group in groups if group.action == Action.RERUN]
+    if is_from_failures and not is_given and any(edit.old for edit in retried):
+        console.print_note(
+            "a rerun rule does not hide a test that fails every attempt; --action mute does"
+        )
+
+
+def _print_platform_note(groups: list[EditedGroup]) -> None:
+    """Say which platforms were taken from the run, since CI may well be on another one."""
+    written = {
+        platform
+        for new, old, _ in (group.edits[0] for group in groups)
+        if old is None or old.platforms != new.platforms
+        for platform in new.platforms
+    }
+    if written and not written >= conditions.SYSTEMS:
+        console.print_note(
+            f"the rules apply only on {' and '.join(sorted(written))}, where the tests failed; "
+            "for other systems, repeat this command with --platforms "
+            + ",".join(sorted(conditions.SYSTEMS))
+        )
 
 
 def _parse_fields(fields: dict[str, Any]) -> Rule:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from pytest_quarantine.cli import console, shared_options
+from pytest_quarantine.cli import console, edit_output, shared_options
+from pytest_quarantine.core import error_patterns
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.project.expected_failures import ExpectedFailureChange, update_directory
 
@@ -30,9 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         metavar="RECORD",
         help="Take the results from this run record, or from a folder of run records.",
     )
-    parser.add_argument(
-        "--dry-run", action="store_true", help="Print the changes, but do not make them."
-    )
+    shared_options.add_dry_run_option(parser)
     shared_options.add_json_option(parser)
 
 
@@ -47,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
     for change in update.changes:
         platforms = f" (on {', '.join(change.platforms)})" if change.platforms else ""
         console.print_line(f"{change.kind} {change.file}{platforms}")
+        if change.errors:
+            edit_output.print_old_and_new("error", *map(error_patterns.shown, change.errors))
     for note in update.notes:
         console.print_warning(note)
     total = plural(len(update.changes), "change")
@@ -55,9 +56,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _change_as_json(change: ExpectedFailureChange) -> dict[str, Any]:
-    return {
+    fields = {
         "change": change.kind,
         "file": change.file,
         "test": change.test,
         "platforms": change.platforms,
     }
+    if change.errors:
+        fields["old_error"], fields["error"] = change.errors
+    return fields

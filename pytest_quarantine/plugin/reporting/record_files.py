@@ -10,22 +10,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from os import devnull, urandom
+from os.path import expanduser, expandvars
 from pathlib import Path
 from re import match
 from typing import Any, Literal, TextIO
+from zlib import crc32
 
 import pytest
 
 from pytest_quarantine.core import messages, rule_lists, shell
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import one_line
-from pytest_quarantine.core.verdicts import Result
+from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.reports import rule_id
 from pytest_quarantine.plugin.repro import Invocation
 from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig, cache_folder
-from pytest_quarantine.records import writing
+from pytest_quarantine.records import recent_runs, writing
+from pytest_quarantine.records.recent_runs import RecentRuns
 from pytest_quarantine.records.rootdirs import path_in_repository
 from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.environment import Provenance
@@ -36,6 +39,9 @@ from pytest_quarantine.system.files import (
     replace_file,
     repository_root,
 )
+
+# This is a result with the id for its rule, or else the id, duration and worker of a plain pass.
+_FinishedTest = tuple[Result, str] | tuple[str, float, str]
 
 
 class RunLines:
@@ -49,20 +55,22 @@ class RunLines:
         invocation: Invocation,
         workers: dict[str, dict[str, Any]],
     ) -> None:
-        self._config = config
+        self.config = config
         self._run_config = run_config
         self._process_info = process_info
         self._invocation = invocation
         self._workers = workers
         self.run_id = f"{process_info.started:%Y%m%dT%H%M%SZ}-{urandom(6).hex()}"
+        self.started = process_info.started.timestamp()
+        self.are_rules_on = run_config.settings.enabled
 
     @cached_property
     def provenance(self) -> Provenance:
-        return environment.find_provenance(self._process_info.environ, self._config.rootpath)
+        return environment.find_provenance(self._process_info.environ, self.config.rootpath)
 
     @cached_property
     def first_line(self) -> str:
-        config, settings, invocation = self._config, self._run_config.settings, self._invocation
+        config, settings, invocation = self.config, self._run_config.settings, self._invocation
         return writing.run_line(
             {
                 "id": self.run_id,
@@ -78,10 +86,16 @@ class RunLines:
             }
         )
 
+    def short_first_line(self, with_packages: bool) -> str:
+        """Return a first line without the facts that are slow to find, such as the commit."""
+        info = self._process_info
+        fields = {"id": self.run_id, "started": writing.timestamp(info.started)}
+        return writing.run_line({**fields, **info.for_record(with_packages)})
+
     def lost_variables_warning(self) -> str | None:
         """Return a warning if the record lacks facts because the CI's variables were dropped."""
         environ = self._process_info.environ
-        if not environment.has_lost_ci_variables(environ, self._config.rootpath):
+        if not environment.has_lost_ci_variables(environ, self.config.rootpath):
             return None
         lacking = "CI job" if self.provenance.branch else "branch, so the bot will not count it"
         return (
@@ -158,20 +172,25 @@ class RecordWriter:
 
 
 class LastBadRunWriter:
-    """The plugin that keeps the run's record in pytest's cache, if a test failed or was flaky.
+    """The plugin that tells the commands about the latest runs, through pytest's cache.
 
-    Commands such as `add --last-failed` and `replay` read it from there.
+    A run in which a test failed or was flaky leaves its whole record there, for commands such as
+    `add --last-failed` and `replay`. Any other run leaves much less, because green runs must stay
+    fast: which of the earlier failures are over, and the results that `remove --passing` needs.
     """
 
     def __init__(self, run_lines: RunLines, results: ResultCollector, faults: Faults) -> None:
         self._run_lines = run_lines
         self._guard = faults.guard(Job.LAST_BAD_RUN)
         # Most runs are not saved, so the lines are built only at the end.
-        self._tests: list[tuple[Result, str] | tuple[str, float, str]] = []
+        self._tests: list[_FinishedTest] = []
         self._is_bad = False
         # This is the session and its exit code at the time that we saved it.
         self._saved: tuple[pytest.Session, int] | None = None
         results.subscribe(self._guard, self._add_result, self._add_pass)
+        # If this run is killed, the commands must know that the older one is not the latest.
+        with self._guard, suppress(OSError):
+            _note_latest_run(run_lines.config, run_lines.run_id, run_lines.started, exit_code=None)
 
     def _add_result(self, result: Result, logged: list[Any]) -> None:
         self._tests.append((result, rule_id(logged)))
@@ -183,8 +202,7 @@ class LastBadRunWriter:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # We save the run now, so that the summary can still warn of a fault.
-        if self._is_bad:
-            self._save(session)
+        self._save(session)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
@@ -197,19 +215,108 @@ class LastBadRunWriter:
         self._saved = (session, session.exitstatus)
         # pytest itself warns of a cache that cannot be written, so an OSError needs no warning.
         with self._guard, suppress(OSError):
-            if folder := cache_folder(session.config):
-                replace_file(folder / writing.LAST_RUN, "".join(self._lines(session)).encode())
+            if self._is_bad:
+                self._save_bad_run(session)
+            else:
+                self._save_good_run(session)
 
-    def _lines(self, session: pytest.Session) -> Iterator[str]:
-        yield self._run_lines.first_line
+    def _save_bad_run(self, session: pytest.Session) -> None:
+        if folder := cache_folder(session.config):
+            run_lines = self._run_lines
+            content = self._record(run_lines.first_line, self._tests, session)
+            replace_file(folder / writing.LAST_RUN, content)
+            failing = (result.test for result in self._results() if result.verdict.is_noteworthy)
+            recent = RecentRuns(run_lines.run_id, _command_checksum(session.config), tuple(failing))
+            self._note_end(folder, recent, session)
+
+    def _save_good_run(self, session: pytest.Session) -> None:
+        config, are_rules_on = session.config, self._run_lines.are_rules_on
+        # With `--no-quarantine`, we cannot tell which of the tests have a rule.
+        listed = self._tests
+        if are_rules_on:
+            listed = [
+                test for test in listed if len(test) == 2 and _has_passed_with_a_rule(test[0])
+            ]
+        folder = cache_folder(config) if listed else _existing_cache_folder(config)
+        if folder is None:
+            return
+        if listed:
+            applied = (rule for result in self._results() for rule in result.rules)
+            needs_versions = not are_rules_on or any(rule.versions for rule in applied)
+            first_line = self._run_lines.short_first_line(with_packages=needs_versions)
+            content = self._record(first_line, listed, session)
+            (folder / recent_runs.LATEST_RUN).write_bytes(content)
+        recent = recent_runs.read(folder)
+        if recent.still_failing:
+            recent = recent.without(self._tests_that_did_not_fail(recent, session))
+        self._note_end(folder, recent, session)
+
+    def _tests_that_did_not_fail(self, recent: RecentRuns, session: pytest.Session) -> set[str]:
+        """Return the tests whose failure in the last bad run this run has shown to be over."""
+        tests = {test[0] if len(test) == 3 else test[0].test for test in self._tests}
+        # A failed test that the same command no longer runs has been renamed or deleted.
+        if session.exitstatus == 0 and recent.bad_run_command == _command_checksum(session.config):
+            tests.update(recent.still_failing)
+        # A test that a rule has skipped or expected to fail is not mended.
+        return tests - {result.test for result in self._results() if result.rule}
+
+    def _results(self) -> Iterator[Result]:
+        return (test[0] for test in self._tests if len(test) == 2)
+
+    def _note_end(self, folder: Path, recent: RecentRuns, session: pytest.Session) -> None:
+        run_id, started = self._run_lines.run_id, self._run_lines.started
+        recent_runs.write(folder, recent.with_latest(run_id, started, int(session.exitstatus)))
+
+    def _record(
+        self, first_line: str, tests: list[_FinishedTest], session: pytest.Session
+    ) -> bytes:
+        lines = [first_line]
         described_workers: set[str] = set()
-        for test in self._tests:
+        for test in tests:
             if len(test) == 2:
                 worker, line = test[0].worker, writing.test_line(*test)
             else:
                 worker, line = test[2], writing.passed_line(*test)
-            yield self._run_lines.worker_line(worker, described_workers) + line
-        yield self._run_lines.last_line(session)
+            lines.append(self._run_lines.worker_line(worker, described_workers) + line)
+        return "".join([*lines, self._run_lines.last_line(session)]).encode()
+
+
+def note_aborted_start(config: pytest.Config) -> None:
+    """Note in the cache that pytest has stopped before its session, as at a broken conftest."""
+    # pytest is about to report the user's own error, which no fault of ours may replace.
+    with suppress(Exception):
+        _note_latest_run(config, "", clock.timestamp(), int(pytest.ExitCode.USAGE_ERROR))
+
+
+def _note_latest_run(
+    config: pytest.Config, run_id: str, started: float, exit_code: int | None
+) -> None:
+    if folder := _existing_cache_folder(config):
+        recent_runs.write(folder, recent_runs.read(folder).with_latest(run_id, started, exit_code))
+
+
+def _existing_cache_folder(config: pytest.Config) -> Path | None:
+    """Return our folder in pytest's cache if an earlier run has made it.
+
+    `config.cache` cannot tell us that without making the folder, and is not there before the
+    conftests have been loaded.
+    """
+    if not config.pluginmanager.has_plugin("cacheprovider"):
+        return None
+    cache = config.rootpath / expandvars(expanduser(config.getini("cache_dir")))  # noqa: PTH111
+    folder = cache / "d" / "quarantine"
+    return folder if folder.is_dir() else None
+
+
+def _command_checksum(config: pytest.Config) -> int:
+    """Return a number that is equal for two runs with the same folder and arguments."""
+    return crc32(ascii([config.invocation_params.dir, config.invocation_params.args]).encode())
+
+
+def _has_passed_with_a_rule(result: Result) -> bool:
+    # A test whose fix is being proved runs with its rules turned off.
+    has_rule = bool(result.rules or result.expired) or result.mode is Mode.PROVE
+    return has_rule and result.verdict is Verdict.PASSED
 
 
 class ReproFileWriter:
