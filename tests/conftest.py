@@ -29,7 +29,8 @@ _OUTSIDE = (
 _SLOW_FIXTURES = {"pytester", "running_gitea", "forge", "fake", "github", "gitlab", "server"}
 # So does every test below these paths. They start other programs, or are long simulations.
 _SLOW_PATHS = (
-    *("process/", "report/test_page.py", "history/test_database.py"),
+    *("process/", "checkouts/test_checkout.py", "checkouts/test_repository.py"),
+    *("report/test_page.py", "history/test_database.py"),
     *("core/test_rule_lists.py", "diagnose/test_strategy.py", "policy/test_decide.py"),
 )
 # These start pytest too, but stand for the plugin's main job among the quick checks.

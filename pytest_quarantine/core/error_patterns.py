@@ -66,6 +66,12 @@ def widen(pattern: str, other: str) -> str | None:
     return merge([EXACT + OR.join(known + new)])
 
 
+def differs_only_in_values(pattern: str, failures: Sequence[Failure]) -> bool:
+    """Say whether `pattern` misses these failures, but could be widened to cover them."""
+    seen = error_pattern(failures) if is_exact(pattern) else None
+    return seen is not None and widen(pattern, seen) not in (None, pattern)
+
+
 def covers(wide: str, narrow: str) -> bool:
     """Say whether every failure that the pattern `narrow` matches is also matched by `wide`.
 
@@ -181,7 +187,8 @@ def _widened_part(old: str, new: str) -> str:
         widened = "".join(map(_widened_text, old_sides, new_sides))
     else:
         widened = _widened_text(old, new)
-    widened = sub(rf"<\*>(?:<\*>|{NUMBER})+|{NUMBER}<\*>", ANY, widened)
+    # A random name may have its punctuation in other places next time.
+    widened = sub(rf"(?:{NUMBER})?<\*>(?:[-.+/=]?<\*>|{NUMBER})*", ANY, widened)
     if signatures.matches(widened, old) and signatures.matches(widened, new):
         return widened
     type_name, colon, _ = old.partition(": ")

@@ -7,11 +7,13 @@ text safe to print.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 
+from pytest_quarantine.core import error_patterns
 from pytest_quarantine.core.attempts import (
     UNKNOWN_FINGERPRINT,
+    Failure,
     FailureKind,
     Outcome,
     distinct_failures,
@@ -132,7 +134,22 @@ def why_not_shielded(result: Result) -> Iterator[str]:
     for rule in result.rules:
         if rule.error and not all(failure.matches(rule.error) for failure in attempt.failures):
             place, error = one_line(str(origin(rule))), one_line(rule.error)
-            yield f'{place} covers only "{error}"; this is a different failure'
+            if error_patterns.differs_only_in_values(rule.error, attempt.failures):
+                yield f"{place} covers this failure only with other values:"
+                yield from (f"  {line}" for line in both_errors(rule, attempt.failures))
+                yield "`pytest-quarantine add --last-failed` will widen the rule to cover both."
+            else:
+                yield f'{place} covers only "{error}"; this is a different failure'
+
+
+def both_errors(rule: Rule, failures: Sequence[Failure]) -> list[str]:
+    """Return two lines that set a rule's exact pattern beside the failures that it has missed."""
+    missed = [failure for failure in failures if not failure.matches(rule.error or "")]
+    known, seen = rule.error or "", error_patterns.error_pattern(missed) or ""
+    return [
+        f"the rule: {one_line(error_patterns.shown(known), 1000)}",
+        f"this run: {one_line(error_patterns.shown(seen), 1000)}",
+    ]
 
 
 def not_the_same_test(fingerprint: str) -> str:

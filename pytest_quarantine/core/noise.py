@@ -50,6 +50,7 @@ _MACHINE_NOISE = (
     ("0x", r"(?<= at )0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{12,16}\b", "<address>"),
     (" id='", r"(?<= id=')\d{7,}(?='>)", "<address>"),
     ("pid", r"(\bpid[ =:]{1,2})\d+", r"\1<pid>"),
+    ("Thread-", r"\bThread-\d+", "Thread-<id>"),
     ("@", r"(?<=://)[^\s/@]+@", "<user>@"),
 )
 # A test may well be about one of these, as a test of a date parser is. See `without_noise`.
@@ -67,6 +68,8 @@ _LIKELY_NOISE = (
         r"(?![\d]|:\w)",
         "<time>",
     ),
+    # A JSON web token or a signed cookie holds the time at which it was made.
+    (".", r"(?i)(?<![\w-])(?:eyj|\.ej)[\w-]+\.[\w-]{6,}\.[\w-]{20,}", "<token>"),
     ("datetime(", r"(?<=datetime\()\d{4}(?:, \d{1,6}){4,6}", "<time>"),
     ("", r"(?<![\w.])(?:1[6-9]|2[01])\d{8}(?:\.\d+|\d{3}|\d{6}|\d{9})?(?![\w])", "<time>"),
     (

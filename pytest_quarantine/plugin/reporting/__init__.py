@@ -3,7 +3,7 @@
 `results` turns each test's reports into one `Result`. All the other modules subscribe to those
 results, so they cannot disagree with each other:
 
-- `terminal` writes the header and the summary.
+- `terminal` writes the header and the summary, which ends with the lines of `next_steps`.
 - `exit_code` applies the settings that change pytest's exit code.
 - `record_files` writes the run record, the last bad run and the repro file.
 - `junit` adds retries and repro commands to pytest's JUnit file.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import pytest
@@ -22,13 +22,13 @@ from pytest_quarantine.plugin import reports
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.reporting.exit_code import ExitCodeAdjuster
+from pytest_quarantine.plugin.reporting.next_steps import INDENT, NextSteps
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.repro import ReproBuilder
 from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig
 
 T = TypeVar("T")
 
-_INDENT = " " * 7
 # Without `-v`, the summary shows this many entries of each kind.
 _MAX_ENTRIES = 10
 _MAX_ERROR_TYPES = 3
@@ -122,6 +122,7 @@ class Summary:
         self._path_counts: Counter[Verdict] = Counter()
         # The key includes the rule's origin, because equal rules may be written in two places.
         self._expired: dict[tuple[Rule, object], None] = {}
+        self._next_steps = NextSteps(config, active_rules, results, faults)
         results.subscribe(self._guard, self._add)
 
     def _add(self, result: Result, logged: list[Any]) -> None:
@@ -148,17 +149,26 @@ class Summary:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # The terminal has no hook for how to count a collector, and would call a muted one skipped.
         data = reports.noted(report, reports.RESULT)
-        if data and data["verdict"] == Verdict.MUTED:
+        if data and data["verdict"] in (Verdict.MUTED, Verdict.PREEXISTING):
             stats = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
             if report in stats.get("skipped", ()):
                 stats["skipped"].remove(report)
-                stats.setdefault("muted", []).append(report)
+                stats.setdefault(data["verdict"], []).append(report)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    # As the outermost wrapper, we write after pytest's own list of failures, which may be long.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, object, object]:
+        answers = yield
+        self._write(terminalreporter)
+        return answers
+
+    def _write(self, terminalreporter: Any) -> None:
         lines: list[_SummaryLine] = []
         if not self._config.option.no_summary:
             with self._guard:
                 lines += [*self._entries(), *self._repeats(), *self._totals()]
+                with_groups = not self._lists_each_failure()
+                lines += map(_SummaryLine, self._next_steps.lines(with_groups))
         # The warnings are built separately, because they must also tell of a fault in the above.
         with self._guard:
             lines += self._warnings()
@@ -172,25 +182,36 @@ class Summary:
 
     def _entries(self) -> Iterator[_SummaryLine]:
         """Yield a few lines on each flaky or muted test, and on failures that need them."""
-        option = self._config.option
-        # pytest prints each failure with its repro command, unless these options hide that part.
-        pytest_shows_commands = option.tbstyle not in ("no", "line") and option.showcapture == "all"
         for verdict, results in self._listed.items():
-            if verdict.fails_run and (pytest_shows_commands or not self._rules.settings.repro):
+            is_listed = (
+                self._lists_each_failure() if verdict is Verdict.FAILED else self._hides_commands()
+            )
+            if verdict.fails_run and not is_listed:
                 results = [result for result in results if result.mode is not Mode.RETRY]
             shown, and_more = self._shorten(results)
             for result in shown:
                 first, *others = self._lines_about(result)
                 yield _SummaryLine(first, _LABELS.get(verdict, "XFAIL"))
-                yield from (_SummaryLine(_INDENT + line) for line in others if line)
+                yield from (_SummaryLine(INDENT + line) for line in others if line)
             yield from and_more
             yield from _count_error_types(results[len(shown) :])
+
+    def _hides_commands(self) -> bool:
+        """Say whether the options keep pytest from printing each failure's repro command."""
+        option = self._config.option
+        is_hidden = option.tbstyle in ("no", "line") or option.showcapture != "all"
+        return is_hidden and self._rules.settings.repro
+
+    def _lists_each_failure(self) -> bool:
+        """Say whether each failed test gets an entry. If not, they are grouped by their errors."""
+        is_one = len(self._listed[Verdict.FAILED]) == 1
+        return self._hides_commands() and (is_one or self._config.option.verbose > 0)
 
     def _lines_about(self, result: Result) -> list[str]:
         """Return the test with what happened to it, its error, and its whole repro command."""
         about, error, command = messages.describe(result, self._repro.for_replay)
         test = one_line(result.test, 2000)
-        width = max(self._config.get_terminal_writer().fullwidth - len(_INDENT), 40)
+        width = max(self._config.get_terminal_writer().fullwidth - len(INDENT), 40)
         # Like pytest's own summary, we do not cut an error to the terminal's width in a CI log.
         shows_whole_error = self._config.option.verbose > 0 or "CI" in os.environ
         is_error = result.failure and result.verdict is not Verdict.UNEXPECTED_SUCCESS
@@ -249,11 +270,23 @@ class Summary:
         if flaky := self._exit_code.failing_flaky_tests:
             text = f"{plural(flaky, 'flaky test')} failed the run, as fail_on_flaky is set"
             yield _SummaryLine(text, "error:")
+        yield from self._about_the_number_muted()
         yield from self._labelled("expired:", [messages.expiry(rule) for rule, _ in self._expired])
         # The list may be cut short. Warnings of single ignored entries go last, so that they cannot
         # crowd out one that matters more, such as a source that is down.
         warnings = sorted(self._rules.run_config.warnings, key=lambda w: w.endswith("ignored)"))
         yield from self._labelled("warning:", warnings)
+
+    def _about_the_number_muted(self) -> Iterator[_SummaryLine]:
+        muted, ran = self._exit_code.muted_tests, self._exit_code.tests_that_ran
+        cap = self._rules.settings.max_muted
+        count = f"{muted:,} of the {plural(ran, 'test')} that ran {'was' if muted == 1 else 'were'}"
+        if self._exit_code.has_muted_too_many:
+            text = f"{count} muted, which fails the run, as max_muted is {cap}"
+            yield _SummaryLine(text, "error:")
+        elif cap is None and muted > max(ran / 2, 1):
+            text = f"most of this run proves nothing: {count} muted (max_muted can limit that)"
+            yield _SummaryLine(text, "warning:")
 
     def _labelled(self, label: str, texts: Sequence[str]) -> Iterator[_SummaryLine]:
         shown, and_more = self._shorten(texts)
@@ -264,7 +297,7 @@ class Summary:
         """Return the entries to show, and a line that counts the others if there are any."""
         if len(entries) <= _MAX_ENTRIES or self._config.option.verbose > 0:
             return entries, []
-        and_more = f"{_INDENT}and {len(entries) - _MAX_ENTRIES:,} more (-v lists them all)"
+        and_more = f"{INDENT}and {len(entries) - _MAX_ENTRIES:,} more (-v lists them all)"
         return entries[:_MAX_ENTRIES], [_SummaryLine(and_more)]
 
 
@@ -280,4 +313,4 @@ def _count_error_types(unlisted: Sequence[Result]) -> Iterator[_SummaryLine]:
     if types:
         common = [f"{n:,} {one_line(name, 40)}" for name, n in types.most_common(_MAX_ERROR_TYPES)]
         more = ", ..." if len(types) > _MAX_ERROR_TYPES else ""
-        yield _SummaryLine(f"{_INDENT}of them: {', '.join(common)}{more}")
+        yield _SummaryLine(f"{INDENT}of them: {', '.join(common)}{more}")
