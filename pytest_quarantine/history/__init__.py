@@ -3,6 +3,7 @@
 `storing` adds the runs that the `records` package has read. `loading` reads them back in the form
 that the `policy` package works on, for the commands `status`, `sync` and `report`. Both use
 `database` for the connection and the tables, and `encoding` for the values that are kept as bytes.
+`storing` writes errors through `causes`, which limits how many it keeps of one that always varies.
 `loading` finds the runs of each test with `id_lookup`, and keeps the packages of a monorepo apart
 with `packages`. A pytest run never opens the history; it only writes a record.
 """

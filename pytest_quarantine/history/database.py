@@ -25,6 +25,8 @@ _POSTGRES_SCHEME = re.compile(r"postgres(ql)?://", re.IGNORECASE)
 # A writer waits this long for another writer to finish.
 _LOCK_TIMEOUT_SECONDS = 600
 _CONNECT_TIMEOUT_SECONDS = 15
+# Databases limit the number of parameters in a statement.
+_BLOBS_PER_QUERY = 500
 
 # The statements at index n upgrade a database from schema version n to n + 1. Never edit a
 # migration that has been released; add a new one. BYTEA is PostgreSQL's type for bytes. SQLite
@@ -90,6 +92,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE quarantine_reached ADD COLUMN rootdir TEXT",
         "ALTER TABLE quarantine_results ADD COLUMN preexisting INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE quarantine_results ADD COLUMN had_delay INTEGER NOT NULL DEFAULT 0",
+        # `history.causes` explains the families.
+        """CREATE TABLE quarantine_families (
+            family BIGINT NOT NULL, cause BIGINT NOT NULL, PRIMARY KEY (family, cause)
+        )""",
     ),
 )
 
@@ -129,6 +135,17 @@ class Database(abc.ABC):
         """Return the value of a query that selects one column, or None if it finds no row."""
         row = self.execute(query, *values).fetchone()
         return row[0] if row else None
+
+    def read_blobs(self, digests: Iterable[int]) -> dict[int, bytes]:
+        """Return the body of each of these blobs that the database has, by its digest."""
+        wanted = sorted(set(digests))
+        blobs: dict[int, bytes] = {}
+        for start in range(0, len(wanted), _BLOBS_PER_QUERY):
+            batch = wanted[start : start + _BLOBS_PER_QUERY]
+            marks = ", ".join("?" * len(batch))
+            query = f"SELECT digest, body FROM quarantine_blobs WHERE digest IN ({marks})"
+            blobs.update(dict(self.execute(query, *batch)))
+        return blobs
 
     def insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:
         """Add rows to the table `quarantine_<table>`, skipping each row whose key is there."""

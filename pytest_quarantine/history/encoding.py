@@ -11,11 +11,12 @@ import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from pytest_quarantine.core import error_patterns, signatures
 from pytest_quarantine.core.attempts import Failure
-from pytest_quarantine.core.error_patterns import error_pattern
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.policy import runs
 from pytest_quarantine.records import reading
@@ -74,14 +75,27 @@ def unpack_json(body: bytes) -> Any:
 def pack_cause(failures: Iterable[Failure]) -> bytes:
     """Encode a cause, which is the list of distinct failures that one test had in one run.
 
-    The result is a JSON array. Its first item is the `error` pattern that a rule for these failures
-    would have, or null. Each other item is one failure, with enough text for a rule to match it:
-    `[phase, kind, error, statement, *other_errors]`.
+    The result is a JSON object. Its `failures` have the keys that they have in a run record, with
+    enough text for a rule to match them. `packages` has no versions, since the run has those.
     """
-    rows = list(dict.fromkeys(map(_failure_to_row, failures)))[:_MAX_FAILURES]
-    # The pattern is made from the shortened rows, so that it matches what is read back.
-    pattern = error_pattern([_failure_from_row(row) for row in rows])
-    return json.dumps([pattern, *rows]).encode()
+    rows = {json.dumps(row): row for row in map(_failure_to_fields, failures)}
+    kept = list(rows.values())
+    if len(kept) > _MAX_FAILURES:
+        # The many values of one error, as a probe may see them, must not crowd out another error.
+        seen: Counter[str] = Counter()
+
+        def count_alike(row: Mapping[str, Any]) -> int:
+            kind = _kind_of(error_patterns.error_pattern([reading.parse_failure(row)]))
+            seen[kind] += 1
+            return seen[kind]
+
+        kept = sorted(kept, key=count_alike)[:_MAX_FAILURES]
+    return json.dumps({"failures": kept}).encode()
+
+
+def with_wider_pattern(body: bytes, pattern: str) -> bytes:
+    """Return a cause that stands for all failures with this pattern. Its own are then examples."""
+    return json.dumps(json.loads(body) | {"pattern": pattern}).encode()
 
 
 class StoredCauses:
@@ -91,45 +105,77 @@ class StoredCauses:
     """
 
     def __init__(self, bodies: Mapping[int, bytes]) -> None:
-        self._decode = functools.cache(lambda cause: json.loads(bodies[cause].decode()))
+        self._decode = functools.cache(lambda cause: _unpack_cause(bodies[cause]))
         self.failures = functools.cache(self._decode_failures)
+        self._pattern = functools.cache(self._find_pattern)
+        self.kind = functools.cache(lambda cause: _kind_of(self._pattern(cause)))
 
     def error_pattern(self, cause: int) -> str | None:
-        """Return the `error` pattern that a rule for this cause would have, if there is one."""
-        pattern: str | None = self._decode(cause)[0]
-        return pattern
+        """Return the narrowest exact pattern for a cause, or None if too little is known of it.
 
-    def kind(self, cause: int) -> str:
-        """Return a key that is equal for causes whose errors differ only in their values."""
-        return self.error_pattern(cause) or ""
+        Release 3.0 kept only pytest's text of an assertion, which may lack the values. A pattern
+        from such a text would hide every failure of the statement, so there is none.
+        """
+        pattern = self._pattern(cause)
+        if pattern and self._decode(cause).get("from_release_3_0") and _lacks_values(pattern):
+            return None
+        return pattern
 
     def first_error(self, cause: int) -> str:
         """Return the error of the cause's first failure, or "" if no failure is known."""
-        _pattern, *rows = self._decode(cause)
-        if not rows:
-            return ""
-        _phase, _kind, error, *_ = rows[0]
-        return str(error)
+        rows = self._decode(cause)["failures"]
+        return str(rows[0]["error"]) if rows else ""
+
+    def is_covered(self, cause: int, error: str) -> bool:
+        """Return whether a rule's `error` matches every failure that has this cause."""
+        wider_pattern = self._decode(cause).get("pattern")
+        if wider_pattern and error_patterns.is_exact(error):
+            return error_patterns.covers(error, wider_pattern)
+        failures = self.failures(cause)
+        return bool(failures) and all(failure.matches(error) for failure in failures)
+
+    def _find_pattern(self, cause: int) -> str | None:
+        wider_pattern: str | None = self._decode(cause).get("pattern")
+        return wider_pattern or error_patterns.error_pattern(self.failures(cause))
 
     def _decode_failures(self, cause: int) -> tuple[Failure, ...]:
-        _pattern, *rows = self._decode(cause)
-        return tuple(map(_failure_from_row, rows))
+        return tuple(map(reading.parse_failure, self._decode(cause)["failures"]))
 
 
-def _failure_to_row(failure: Failure) -> tuple[str, ...]:
+def _kind_of(pattern: str | None) -> str:
+    return error_patterns.kind_of(pattern) if pattern else ""
+
+
+def _lacks_values(pattern: str) -> bool:
+    errors = (each.partition(signatures.AT)[0] for each in signatures.alternatives(pattern))
+    return any(error.startswith("AssertionError") and signatures.ANY in error for error in errors)
+
+
+def _failure_to_fields(failure: Failure) -> dict[str, Any]:
     other_errors = (error.text for error, *_ in failure.leaves[1:_MAX_FAILURES])
-    texts = (failure.error, failure.statement, *other_errors)
-    return (failure.phase, failure.kind.value, *(text[:_MAX_ERROR_LENGTH] for text in texts))
+    fields = {
+        "statement": failure.statement[:_MAX_ERROR_LENGTH],
+        "other_errors": [text[:_MAX_ERROR_LENGTH] for text in other_errors],
+        "signatures": failure.signed(),
+        "packages": [package.partition("==")[0] for package in failure.packages],
+    }
+    return {
+        "phase": failure.phase,
+        "kind": failure.kind.value,
+        "error": failure.error[:_MAX_ERROR_LENGTH],
+        **{name: value for name, value in fields.items() if value},
+    }
 
 
-def _failure_from_row(row: Sequence[str]) -> Failure:
-    phase, kind, error, statement, *other_errors = row
-    return reading.parse_failure(
-        {
-            "phase": phase,
-            "kind": kind,
-            "error": error,
-            "statement": statement,
-            "other_errors": other_errors,
-        }
-    )
+def _unpack_cause(body: bytes) -> dict[str, Any]:
+    """Decode a cause into the form that `pack_cause` writes.
+
+    Release 3.0 wrote an array: a pattern, and then `[phase, kind, error, statement, *other_errors]`
+    for each failure. That pattern had no values, so we drop it and derive one from the failures.
+    """
+    cause = json.loads(body.decode())
+    if isinstance(cause, dict):
+        return cause
+    keys = ("phase", "kind", "error", "statement")
+    rows = [dict(zip(keys, row, strict=False), other_errors=row[4:]) for row in cause[1:]]
+    return {"failures": rows, "from_release_3_0": True}

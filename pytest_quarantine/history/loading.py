@@ -30,8 +30,6 @@ DAYS_READ = 180
 # CIs name the shards of a job "test 1/4", "test 2/4" and so on. Tests move between shards, so we
 # remove this suffix and treat the shards as one job.
 _SHARD_SUFFIX = re.compile(r"\s*\b\d+/\d+$")
-# Databases limit the number of parameters in a statement.
-_BLOBS_PER_QUERY = 500
 # These are two of the reasons in `left_out_runs`.
 OF_OTHER_PACKAGES = "of other packages"
 OF_UNKNOWN_PACKAGE = "of an unknown package"
@@ -90,7 +88,7 @@ class StoredHistory:
                 database.execute("SELECT id, name FROM quarantine_tests")
             )
             rows = self._select_runs(self._read_recent_runs(now), policy, now, include_all)
-            self._blobs = blobs = self._read_blobs(
+            self._blobs = blobs = database.read_blobs(
                 digest for row in rows for digest in (row.packages, row.ran, row.ruled)
             )
             self.packages = RecordedPackages(
@@ -117,7 +115,7 @@ class StoredHistory:
             self.history.add_runs(_make_runs(rows, blobs))
             causes = self._add_results()
             self._tests.describe_to(self.history, self._selector_matches)
-            cause_blobs.update(self._read_blobs(causes))
+            cause_blobs.update(database.read_blobs(causes))
 
     @property
     def uncollected_paths(self) -> list[str]:
@@ -244,16 +242,6 @@ class StoredHistory:
 
     def _tests_in_blob(self, digest: int) -> int:
         return encoding.unpack_set_as_int(self._blobs[digest])
-
-    def _read_blobs(self, digests: Iterable[int]) -> dict[int, bytes]:
-        wanted = sorted(set(digests))
-        blobs: dict[int, bytes] = {}
-        for start in range(0, len(wanted), _BLOBS_PER_QUERY):
-            batch = wanted[start : start + _BLOBS_PER_QUERY]
-            marks = ", ".join("?" * len(batch))
-            query = f"SELECT digest, body FROM quarantine_blobs WHERE digest IN ({marks})"
-            blobs.update(dict(self._database.execute(query, *batch)))
-        return blobs
 
     def _read_results(self, runs: Sequence[_RunRow]) -> dict[int, list[Any]]:
         """Return the rows of `quarantine_results` for these runs, by the run's id."""

@@ -35,6 +35,11 @@ def resolve_location(history_option: str | None) -> str:
     return location.strip()
 
 
+def is_found_without_option(location: str) -> bool:
+    """Say whether a command would use this history if it were not given `--history`."""
+    return location == os.environ.get(LOCATION_VARIABLE, DEFAULT_LOCATION).strip()
+
+
 def has_history(history_option: str | None) -> bool:
     """Say whether the user has named a history, or a history exists in the default place."""
     is_named = history_option is not None or LOCATION_VARIABLE in os.environ

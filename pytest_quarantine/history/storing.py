@@ -22,6 +22,7 @@ from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outco
 from pytest_quarantine.core.text import clip
 from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.history import encoding
+from pytest_quarantine.history.causes import CauseWriter
 from pytest_quarantine.history.database import Database
 from pytest_quarantine.history.encoding import FailureDetail, storable
 from pytest_quarantine.policy.runs import Observation
@@ -156,6 +157,7 @@ class HistoryWriter:
 
     def __init__(self, database: Database, now: float) -> None:
         self._database = database
+        self._causes = CauseWriter(database)
         self._keep_details_since = int(now - DETAIL_DAYS * DAY)
         self._test_numbers: dict[str, int] = {}
         self._next_test_number = 0
@@ -232,12 +234,11 @@ class HistoryWriter:
         return (int(record.started), *texts, had_retries, len(ran), run.failed_count, *digests)
 
     def _add_results(self, run_id: int, run: _RunToStore) -> None:
-        results = run.results.values()
-        digests = {result.packed_cause: encoding.digest(result.packed_cause) for result in results}
-        self._database.insert("blobs", ((digest, body) for body, digest in digests.items()))
+        tests, results = list(run.results), run.results.values()
+        causes = self._causes.store({test: run.results[test].packed_cause for test in tests})
         rows = []
-        for test, result in zip(self._number_tests(list(run.results)), results, strict=True):
-            _, *fields = result.observation._replace(cause=digests[result.packed_cause])
+        for test, result, cause in zip(self._number_tests(tests), results, causes, strict=True):
+            _, *fields = result.observation._replace(cause=cause)
             row = (run_id, test, result.repeated, *fields)
             # PostgreSQL does not accept True or False for an integer column.
             rows.append([int(value) if isinstance(value, bool) else value for value in row])

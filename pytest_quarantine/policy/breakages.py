@@ -1,26 +1,25 @@
 """Group the tests that stopped passing together, and find the packages that changed at that time.
 
 `findings` supplies the streaks. `status`, `sync` and `report` show the result, with an `add`
-command that would mute the failures under the new package versions. The bot never runs that
+command that would mute the failures. The bot never runs that
 command itself, because a person should decide whether to hide a broken test.
 """
 
 from __future__ import annotations
 
-import posixpath
+import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pytest_quarantine.core import conditions
-from pytest_quarantine.core.selectors import file_of
-from pytest_quarantine.policy import runs
+from pytest_quarantine.policy import findings, runs
 from pytest_quarantine.policy.findings import Streak
 from pytest_quarantine.policy.runs import History, Observation, Run, observations_in, platform_of
 
-# A suggested command names files instead of tests if there are more tests than this, and folders
-# if there are also more files than this.
-_MAX_SELECTORS = 8
+# To learn which values of a broken test's error vary, we compare this many of its latest runs.
+_RUNS_COMPARED = 50
 
 
 class PackageChange(NamedTuple):
@@ -44,6 +43,30 @@ class Breakage(NamedTuple):
     first_bad: Run
     # These are the package changes between the two runs that may have caused the failures.
     package_changes: tuple[PackageChange, ...]
+
+    @property
+    def id(self) -> str:
+        """The short name by which `add --broken` finds these tests. Later runs do not change it."""
+        run = self.first_bad
+        start = (sorted(run.tags), run.job, run.commit or run.started, run.packages_digest)
+        return hashlib.sha256(ascii(start).encode()).hexdigest()[:8]
+
+
+class SharedError(NamedTuple):
+    """The tests of a breakage whose errors are the same, or differ only in their values."""
+
+    # This is the latest error of the first test.
+    example: str
+    streaks: tuple[Streak, ...]
+
+
+class BrokenTest(NamedTuple):
+    """A test of a breakage that turns builds red, with the fields of a rule that would mute it."""
+
+    test: str
+    error: str
+    # The platform is "" if the runs had no tags.
+    platform: str
 
 
 def find_breakages(history: History, streaks: Iterable[Streak]) -> list[Breakage]:
@@ -69,34 +92,68 @@ def latest_failure(history: History, streak: Streak) -> Observation:
     return ordinary[0] if ordinary else probes[0]
 
 
-def arguments_to_mute(history: History, breakage: Breakage) -> Iterator[list[str]]:
-    """Yield arguments for `add` that mute a breakage only under the new package versions.
-
-    There is one list of arguments for each distinct error, and the commonest error comes first.
-    Nothing is yielded unless a package change can be written as a version range.
-    """
-    version_options = []
-    for name, before, after in breakage.package_changes:
-        if after and (requirement := conditions.requirement_from_change(name, before, after)):
-            version_options += ["--versions", requirement]
-    if not version_options:
-        return
-    tests_by_error: dict[str | None, list[str]] = defaultdict(list)
+def errors_of(history: History, breakage: Breakage) -> list[SharedError]:
+    """Group the tests of a breakage by the kind of their latest error, the largest group first."""
+    by_kind: dict[str, list[Streak]] = defaultdict(list)
     for streak in breakage.streaks:
-        failure = latest_failure(history, streak)
-        if failure.is_coverable and not failure.muted:
-            tests_by_error[history.causes.error_pattern(failure.cause)].append(streak.test)
+        by_kind[history.causes.kind(latest_failure(history, streak).cause)].append(streak)
+    return [
+        SharedError(
+            history.causes.first_error(latest_failure(history, alike[0]).cause), tuple(alike)
+        )
+        for alike in sorted(by_kind.values(), key=len, reverse=True)
+    ]
+
+
+def tests_to_mute(history: History, breakage: Breakage) -> list[BrokenTest]:
+    """Return the tests of a breakage that are not muted yet, and that a rule could mute.
+
+    A test's error keeps the values that have stayed the same since it broke. A test whose error is
+    not known is left out, because its rule would hide every failure.
+    """
     platform = platform_of(breakage.first_bad.tags)
-    for error in sorted(tests_by_error, key=lambda error: -len(tests_by_error[error])):
-        tests = tests_by_error[error]
-        # Without an error to limit it, a rule for a whole file would mute unrelated failures.
-        selectors = _shorten_to_paths(tests) if error else tests
-        arguments = [*selectors, "--action=mute", *version_options]
-        if error:
-            arguments.append(f"--error={error}")
-        if platform:
-            arguments.append(f"--platform={platform}")
-        yield arguments
+    tests = []
+    for streak in breakage.streaks:
+        latest = latest_failure(history, streak)
+        if latest.muted or not latest.is_coverable:
+            continue
+        compared = runs.newest_runs(streak.failed_runs, _RUNS_COMPARED)
+        failures = observations_in(history.failures.get(streak.test, ()), compared)
+        for group in findings.error_groups(history, failures):
+            if group.pattern and group.failures[-1] == latest:
+                tests.append(BrokenTest(streak.test, group.pattern, platform))
+    return tests
+
+
+def versions_to_blame(history: History, breakage: Breakage) -> list[str]:
+    """Return requirements, such as `numpy>=2.4`, for the changed packages that are likely at fault.
+
+    Those are the changed packages in the tracebacks. A traceback has none if a test uses a name
+    that a package has dropped, or checks a value that it returned. We then take the changed
+    packages that the errors name, and failing that, the only package that changed.
+    """
+    changes = breakage.package_changes
+    if not changes:
+        return []
+    causes = {latest_failure(history, streak).cause for streak in breakage.streaks}
+    failures = [failure for cause in causes for failure in history.causes.failures(cause)]
+    in_tracebacks = (each.partition("==")[0] for failure in failures for each in failure.packages)
+    in_errors = (word for failure in failures for word in re.findall(r"[\w-]+", failure.error))
+    suspects = _changes_of(in_tracebacks, changes) or _changes_of(in_errors, changes)
+    if not suspects and len(changes) == 1:
+        suspects = list(changes)
+    return [
+        requirement
+        for name, before, after in suspects
+        if after and (requirement := conditions.requirement_from_change(name, before, after))
+    ]
+
+
+def _changes_of(names: Iterable[str], changes: Iterable[PackageChange]) -> list[PackageChange]:
+    wanted = set(map(conditions.normalize_package_name, names))
+    return [
+        change for change in changes if conditions.normalize_package_name(change.package) in wanted
+    ]
 
 
 def _build_breakage(history: History, streaks: list[Streak]) -> Breakage:
@@ -137,13 +194,3 @@ def _package_changes(good: Mapping[str, str], bad: Mapping[str, str]) -> list[Pa
         for name in sorted(good.keys() | bad.keys())
         if good.get(name) != bad.get(name)
     ]
-
-
-def _shorten_to_paths(tests: list[str]) -> list[str]:
-    """Return the tests, or their files or folders if there are too many tests to list."""
-    if len(tests) <= _MAX_SELECTORS:
-        return tests
-    files = sorted({file_of(test) for test in tests})
-    if len(files) <= _MAX_SELECTORS:
-        return files
-    return sorted({f"{posixpath.dirname(file)}/" if "/" in file else file for file in files})

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.core.error_patterns import merge
 from pytest_quarantine.policy import lone_failures
 from pytest_quarantine.policy.runs import (
     ALL_RUNS,
@@ -357,14 +358,13 @@ def error_groups(history: History, failures: Sequence[Observation]) -> list[Erro
     by_kind: dict[str, list[Observation]] = defaultdict(list)
     for failure in sorted(failures, reverse=True):
         by_kind[causes.kind(failure.cause)].append(failure)
-    return [
-        ErrorGroup(
-            causes.error_pattern(alike[0].cause),
-            causes.first_error(alike[0].cause),
-            tuple(reversed(alike)),
-        )
-        for alike in sorted(by_kind.values(), key=len, reverse=True)
-    ]
+    groups = []
+    for alike in sorted(by_kind.values(), key=len, reverse=True):
+        patterns = list(filter(None, (causes.error_pattern(failure.cause) for failure in alike)))
+        pattern = merge(patterns) if patterns else None
+        example = causes.first_error(alike[0].cause)
+        groups.append(ErrorGroup(pattern, example, tuple(reversed(alike))))
+    return groups
 
 
 def error_patterns(history: History, failures: Sequence[Observation]) -> list[str | None]:
@@ -383,7 +383,4 @@ def is_covered(history: History, observation: Observation, error: str | None) ->
 
     A rule with no `error` matches any failure.
     """
-    if error is None:
-        return True
-    failures = history.causes.failures(observation.cause)
-    return bool(failures) and all(failure.matches(error) for failure in failures)
+    return error is None or history.causes.is_covered(observation.cause, error)

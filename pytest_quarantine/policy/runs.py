@@ -112,10 +112,13 @@ class FailureCauses(Protocol):
     def failures(self, cause: int) -> tuple[Failure, ...]: ...
 
     def error_pattern(self, cause: int) -> str | None:
-        """Return the `error` pattern that a rule for these failures would get, if there is one."""
+        """Return the narrowest exact pattern for these failures, or None if none is known."""
 
     def kind(self, cause: int) -> str:
         """Return a key that is equal for causes whose errors differ only in their values."""
+
+    def is_covered(self, cause: int, error: str) -> bool:
+        """Return whether a rule's `error` matches all of these failures."""
 
     def first_error(self, cause: int) -> str:
         """Return the error of the first failure, or "" if no error is known."""

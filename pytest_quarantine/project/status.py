@@ -8,21 +8,28 @@ This module opens the history for it, and looks up the errors and dates that peo
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core import shell
+from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.history import opening
+from pytest_quarantine.history import database, opening
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, decide, findings
-from pytest_quarantine.policy.overview import FlakyTest, build_overview
-from pytest_quarantine.policy.runs import History
+from pytest_quarantine.policy.overview import FlakyTest, RedTest, build_overview
+from pytest_quarantine.policy.rule_matches import is_exact_selector
+from pytest_quarantine.policy.runs import History, Run, platform_of
 from pytest_quarantine.policy.steps import Review
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.package_lists import link_lists
+
+# A suggested command spells out its tests and their error if there are at most this many tests.
+_MAX_TESTS_IN_COMMAND = 8
 
 
 class BreakageSummary(NamedTuple):
@@ -36,10 +43,23 @@ class BreakageSummary(NamedTuple):
     tests: list[str]
     # This is the longest series of failed runs that any of the tests has.
     failed_run_count: int
-    # This is the headline of the first test's latest error.
-    error: str
+    # Each kind of error comes with its tests, and the commonest comes first.
+    errors: list[tuple[str, list[str]]]
     # These come from `suggested_commands`.
     commands: list[str]
+
+
+class RedSummary(NamedTuple):
+    """Tests that made the same commits red, and that neither flaked there nor are still broken."""
+
+    tests: list[str]
+    run_count: int
+    # So many of the runs were outages.
+    outage_count: int
+    platforms: list[str]
+    last_run: Run
+    # This has one example of each kind of error, and the number of failures of that kind.
+    errors: list[tuple[str, int]]
 
 
 class ReviewedRule(NamedTuple):
@@ -56,8 +76,9 @@ class ProjectStatus:
     large history has many flaky tests, so we read the errors only of those that are shown.
     """
 
-    def __init__(self, project: Project, stored: StoredHistory, now: float) -> None:
-        self._history = history = stored.history
+    def __init__(self, project: Project, stored: StoredHistory, location: str, now: float) -> None:
+        self.history = history = stored.history
+        self.location = location
         self.now = now
         self.run_count = len(history.runs)
         self.outage_count = history.outages.bit_count()
@@ -66,8 +87,11 @@ class ProjectStatus:
         self.runs_description = opening.describe_runs(stored)
         self.warnings = opening.history_warnings(stored, now)
         # The costliest flaky test comes first.
-        self.flaky_tests, found_breakages = build_overview(history, now)
-        self.breakages = [summarize_breakage(history, breakage) for breakage in found_breakages]
+        self.flaky_tests, found_breakages, red_tests = build_overview(history, now)
+        self.breakages = [
+            summarize_breakage(history, breakage, location) for breakage in found_breakages
+        ]
+        self.red_tests = red_tests
         self.has_regression = any(summary.is_regression for summary in self.breakages)
         self.broken_tests = {
             streak.test
@@ -84,15 +108,15 @@ class ProjectStatus:
 
     def meets_policy(self, flaky: FlakyTest) -> bool:
         """Say whether a test has flaked often enough for the policy to call it flaky."""
-        return flaky.flakiness.meets_policy(self._history)
+        return flaky.flakiness.meets_policy(self.history)
 
     def last_flake_time(self, flaky: FlakyTest) -> float:
         """Return the start of the latest run in which a test flaked, in seconds since 1970."""
-        return self._history.runs[flaky.flakiness.flakes[-1].run].started
+        return self.history.runs[flaky.flakiness.flakes[-1].run].started
 
     def error_counts(self, flaky: FlakyTest) -> list[tuple[str, int]]:
         """Return one example of each kind of error that a test had, and how often it had that."""
-        return findings.count_errors(self._history, flaky.flakiness.flakes)
+        return findings.count_errors(self.history, flaky.flakiness.flakes)
 
 
 @contextlib.contextmanager
@@ -101,31 +125,118 @@ def open_status(project: Project, history_location: str, now: float) -> Iterator
     policy = project.load_policy()
     with opening.open_history(history_location, project.rootdir, policy, now) as stored:
         link_lists(project, stored)
-        yield ProjectStatus(project, stored, now)
+        yield ProjectStatus(project, stored, history_location, now)
 
 
-def summarize_breakage(history: History, breakage: breakages.Breakage) -> BreakageSummary:
-    """Look up the details of a breakage. The history's database must still be open."""
+def broken_tests(
+    project: Project, history_location: str, breakage_id: str, now: float
+) -> list[breakages.BrokenTest]:
+    """Return the tests that `add --broken` mutes. Tests that have passed again are left out."""
+    policy = project.load_policy()
+    with opening.open_history(history_location, project.rootdir, policy, now) as stored:
+        history = stored.history
+        found = [
+            breakage
+            for breakage in build_overview(history, now).breakages
+            if breakage.id == breakage_id.strip().lower()
+        ]
+        if not found:
+            raise InputError(
+                f"{database.shown_location(history_location)}: no group of failing tests has the "
+                f"id {breakage_id}; they may pass again, or be in another history. "
+                "`status` prints the command for each group that fails now"
+            )
+        return [test for breakage in found for test in breakages.tests_to_mute(history, breakage)]
+
+
+def summarize_breakage(
+    history: History, breakage: breakages.Breakage, location: str | None = None
+) -> BreakageSummary:
+    """Look up the details of a breakage. `location` is as for `suggested_commands`."""
     # Tests are grouped into one breakage only if they have the same state.
     first_streak = breakage.streaks[0]
-    latest_failure = breakages.latest_failure(history, first_streak)
     return BreakageSummary(
         breakage,
         state=first_streak.state,
         is_regression=first_streak.is_regression,
         tests=[streak.test for streak in breakage.streaks],
         failed_run_count=max(streak.failed_runs.bit_count() for streak in breakage.streaks),
-        error=headline(history.causes.first_error(latest_failure.cause)),
-        commands=suggested_commands(history, breakage),
+        errors=[
+            (headline(error), [streak.test for streak in streaks])
+            for error, streaks in breakages.errors_of(history, breakage)
+        ],
+        commands=suggested_commands(history, breakage, location),
     )
 
 
-def suggested_commands(history: History, breakage: breakages.Breakage) -> list[str]:
-    """Return `add` commands that mute a breakage, but only under the versions that came with it.
+def summarize_red_tests(history: History, red_tests: Sequence[RedTest]) -> list[RedSummary]:
+    """Group the tests that made the same commits red, since they probably had one reason."""
+    groups: dict[object, list[RedTest]] = defaultdict(list)
+    for red in red_tests:
+        commits = frozenset(history.runs[run].commit or run for run, *_ in red.failures)
+        groups[commits].append(red)
+    summaries = []
+    for group in groups.values():
+        failures = [failure for red in group for failure in red.failures]
+        numbers = {failure.run for failure in failures}
+        summaries.append(
+            RedSummary(
+                [red.test for red in group],
+                run_count=len(numbers),
+                outage_count=sum(history.outages >> number & 1 for number in numbers),
+                platforms=sorted({platform_of(history.runs[number].tags) for number in numbers}),
+                last_run=history.runs[max(numbers)],
+                errors=findings.count_errors(history, failures),
+            )
+        )
+    return summaries
 
-    The commands are quoted for this machine's shell. There are none if no package changed.
+
+def suggested_commands(
+    history: History, breakage: breakages.Breakage, location: str | None
+) -> list[str]:
+    """Return a list of one `add` command that mutes a breakage, or no command if none can.
+
+    For a few tests with one error, the command spells them out and works anywhere. Otherwise it
+    reads them from the history at `location`, which is None if the runs are in no stored history.
     """
-    return [
-        shell.command_line(["pytest-quarantine", "add", *arguments], {}, shell.LOCAL_SHELL)
-        for arguments in breakages.arguments_to_mute(history, breakage)
-    ]
+    tests = breakages.tests_to_mute(history, breakage)
+    if not tests:
+        return []
+    options = ["--action=mute"]
+    for requirement in breakages.versions_to_blame(history, breakage):
+        options += ["--versions", requirement]
+    if _fit_on_command_line(tests):
+        arguments = [*(test.test for test in tests), *options, f"--error={tests[0].error}"]
+        if tests[0].platform:
+            arguments.append(f"--platform={tests[0].platform}")
+    elif location:
+        arguments = ["--broken", breakage.id, *options, *history_arguments(location)]
+    else:
+        return []
+    return [command_line("add", *arguments)]
+
+
+def _fit_on_command_line(tests: Sequence[breakages.BrokenTest]) -> bool:
+    """Say whether these are a few tests with one error, whose ids can be printed and pasted."""
+    if len(tests) > _MAX_TESTS_IN_COMMAND or len({test.error for test in tests}) > 1:
+        return False
+    texts = [tests[0].error, *(test.test for test in tests)]
+    is_printable = all(one_line(text, len(text)) == text for text in texts)
+    return is_printable and all(is_exact_selector(test) or "::" not in test for test, *_ in tests)
+
+
+def history_arguments(location: str) -> list[str]:
+    """Return the option that leads another command to the same history, if it needs one.
+
+    A URL with credentials is never printed. The user must then add the option.
+    """
+    has_credentials = database.shown_location(location) != location
+    if has_credentials or opening.is_found_without_option(location):
+        return []
+    return [f"--history={location}"]
+
+
+def command_line(*arguments: str) -> str:
+    """Return one of our commands, quoted for this machine's shell."""
+    return shell.command_line(["pytest-quarantine", *arguments], {}, shell.LOCAL_SHELL)

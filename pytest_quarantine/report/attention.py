@@ -16,7 +16,6 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.policy import breakages, findings, runs, steps
-from pytest_quarantine.policy.findings import Streak
 from pytest_quarantine.policy.overview import Overview
 from pytest_quarantine.policy.runs import History, Observation
 from pytest_quarantine.policy.steps import Review
@@ -62,7 +61,8 @@ def build_cards(
     for breakage in summary.breakages:
         for state, entry in _breakage_entries(history, breakage, commands_for):
             by_state[state].append(entry)
-    by_state["failing"] += _failed_stress_runs(history)
+    under_stress = {entry.test: entry for entry in _failed_stress_runs(history)}
+    by_state["failing"] += under_stress.values()
 
     today = steps.to_datetime(now).date()
     in_force, expired, ready = [], [], []
@@ -92,6 +92,12 @@ def build_cards(
             "failing", "Failing now", "These failed their latest runs.", by_state["failing"]
         ),
         AttentionCard("flaky", "New flakes", "No rule covers these.", new_flakes),
+        AttentionCard(
+            "failing",
+            "Other red runs",
+            "These made a run red, but are not known to be flaky or broken.",
+            [entry for entry in _red_tests(history, summary) if entry.test not in under_stress],
+        ),
         AttentionCard("expired", "Expired rules", "Remove or renew them.", expired),
         AttentionCard(
             "ready", "Ready for release", "Their tests have passed for long enough.", ready
@@ -112,16 +118,15 @@ def _breakage_entries(
     commands_for: Callable[[breakages.Breakage], list[str]],
 ) -> Iterator[tuple[str, CardEntry]]:
     """Yield a state and an entry for each distinct error of tests that stopped passing together."""
-    streaks_by_error: dict[str | None, list[Streak]] = defaultdict(list)
-    for streak in breakage.streaks:
-        failure = breakages.latest_failure(history, streak)
-        # A muted failure is known already, so it needs a person only if it is a regression.
-        if streak.is_regression or not failure.muted:
-            streaks_by_error[history.causes.error_pattern(failure.cause)].append(streak)
-    for streaks in streaks_by_error.values():
-        first = streaks[0]
-        error = headline(history.causes.first_error(breakages.latest_failure(history, first).cause))
-        commands = commands_for(breakage._replace(streaks=tuple(streaks)))
+    # A muted failure is known already, so it needs a person only if it is a regression.
+    unknown = tuple(
+        streak
+        for streak in breakage.streaks
+        if streak.is_regression or not breakages.latest_failure(history, streak).muted
+    )
+    for example, streaks in breakages.errors_of(history, breakage._replace(streaks=unknown)):
+        first, error = streaks[0], headline(example)
+        commands = commands_for(breakage._replace(streaks=streaks))
         command = commands[0] if commands else ""
         description = _describe_breakage(breakage, other_tests=len(streaks) - 1)
         entry = CardEntry(first.test, first.test, description, error, command, len(streaks))
@@ -153,6 +158,15 @@ def _failed_stress_runs(history: History) -> Iterator[CardEntry]:
             yield CardEntry(
                 test, test, description, headline(history.causes.first_error(latest.cause))
             )
+
+
+def _red_tests(history: History, summary: Overview) -> Iterator[CardEntry]:
+    """Yield the tests that made a run red, apart from their flakes and their current failures."""
+    for test, failures in summary.red_tests:
+        last_date = steps.format_date(history.runs[failures[-1].run].started)
+        description = f"made {plural(len(failures), 'run')} red, last on {last_date}"
+        error = headline(history.causes.first_error(failures[-1].cause))
+        yield CardEntry(test, test, description, error)
 
 
 def _new_flakes(

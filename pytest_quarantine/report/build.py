@@ -47,6 +47,8 @@ class _ReportedRuns(NamedTuple):
     history_warnings: Sequence[str] = ()
     unreadable_files: Sequence[str] = ()
     cut_off_runs: Sequence[str] = ()
+    # This is the history's path or URL, or None if the runs were read from records.
+    location: str | None = None
 
 
 def write_report(
@@ -85,7 +87,9 @@ def write_report(
             notes=[*project.source_failures, *runs.history_warnings],
             record_problems=[*runs.unreadable_files, *runs.cut_off_runs],
             owner_of=lists.owners().of,
-            commands_for=functools.partial(suggested_commands, runs.stored.history),
+            commands_for=functools.partial(
+                suggested_commands, runs.stored.history, location=runs.location
+            ),
             now=now,
         )
     write_output_file(output, html)
@@ -98,7 +102,9 @@ def _open_history(
 ) -> Iterator[_ReportedRuns]:
     with opening.open_history(location, project.rootdir, policy, now) as stored:
         warnings = opening.history_warnings(stored, now)
-        yield _ReportedRuns(stored, opening.describe_runs(stored), history_warnings=warnings)
+        yield _ReportedRuns(
+            stored, opening.describe_runs(stored), history_warnings=warnings, location=location
+        )
 
 
 @contextlib.contextmanager

@@ -29,7 +29,7 @@ from pytest_quarantine.core.text import clip, is_web_address
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.breakages import Breakage, latest_failure
-from pytest_quarantine.policy.findings import Flakiness
+from pytest_quarantine.policy.findings import Flakiness, error_groups
 from pytest_quarantine.policy.overview import Overview
 from pytest_quarantine.policy.runs import (
     History,
@@ -233,17 +233,14 @@ class TableBuilder:
     def _errors(self, test: str) -> list[dict[str, Any]]:
         """Return the test's distinct errors, latest first. `_fill_in_errors` adds their texts.
 
-        Two errors count as one if a rule for them would have the same `error` pattern.
+        Two errors count as one if they differ only in their values.
         """
         history = self._history
         results = sorted([*history.failures.get(test, ()), *history.repeats.get(test, ())])
-        by_pattern: dict[str | None, list[Observation]] = defaultdict(list)
-        for result in results[-_RESULTS_SEARCHED_FOR_ERRORS:]:
-            if result.failed:
-                by_pattern[history.causes.error_pattern(result.cause)].append(result)
-        latest_first = sorted(by_pattern.values(), key=lambda failures: -failures[-1].run)
+        failed = [result for result in results[-_RESULTS_SEARCHED_FOR_ERRORS:] if result.failed]
+        groups = [group.failures for group in error_groups(history, failed)]
         errors = []
-        for failures in latest_first[:_ERRORS_PER_TEST]:
+        for failures in sorted(groups, key=lambda failures: -failures[-1].run)[:_ERRORS_PER_TEST]:
             latest = failures[-1]
             fields = {"count": len(failures), "run": self._runs.add(latest.run)}
             errors.append(fields)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.commands import assert_shows
+from support.commands import assert_shows, rules_in
 from support.history import TEST, Runs, result
 
 # With these variables, a run is recorded as a CI run of the main branch.
@@ -69,3 +69,126 @@ def test_an_upstream_release_is_named_with_a_command_that_works(project, where):
     assert project.run().counts == {"passed": 1, "muted": 1}
     install("1.0", "")
     assert project.run().exit != 0
+
+
+def test_every_test_that_made_trunk_red_is_shown(project):
+    many = [f"t.py::test_{n:02}" for n in range(20)]
+    passing = dict.fromkeys([TEST, "t.py::test_lone", *many], "P")
+    runs = Runs(3).add(passing).add({TEST: result("FFF", "KeyError: 'a'")}, 2)
+    runs.add(dict.fromkeys(many, "FFF"))
+    for _ in range(3):
+        runs.add(passing).add({"t.py::test_lone": "FFF"})
+    runs.add(passing).add({"t.py::test_pr": "F"}, event="pull_request").ingest(project)
+    assert_shows(
+        project.command("status"),
+        "FLAKY  t.py::test_lone",
+        "       3 red builds, *",
+        f"RED    {TEST}",
+        "       made 2 runs red on linux",
+        "       last red   *  c2",
+        "       2 x KeyError: 'a'",
+        "RED    20 tests",
+        "       made 1 run red on linux, including 1 outage",
+        "       and 15 more tests",
+        "1 flaky, 0 broken, 21 with other red runs, 0 rules; *",
+    )
+    assert_shows(project.command("status", "--limit=0"), f"       {many[-1]}")
+    red = project.command("status", "--json").json["red"]
+    assert [(group["tests"], group["runs"]) for group in red] == [([TEST], 2), (many, 1)]
+    project.command("report", "-o", "report.html")
+    card = (project.path / "report.html").read_text("utf-8").partition("Other red runs")[2]
+    assert all(test in card.partition("</section>")[0] for test in (TEST, *many))
+
+
+def test_a_preexisting_failure_is_failing_and_made_no_run_red(project):
+    runs = Runs(1).add("P").add(result("FFF") | {"verdict": "preexisting"})
+    runs.ingest(project)
+    assert_shows(project.command("status"), f"FAILING  {TEST}")
+    assert project.command("report", "-o", "report.html").returncode == 0
+    assert '"pf"' in (project.path / "report.html").read_text("utf-8")
+    runs.add("P").ingest(project)
+    status = project.command("status", "--json").json
+    assert (status["flaky"], status["broken"], status["red"]) == ([], [], [])
+
+
+def test_one_test_is_shown_with_its_platforms_errors_rules_and_advice(project):
+    runs = Runs(3).add({TEST: "P", "t.py::test_b": "FP"}, 5).add("FP", 3)
+    for name in "ABCD":
+        runs.add(result("FP", f"{name}Error: it is wrong"))
+    runs.add("P", 2, tags=["macos"]).ingest(project)
+    assert_shows(
+        project.command("status", "--test", "test_it"),
+        f"TEST   {TEST}",
+        "       12 runs on linux: 5 passed, 7 passed on a retry",
+        "       2 runs on macos: 2 passed",
+        "       3 x TimeoutError: no reply in 2 s",
+        "           last on * on linux",
+        *(f"       1 x {name}Error: it is wrong" for name in "DCBA"),
+        "FLAKY  flaky in 7 of 12 runs on linux *",
+        "NEXT   Let the bot plan a rule *",
+        "       pytest-quarantine sync",
+    )
+    project.rules({"test": TEST, "action": "rerun", "owner": "@me"}, {"test": "test_b"})
+    done = project.command("status", "--test", TEST)
+    assert_shows(done, f"RULE   rerun {TEST}", "       owner: @me", "NEXT   It has a rule, *")
+    assert "test_b" not in done.stdout
+    status = project.command("status", "--test", TEST, "--json").json
+    assert [len(status[key]) for key in ("flaky", "broken", "rules", "tests")] == [1, 0, 1, 1]
+    assert len(status["tests"][0]["errors"]) == 5
+
+
+def test_the_exit_code_and_the_advice_concern_only_the_named_test(project):
+    tests = [TEST, "t.py::test_b", "t.py::test_c", "t.py::test_fine"]
+    runs = Runs(2).add(dict.fromkeys(tests, "P") | {TEST: "FP"}, 3)
+    failed = dict(zip(tests, [result("F", rule="mute"), "F", "F", "P"], strict=True))
+    runs.add(failed, 5).ingest(project)
+    done = {test: project.command("status", "--test", test) for test in tests}
+    assert [each.returncode for each in done.values()] == [1, 0, 0, 0]
+    assert_shows(done[TEST], "LIKELY REGRESSION failed every *", "NEXT   Fix or revert *")
+    assert_shows(
+        done["t.py::test_b"],
+        "NEXT   * 1 other test broke with it*",
+        "       pytest-quarantine add t.py::test_b --action=mute *",
+    )
+    assert_shows(done["t.py::test_fine"], "NEXT   Nothing. *")
+    typo = project.command("status", "--test", "t.py::test_fin")
+    assert typo.returncode != 0
+    assert "did you mean t.py::test_fine?" in typo.stderr
+
+
+def test_one_pasted_command_mutes_a_breakage_of_many_tests_and_nothing_else(project):
+    def install(version, total):
+        for name in ("upstream", "bystander"):
+            project.write(f"{name}-0.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
+        code = "def old(): pass\n" if version == "1.0" else ""
+        project.write("upstream.py", f"{code}def total(): return {total}\n")
+
+    project.tests("""
+        import upstream
+        @pytest.mark.parametrize("n", range(9))
+        def test_old(n): upstream.old()
+        def test_total(): assert upstream.total() == 6
+        def test_fine(): pass
+    """)
+    for version, total in (("1.0", "6"), ("2.0", "0")):
+        install(version, total)
+        project.command("ingest", project.run(env=ON_MAIN_BRANCH).folder, "--history", "my h.db")
+    done = project.command("status", "--history", "my h.db")
+    assert_shows(done, "FAILING  10 tests", "       9 x AttributeError: *", "       1 x Assert*")
+    (command,) = [line for line in done.stdout.splitlines() if "pytest-quarantine add" in line]
+    assert project.shell(command.strip()).returncode == 0
+    rules = rules_in(project)
+    assert (len(rules), {rule.versions for rule in rules}) == (10, {("upstream>=2.0",)})
+    assert project.run().counts == {"passed": 1, "muted": 10}
+    install("2.0", "2 + 3")
+    assert project.run().counts == {"passed": 1, "muted": 9, "failed": 1}
+    gone = project.command("add", "--broken", "0123abcd", "--history", "my h.db")
+    assert (gone.returncode != 0, "no group of failing tests" in gone.stderr) == (True, True)
+
+
+def test_a_long_command_is_printed_whole(project):
+    tests = [f"t.py::test_{n}[{'x' * 400}]" for n in range(8)]
+    Runs(1).add(dict.fromkeys(tests, "P")).add(dict.fromkeys(tests, "F")).ingest(project)
+    (broken,) = project.command("status", "--json").json["broken"]
+    assert tests[-1] in broken["commands"][0]
+    assert broken["commands"][0] in project.command("status").stdout

@@ -58,7 +58,9 @@ def test_a_history_of_version_1_is_read(project):
         assert [history.runs_with_result(test) for test in history.tests] == [1, 1, 1]
         (muted,), (flake,) = history.failures[UPLOAD], history.failures[PAY]
         assert (muted.muted, muted.managed, flake.failed, flake.passed) == (1, 1, 1, 1)
-        assert history.causes.error_pattern(muted.cause) == "ConnectionResetError: port * hung up"
+        assert history.causes.is_covered(muted.cause, "ConnectionResetError: port * hung up")
+        pattern = history.causes.error_pattern(muted.cause)
+        assert pattern == "exactly: ConnectionResetError: port <port> hung up"
         assert "in test_upload" in loaded.failure_detail(UPLOAD, muted).traceback
     again = project.command("ingest", V1 / "record.jsonl", "--history", path, "--json")
     assert (again.json["added"], again.json["known"]) == (0, 1)

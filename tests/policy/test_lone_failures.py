@@ -107,3 +107,14 @@ def test_a_preexisting_failure_is_neither_a_flake_nor_a_pass(outcomes):
     assert flakes(runs)[0] == 0
     (streak,) = SingleTestHistory(runs.history(), TEST).streaks()
     assert streak.first_bad == 7
+
+
+@pytest.mark.parametrize(("times", "count"), [(5, 0), (6, 6)])
+def test_an_error_whose_values_vary_must_occur_six_times(times, count):
+    errors = [f"AssertionError: assert {total} == 60" for total in range(times)]
+    assert flakes(failing_now_and_then(errors))[0] == count
+
+
+def test_one_bug_with_another_value_does_not_join_the_flakes():
+    errors = ["AssertionError: assert 0 == 6"] * 6 + ["AssertionError: assert 5 == 6"]
+    assert flakes(failing_now_and_then(errors))[0] == 6

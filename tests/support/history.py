@@ -20,7 +20,7 @@ from support import program
 
 TEST = "tests/test_a.py::test_it"
 ERROR = "TimeoutError: no reply in 2 s"
-SIGNATURE = "TimeoutError: no reply in * s"
+SIGNATURE = "exactly: TimeoutError: no reply in <duration>"
 
 
 def result(outcomes, error=ERROR, rule=None, mode=None, kind="ordinary", managed=False, **failure):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pytest_quarantine.cli import console, rule_output, shared_options
+from pytest_quarantine.cli import breakage_output, console, rule_output, shared_options
 from pytest_quarantine.cli.breakage_output import DETAIL_INDENT, breakage_as_json, show_breakage
 from pytest_quarantine.core import rules, statistics
 from pytest_quarantine.core.errors import UsageError
@@ -17,17 +17,26 @@ from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.text import format_duration, plural
 from pytest_quarantine.history import opening
 from pytest_quarantine.policy import steps
-from pytest_quarantine.policy.overview import FlakyTest
+from pytest_quarantine.policy.overview import FlakyTest, RedTest
 from pytest_quarantine.project import loading
-from pytest_quarantine.project.status import ProjectStatus, ReviewedRule, open_status
+from pytest_quarantine.project.single_test import PlatformResults, SingleTestStatus, look_up_tests
+from pytest_quarantine.project.status import (
+    BreakageSummary,
+    ProjectStatus,
+    RedSummary,
+    ReviewedRule,
+    open_status,
+    summarize_red_tests,
+)
 
 T = TypeVar("T")
 
 DESCRIPTION = """\
 Show the broken and flaky tests in the history, with the costliest flaky test
-first. For each rule, show how close it is to release, which means that its
-tests have passed for long enough to remove the rule. Use this to decide which
-test to fix next. Load runs with `ingest` first.
+first, and every other test that has made a recent run of trunk red. For each
+rule, show how close it is to release, which means that its tests have passed
+for long enough to remove the rule. Use this to decide which test to fix next,
+and --test to learn all about one test. Load runs with `ingest` first.
 
 The exit code is 1 if a rule hides a likely regression."""
 
@@ -40,9 +49,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
     shared_options.add_sources_argument(parser)
     shared_options.add_history_option(parser)
     parser.add_argument(
+        "--test",
+        metavar="TEST",
+        help="Show only this test: its flake rate, its results on each platform, every kind of "
+        "error, its rules, and what to do. Give a test id, test name, class, file or folder.",
+    )
+    parser.add_argument(
         "--limit",
         type=int,
-        default=20,
+        default=breakage_output.DEFAULT_LIMIT,
         metavar="N",
         help="Print at most N entries in each section, or all entries if N is 0. "
         "The default is 20. The JSON always has all entries.",
@@ -58,17 +73,48 @@ def run(args: argparse.Namespace) -> int:
     # The garbage collector would scan the whole loaded history many times and find nothing to free.
     gc.disable()
     with open_status(project, opening.resolve_location(args.history), time.time()) as status:
+        if args.test is not None:
+            return _run_for_tests(status, look_up_tests(project, status, args.test), args)
         if args.json:
-            _show_json(status)
+            console.print_json(
+                _as_json(
+                    status,
+                    status.flaky_tests,
+                    status.breakages,
+                    status.red_tests,
+                    status.reviewed_rules,
+                )
+            )
         else:
             _show_text(status, args.limit)
     return 1 if status.has_regression else 0
 
 
+def _run_for_tests(
+    status: ProjectStatus, tests: Sequence[SingleTestStatus], args: argparse.Namespace
+) -> int:
+    """Print the tests that `--test` names, and return the exit code for those tests alone."""
+    breakages = [summary for test in tests for summary in test.breakages]
+    if args.json:
+        flaky_tests = [test.flaky for test in tests if test.flaky]
+        red_tests = [test.red for test in tests if test.red]
+        reviewed = {id(reviewed): reviewed for test in tests for reviewed in test.rules}
+        document = _as_json(status, flaky_tests, breakages, red_tests, list(reviewed.values()))
+        console.print_json(document | {"tests": [_test_as_json(test) for test in tests]})
+    else:
+        console.print_line(status.runs_description)
+        _show_section(tests, lambda test: _show_test(status, test), args.limit)
+        for warning in status.warnings:
+            console.print_warning(warning)
+    return 1 if any(summary.is_regression for summary in breakages) else 0
+
+
 def _show_text(status: ProjectStatus, limit: int) -> None:
     console.print_line(status.runs_description)
-    _show_section(status.breakages, show_breakage, limit)
+    _show_section(status.breakages, lambda summary: show_breakage(summary, limit), limit)
     _show_section(status.flaky_tests, lambda flaky: _show_flaky_test(status, flaky), limit)
+    red_summaries = summarize_red_tests(status.history, status.red_tests)
+    _show_section(red_summaries, lambda summary: _show_red_tests(summary, limit), limit)
     reviewed_rules = sorted(status.reviewed_rules, key=_nearest_release_first)
     _show_section(reviewed_rules, lambda reviewed: _show_rule(reviewed, status.now), limit)
     console.print_line()
@@ -89,16 +135,86 @@ def _show_section(entries: Sequence[T], show_entry: Callable[[T], None], limit: 
         console.print_line(f"and {len(entries) - len(shown):,} more (--limit 0 shows them)")
 
 
+def _show_entry(label: str, name: str, details: Sequence[str]) -> None:
+    console.print_line(f"{label:<{DETAIL_INDENT}}{name}")
+    for line in details:
+        console.print_line(line, DETAIL_INDENT)
+
+
 def _show_flaky_test(status: ProjectStatus, flaky: FlakyTest) -> None:
-    label = "FLAKY" if status.meets_policy(flaky) else "SEEN"
-    console.print_line(f"{label:<{DETAIL_INDENT}}{flaky.test}")
-    console.print_line(steps.describe_flakes(flaky.flakiness), DETAIL_INDENT)
+    errors = _error_lines(status.error_counts(flaky), _MAX_ERRORS_SHOWN)
+    _show_entry(_flaky_label(status, flaky), flaky.test, [*_describe_flaky(status, flaky), *errors])
+
+
+def _flaky_label(status: ProjectStatus, flaky: FlakyTest) -> str:
+    return "FLAKY" if status.meets_policy(flaky) else "SEEN"
+
+
+def _describe_flaky(status: ProjectStatus, flaky: FlakyTest) -> list[str]:
     red_builds = plural(flaky.red_builds, "red build")
     cost = f"{red_builds}, {format_duration(flaky.retry_seconds)} in retries"
     last_date = steps.format_date(status.last_flake_time(flaky))
-    console.print_line(f"{cost}, last on {last_date}", DETAIL_INDENT)
-    for error, count in status.error_counts(flaky)[:_MAX_ERRORS_SHOWN]:
-        console.print_line(f"{count} x {headline(error)}", DETAIL_INDENT)
+    return [steps.describe_flakes(flaky.flakiness), f"{cost}, last on {last_date}"]
+
+
+def _error_lines(counts: Sequence[tuple[str, int]], limit: int) -> list[str]:
+    lines = [f"{count:,} x {headline(error)}" for error, count in counts]
+    return breakage_output.shorten(lines, limit, "more error")
+
+
+def _show_red_tests(summary: RedSummary, limit: int) -> None:
+    details = [
+        *_describe_red_runs(summary),
+        *breakage_output.list_tests(summary.tests, limit),
+        *_error_lines(summary.errors, limit),
+    ]
+    _show_entry("RED", breakage_output.name_of_group(summary.tests), details)
+
+
+def _describe_red_runs(summary: RedSummary) -> list[str]:
+    line = f"made {plural(summary.run_count, 'run')} red{steps.on_platforms(*summary.platforms)}"
+    if summary.outage_count:
+        line += f", including {plural(summary.outage_count, 'outage')}"
+    return [line, f"last red   {breakage_output.format_run(summary.last_run)}"]
+
+
+def _show_test(status: ProjectStatus, test: SingleTestStatus) -> None:
+    """Print everything about one test, and end with what to do."""
+    _show_entry("TEST", test.test, [_describe_results(results) for results in test.platforms])
+    for error in test.errors:
+        line = f"{error.run_count:,} x {headline(error.example)}"
+        when = f"last on {steps.format_date(error.last)}{steps.on_platforms(*error.platforms)}"
+        console.print_line(line, DETAIL_INDENT)
+        console.print_line(when, DETAIL_INDENT + 4)
+    for summary in test.breakages:
+        label = f"{breakage_output.label_of(summary)} "
+        when = breakage_output.describe_failed_runs(summary)
+        _show_entry(label, when, breakage_output.describe_change(summary))
+    if test.flaky:
+        rate, cost = _describe_flaky(status, test.flaky)
+        _show_entry(_flaky_label(status, test.flaky), rate, [cost])
+    if test.red:
+        runs, last = _describe_red_runs(summarize_red_tests(status.history, [test.red])[0])
+        _show_entry("RED", runs, [last])
+    for reviewed in test.rules:
+        _show_rule(reviewed, status.now, with_fields=True)
+    _show_entry("NEXT", test.advice, [])
+    for command in test.commands:
+        console.print_line(command, DETAIL_INDENT, whole=True)
+
+
+def _describe_results(results: PlatformResults) -> str:
+    """Return a line such as `49 runs on linux: 45 passed, 4 passed on a retry`."""
+    counts = {
+        "passed": results.passed,
+        "passed on a retry": results.retried,
+        "failed": results.failed,
+        "muted": results.muted,
+        "skipped by a rule": results.skipped,
+        "repeated on purpose": results.repeated,
+    }
+    parts = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    return f"{plural(sum(counts.values()), 'run')}{steps.on_platforms(results.platform)}: {parts}"
 
 
 def _nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
@@ -107,9 +223,10 @@ def _nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
     return not status.is_ready, status.estimated_release or math.inf
 
 
-def _show_rule(reviewed: ReviewedRule, now: float) -> None:
+def _show_rule(reviewed: ReviewedRule, now: float, with_fields: bool = False) -> None:
     rule, review = reviewed.rule, reviewed.review
-    console.print_line(f"{'RULE':<{DETAIL_INDENT}}{rule.action} {rule.test}")
+    fields = rule_output.format_rule_details(rule) if with_fields else ""
+    _show_entry("RULE", f"{rule.action} {rule.test}", [fields] if fields else [])
     outlook = steps.describe_outlook(rule, review, now)
     console.print_line(f"{outlook} ({rule.issue or rules.origin(rule)})", DETAIL_INDENT)
     if review.tests:
@@ -125,24 +242,62 @@ def _format_totals(status: ProjectStatus) -> str:
         flaky_total += f" and {rarely_flaky_count:,} with too few flakes for a rule"
     rule_total = plural(len(status.reviewed_rules), "rule")
     retry_time = format_duration(sum(flaky.retry_seconds for flaky in status.flaky_tests))
-    return (
-        f"{flaky_total}, {len(status.broken_tests):,} broken, {rule_total}; "
-        f"{retry_time} lost to retries"
-    )
+    broken_total = f"{len(status.broken_tests):,} broken"
+    if status.red_tests:
+        broken_total += f", {len(status.red_tests):,} with other red runs"
+    return f"{flaky_total}, {broken_total}, {rule_total}; {retry_time} lost to retries"
 
 
-def _show_json(status: ProjectStatus) -> None:
-    console.print_json(
+def _as_json(
+    status: ProjectStatus,
+    flaky_tests: Sequence[FlakyTest],
+    breakages: Sequence[BreakageSummary],
+    red_tests: Sequence[RedTest],
+    reviewed_rules: Sequence[ReviewedRule],
+) -> dict[str, Any]:
+    red_summaries = summarize_red_tests(status.history, red_tests)
+    return {
+        "runs": status.run_count,
+        "outages": status.outage_count,
+        "left_out": status.left_out_runs,
+        "flaky": [_flaky_test_as_json(status, flaky) for flaky in flaky_tests],
+        "broken": [breakage_as_json(summary) for summary in breakages],
+        "red": [_red_tests_as_json(summary) for summary in red_summaries],
+        "rules": [_rule_as_json(reviewed) for reviewed in reviewed_rules],
+        "warnings": status.warnings,
+    }
+
+
+def _red_tests_as_json(summary: RedSummary) -> dict[str, Any]:
+    return {
+        "tests": summary.tests,
+        "runs": summary.run_count,
+        "outages": summary.outage_count,
+        "platforms": list(filter(None, summary.platforms)),
+        "errors": [{"error": error, "count": count} for error, count in summary.errors],
+        "last": breakage_output.run_as_json(summary.last_run),
+    }
+
+
+def _test_as_json(test: SingleTestStatus) -> dict[str, Any]:
+    errors = [
         {
-            "runs": status.run_count,
-            "outages": status.outage_count,
-            "left_out": status.left_out_runs,
-            "flaky": [_flaky_test_as_json(status, flaky) for flaky in status.flaky_tests],
-            "broken": [breakage_as_json(summary) for summary in status.breakages],
-            "rules": [_rule_as_json(reviewed) for reviewed in status.reviewed_rules],
-            "warnings": status.warnings,
+            "error": error.example,
+            "count": error.run_count,
+            "platforms": list(filter(None, error.platforms)),
+            "last": steps.to_datetime(error.last).isoformat(),
         }
-    )
+        for error in test.errors
+    ]
+    return {
+        "test": test.test,
+        "platforms": [
+            results._asdict() | {"platform": results.platform or None} for results in test.platforms
+        ],
+        "errors": errors,
+        "advice": test.advice,
+        "commands": test.commands,
+    }
 
 
 def _flaky_test_as_json(status: ProjectStatus, flaky: FlakyTest) -> dict[str, Any]:
