@@ -19,10 +19,10 @@ from pytest_quarantine.core.selectors import Selector, selector_for
 _MAX_SUGGESTIONS = 3
 # Comparing names is slow, and a list may have thousands of stale rules. After this many
 # comparisons, which take a few seconds, we stop making suggestions.
-_MAX_COMPARISONS = 300_000
+_MAX_COMPARISONS = 100_000
 # Almost every name has one of these parts, so they say nothing about which test is meant.
 _COMMON_PARTS = re.compile(r"^tests?_?|(_test)?\.py$")
-_MIN_SIMILARITY = 0.75
+_MIN_SIMILARITY = 0.85
 
 
 def may_be_renamed(old_name: str, new_name: str) -> bool:
@@ -34,8 +34,8 @@ def may_be_renamed(old_name: str, new_name: str) -> bool:
     old, new = (_COMMON_PARTS.sub("", name.lower()) for name in (old_name, new_name))
     if old != new and re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new):
         return False
-    old_words, new_words = _words(old_name), _words(new_name)
-    if old_words and new_words and (old_words <= new_words or new_words <= old_words):
+    # A name that has lost words is not enough. It is usually an older, more general test.
+    if (old_words := _words(old_name)) and old_words <= _words(new_name):
         return True
     matcher = difflib.SequenceMatcher(None, old, new)
     return matcher.quick_ratio() >= _MIN_SIMILARITY and matcher.ratio() >= _MIN_SIMILARITY

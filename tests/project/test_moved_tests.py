@@ -39,7 +39,7 @@ def suggestions(selector, *arguments):
         ("old/test_cart.py::test_checkout", "t/test_cart.py::test_checkout_with_a_coupon"),
         ("test_checkout", "t/test_cart.py::test_checkout_with_a_coupon"),
         ("test_resumes (__main__.TestUpload)", f"{UPLOAD}::test_resume"),
-        ("t/test_north_pole.py::test_init", "t/test_north.py::test_init"),
+        ("t/test_norths.py::test_init", "t/test_north.py::test_init"),
     ],
 )
 def test_a_move_or_a_rename_is_found(old, new):
@@ -50,6 +50,7 @@ def test_a_move_or_a_rename_is_found(old, new):
     "old",
     [
         "t/test_cart.py::test_refund",
+        "t/test_cart.py::test_total_with_tax[2]",
         "t/test_cart.py::test_case_1",
         "t/test_cart.py::test_total[1]",
         "t/test_gone.py::test_init",
