@@ -15,8 +15,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pytest_quarantine.core.rule_lists import shared_fields
 from pytest_quarantine.core.rules import Rule
 
-__all__ = ["RuleEditor", "StoredGroup", "shared_fields"]
-
 
 class StoredGroup(abc.ABC):
     """One entry of a list, which holds the rules for one or more tests."""
