@@ -61,12 +61,12 @@ class SharedError(NamedTuple):
 
 
 class BrokenTest(NamedTuple):
-    """A test of a breakage that turns builds red, with the fields of a rule that would mute it."""
+    """A test of a breakage that turns builds red, with the `error` of a rule that would mute it."""
 
     test: str
     error: str
-    # The platform is "" if the runs had no tags.
-    platform: str
+    # This is the latest run in which the test failed.
+    run: Run
 
 
 def find_breakages(history: History, streaks: Iterable[Streak]) -> list[Breakage]:
@@ -111,7 +111,6 @@ def tests_to_mute(history: History, breakage: Breakage) -> list[BrokenTest]:
     A test's error keeps the values that have stayed the same since it broke. A test whose error is
     not known is left out, because its rule would hide every failure.
     """
-    platform = platform_of(breakage.first_bad.tags)
     tests = []
     for streak in breakage.streaks:
         latest = latest_failure(history, streak)
@@ -121,7 +120,7 @@ def tests_to_mute(history: History, breakage: Breakage) -> list[BrokenTest]:
         failures = observations_in(history.failures.get(streak.test, ()), compared)
         for group in findings.error_groups(history, failures):
             if group.pattern and group.failures[-1] == latest:
-                tests.append(BrokenTest(streak.test, group.pattern, platform))
+                tests.append(BrokenTest(streak.test, group.pattern, history.runs[latest.run]))
     return tests
 
 

@@ -13,18 +13,20 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core import shell
+from pytest_quarantine.core.additions import SeenFailure
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.selectors import selector_for
 from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.history import database, opening
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, decide, findings
 from pytest_quarantine.policy.overview import FlakyTest, RedTest, build_overview
-from pytest_quarantine.policy.rule_matches import is_exact_selector
 from pytest_quarantine.policy.runs import History, Run, platform_of
 from pytest_quarantine.policy.steps import Review
+from pytest_quarantine.project.editing import typed_tests_by_package
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.package_lists import link_lists
 
@@ -128,25 +130,37 @@ def open_status(project: Project, history_location: str, now: float) -> Iterator
         yield ProjectStatus(project, stored, history_location, now)
 
 
-def broken_tests(
-    project: Project, history_location: str, breakage_id: str, now: float
-) -> list[breakages.BrokenTest]:
-    """Return the tests that `add --broken` mutes. Tests that have passed again are left out."""
+def broken_failures(
+    project: Project, target: str | None, history_location: str, breakage_id: str, now: float
+) -> dict[Project, list[SeenFailure]]:
+    """Return the failures that `add --broken` adds to the list `target`, by their package.
+
+    Tests that have passed again are no longer part of the breakage, so they are left out.
+    """
     policy = project.load_policy()
     with opening.open_history(history_location, project.rootdir, policy, now) as stored:
         history = stored.history
+        # The tests that began to fail together are several breakages if their states differ.
         found = [
             breakage
             for breakage in build_overview(history, now).breakages
             if breakage.id == breakage_id.strip().lower()
         ]
-        if not found:
-            raise InputError(
-                f"{database.shown_location(history_location)}: no group of failing tests has the "
-                f"id {breakage_id}; they may pass again, or be in another history. "
-                "`status` prints the command for each group that fails now"
-            )
-        return [test for breakage in found for test in breakages.tests_to_mute(history, breakage)]
+        tests = [test for breakage in found for test in breakages.tests_to_mute(history, breakage)]
+    if not found:
+        raise InputError(
+            f"{database.shown_location(history_location)}: no group of failing tests has the "
+            f"id {breakage_id}; they may pass again, or be in another history. "
+            "`status` prints the command for each group that fails now"
+        )
+    failures = {
+        selector_for(test): SeenFailure(test, error, run.tags, run.packages)
+        for test, error, run in tests
+    }
+    return {
+        package: [failures[typed]._replace(test=selector) for typed, selector in selectors.items()]
+        for package, selectors in typed_tests_by_package(project, target, list(failures)).items()
+    }
 
 
 def summarize_breakage(
@@ -206,10 +220,11 @@ def suggested_commands(
     options = ["--action=mute"]
     for requirement in breakages.versions_to_blame(history, breakage):
         options += ["--versions", requirement]
+    if platform := platform_of(breakage.first_bad.tags):
+        options.append(f"--platform={platform}")
     if _fit_on_command_line(tests):
-        arguments = [*(test.test for test in tests), *options, f"--error={tests[0].error}"]
-        if tests[0].platform:
-            arguments.append(f"--platform={tests[0].platform}")
+        selectors = [selector_for(test.test) for test in tests]
+        arguments = [*selectors, *options, f"--error={tests[0].error}"]
     elif location:
         arguments = ["--broken", breakage.id, *options, *history_arguments(location)]
     else:
@@ -221,9 +236,8 @@ def _fit_on_command_line(tests: Sequence[breakages.BrokenTest]) -> bool:
     """Say whether these are a few tests with one error, whose ids can be printed and pasted."""
     if len(tests) > _MAX_TESTS_IN_COMMAND or len({test.error for test in tests}) > 1:
         return False
-    texts = [tests[0].error, *(test.test for test in tests)]
-    is_printable = all(one_line(text, len(text)) == text for text in texts)
-    return is_printable and all(is_exact_selector(test) or "::" not in test for test, *_ in tests)
+    texts = [tests[0].error, *(selector_for(test.test) for test in tests)]
+    return all(one_line(text, len(text)) == text for text in texts)
 
 
 def history_arguments(location: str) -> list[str]:

@@ -179,3 +179,13 @@ def test_a_result_without_a_pass_outweighs_a_flake_of_the_same_id():
     failed = json.dumps({"kind": "test", "test": TEST, **result("F")}) + "\n"
     runs.texts = [first + flaky + failed + flaky + end]
     assert runs.history().failed_runs[TEST] == 1
+
+
+@pytest.mark.parametrize("folder", [".", "web"])
+def test_add_broken_mutes_the_test_only_in_the_package_in_which_it_broke(monorepo, folder):
+    flaky_in_api_and_broken_in_web().ingest(monorepo)
+    history = ("--history", monorepo.path / ".quarantine/history.db")
+    (broken,) = monorepo.command("status", "--json", *history, cwd=folder).json["broken"]
+    arguments = ("--broken", broken["id"], "--action=mute", "--platform=linux,macos,windows")
+    assert monorepo.command("add", *arguments, *history, cwd=folder).returncode == 0
+    assert [monorepo.run(cwd=package).exit for package in ("api", "web")] == [1, 0]

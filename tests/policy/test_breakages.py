@@ -28,7 +28,7 @@ def test_the_packages_that_changed_are_named_even_in_an_outage():
     assert (found.last_good.commit, found.first_bad.commit) == ("c0", "c1")
     assert breakages.versions_to_blame(history, found) == ["np>=2.0.dev1"]
     assert breakages.tests_to_mute(history, found) == [
-        (test, "exactly: TypeError: no axis 3", "linux") for test in sorted(tests)
+        (test, "exactly: TypeError: no axis 3", history.runs[-1]) for test in sorted(tests)
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import time
 from typing import Any
 
 from pytest_quarantine.cli import console, edit_output, shared_options
@@ -10,8 +11,10 @@ from pytest_quarantine.core import conditions, error_patterns, rules
 from pytest_quarantine.core.errors import UsageError, as_usage_error
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.values import Action
+from pytest_quarantine.history import opening
 from pytest_quarantine.project import chosen_runs, loading
 from pytest_quarantine.project.adding import Adder, EditedGroup
+from pytest_quarantine.project.status import broken_failures
 
 DESCRIPTION = """\
 Quarantine tests by adding rules to a TOML file, or by opening issues in a
@@ -45,6 +48,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="Work like --last-failed, but take the failed tests from this run record, or from a "
         "folder of run records. `pytest --quarantine-record=DIR` writes such records.",
     )
+    parser.add_argument(
+        "--broken",
+        metavar="ID",
+        help="Work like --last-failed, but take a group of failing tests from the history. "
+        "`status` prints this command, with the ID, for such a group.",
+    )
+    shared_options.add_history_option(parser)
     shared_options.add_target_option(parser)
     shared_options.add_dry_run_option(parser)
     _declare_rule_fields(parser)
@@ -115,7 +125,12 @@ def _declare_rule_fields(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if bool(args.tests) == bool(args.last_failed or args.record):
+    if args.broken is not None:
+        if args.tests or args.last_failed or args.record:
+            raise UsageError("--broken cannot be used with tests, --last-failed or --record")
+    elif args.history is not None:
+        raise UsageError("--history needs --broken")
+    elif bool(args.tests) == bool(args.last_failed or args.record):
         raise UsageError("either name tests, or give --last-failed or --record, but not both")
     options = {name: getattr(args, name) for name in rules.FIELDS if name != "test"}
     fields = {name: value for name, value in options.items() if value is not None}
@@ -124,6 +139,9 @@ def run(args: argparse.Namespace) -> int:
     adder = Adder(project, args.to, fields, announce=console.print_line, dry_run=args.dry_run)
     if args.tests:
         adder.add_named(args.tests)
+    elif args.broken is not None:
+        location = opening.resolve_location(args.history)
+        adder.add_failures(broken_failures(project, args.to, location, args.broken, time.time()))
     else:
         runs = chosen_runs.runs_with_failures(project, args.record)
         edit_output.print_chosen_runs(runs)
