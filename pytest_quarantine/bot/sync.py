@@ -79,7 +79,7 @@ def sync_rules(
                 target_name=store.name,
                 runs_description=opening.describe_runs(stored),
                 edits=edits,
-                breakages=[summarize_breakage(history, breakage) for breakage in breakages],
+                breakages=[summarize_breakage(history, each, location) for each in breakages],
                 has_regression=any(streak.is_regression for streak in decision.broken_streaks),
                 warnings=[*opening.history_warnings(stored, now), *decision.notes, *store.warnings],
                 errors=store.errors,
