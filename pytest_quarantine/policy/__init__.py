@@ -31,7 +31,9 @@ A set of runs is stored as the bits of an int. Read the top of `runs` before the
 - `findings` finds a test's flakes and streaks, and `breakages` finds what changed when it broke.
 - `lone_failures` tells the flakes that outlast retries from bad commits that were soon mended.
 - `remedy` chooses the action for a flaky test, and `release` says when a rule can go.
-- `new_rules` plans the rules to add, and `rule_changes` plans the changes to existing rules.
+- `rule_errors` chooses a rule's error, and says when the evidence allows a wider one.
+- `new_rules` plans the rules to add, and `rule_changes` plans the change to one existing rule.
+- `group_changes` turns the changes to the rules of one group into steps.
 - `decide` puts all of this together, and `steps` defines what it returns.
 - `overview` lists the flaky and failing tests for `status` and `report`.
 """

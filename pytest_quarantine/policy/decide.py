@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import findings, release, steps
+from pytest_quarantine.policy import findings, group_changes, release, steps
 from pytest_quarantine.policy.findings import SingleTestHistory
 from pytest_quarantine.policy.new_rules import NewRulePlanner
-from pytest_quarantine.policy.rule_changes import RuleChangePlanner
+from pytest_quarantine.policy.rule_changes import RuleChange, RuleChangePlanner
 from pytest_quarantine.policy.rule_matches import RuleMatches
 from pytest_quarantine.policy.runs import History
 from pytest_quarantine.policy.steps import Decision, Review, RuleGroup
@@ -51,18 +51,15 @@ def decide(
         is_expired = rules.has_expired(rule, steps.to_datetime(now).date())
         if is_expired or not rule.managed or rule.action == Action.XFAIL:
             continue
-        tests = _tests_of(history, matches, group)
-        own_ids = set(map(id, group.rules))
-        overlapping_rules = [
-            other
-            for test in tests
-            for other in matches.rules_of(test.id)
-            if id(other) not in own_ids
+        changes = [
+            _plan_change(history, matches, group, member, now, forced_action)
+            for member in group.rules
         ]
-        change_planner = RuleChangePlanner(history, group, tests, now)
-        if step := change_planner.plan(forced_action, overlapping_rules):
-            decision.steps.append(step)
-            planned_platforms |= dict.fromkeys(own_ids, step.rules[0].platforms)
+        for change in changes:
+            planned_platforms[id(change.rule)] = change.fields.get("platforms", rule.platforms)
+        room = steps.room_for_new_groups(history, decision)
+        if group_steps := group_changes.plan_steps(history, group, changes, now, room):
+            decision.steps += group_steps
         elif len(group.rules) >= history.policy.group_size and not (rule.params or rule.versions):
             joinable_groups.append(group)
 
@@ -94,6 +91,23 @@ def review_rules(history: History, all_rules: Sequence[Rule], now: float) -> lis
     """Return a review of each rule, in the order of the rules."""
     groups = [RuleGroup(key, (rule,)) for key, rule in enumerate(all_rules)]
     return list(review_groups(history, groups, now).values())
+
+
+def _plan_change(
+    history: History,
+    matches: RuleMatches,
+    group: RuleGroup,
+    rule: Rule,
+    now: float,
+    forced_action: Action | None,
+) -> RuleChange:
+    """Plan the change to one rule of a group, from the results of that rule's own tests."""
+    tests = [SingleTestHistory(history, test_id) for test_id in matches.tests_of(rule)]
+    overlapping_rules = [
+        other for test in tests for other in matches.rules_of(test.id) if other is not rule
+    ]
+    planner = RuleChangePlanner(history, rule, tests, now)
+    return planner.plan(forced_action, overlapping_rules, group.requested_at)
 
 
 def _review(history: History, matches: RuleMatches, group: RuleGroup, now: float) -> Review:

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.core import error_patterns
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
@@ -116,8 +117,11 @@ class NewRulePlanner:
         by_closed_group: dict[RuleGroup, list[Candidate]] = defaultdict(list)
         by_error: dict[object, list[Candidate]] = defaultdict(list)
         for candidate in sorted(self._candidates, key=_costliest_first):
-            if candidate.closed_group:
-                by_closed_group[candidate.closed_group].append(candidate)
+            closed = candidate.closed_group
+            # The tests of one issue share their error, so a test with another error needs its own.
+            reopening = by_closed_group.get(closed, [candidate]) if closed else []
+            if closed and candidate.remedy.error == reopening[0].remedy.error:
+                by_closed_group[closed].append(candidate)
             elif _is_specific(candidate.remedy.error):
                 by_error[candidate.remedy.error].append(candidate)
             else:
@@ -136,9 +140,10 @@ class NewRulePlanner:
                 new_groups += _split_to_fit_issues(candidates)
             else:
                 new_groups += ([candidate] for candidate in candidates)
-        for candidates in new_groups[: policy.most_new]:
+        room = steps.room_for_new_groups(self._history, self._decision)
+        for candidates in new_groups[:room]:
             yield self._open_step(candidates, None)
-        if waiting := sum(map(len, new_groups[policy.most_new :])):
+        if waiting := sum(map(len, new_groups[room:])):
             self._decision.notes.append(
                 f"{plural(waiting, 'more flaky test')} must wait for a later sync, "
                 f"because `most_new` in [policy] is {policy.most_new}"
@@ -166,9 +171,11 @@ class NewRulePlanner:
 
     def _open_step(self, candidates: Sequence[Candidate], closed_group: RuleGroup | None) -> Step:
         """Return the step that opens one group for these tests, or that reopens `closed_group`."""
-        # The rules of a group share their fields, so the remedy is chosen for all flakes together.
+        # The rules of a group share their fields, so we choose the retries for all flakes at once.
+        # The error is the one that each test got alone.
         flakiness = findings.combine_flakiness(candidate.flakiness for candidate in candidates)
         remedy = choose_remedy(self._history, flakiness, self._forced_action)
+        remedy = remedy._replace(error=candidates[0].remedy.error)
         new_rules = [_new_rule(candidate.selector, flakiness, remedy) for candidate in candidates]
         about_flakes = steps.describe_flakes(flakiness)
         if closed_group:
@@ -218,14 +225,7 @@ def _new_rule(test: str, flakiness: Flakiness, remedy: Remedy) -> Rule:
     # A run with no tags has the platform "". It could have been on any platform, so the rule
     # must then apply everywhere.
     platforms = flakiness.platforms if all(flakiness.platforms) else ()
-    return Rule(
-        test,
-        remedy.action,
-        platforms=platforms,
-        error=remedy.error,
-        reruns=remedy.reruns,
-        managed=True,
-    )
+    return Rule(test, platforms=platforms, managed=True, **remedy.rule_fields)
 
 
 def _costliest_first(candidate: Candidate) -> tuple[int, float, str]:
@@ -240,7 +240,7 @@ def _is_specific(error: str | None) -> bool:
     Tests that fail with "OSError: the disk is full" probably share a cause, while tests that fail
     with just "TimeoutError" may not.
     """
-    return error is not None and len(error.replace("*", "").strip(": ").split()) > 1
+    return error is not None and len(error_patterns.shown(error).strip(": ").split()) > 1
 
 
 def _split_to_fit_issues(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:

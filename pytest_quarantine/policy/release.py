@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pytest_quarantine.core import conditions, statistics
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
-from pytest_quarantine.policy.remedy import passed_only_alone
+from pytest_quarantine.policy.remedy import outlasted_retries, passed_only_alone
 from pytest_quarantine.policy.runs import (
     ALL_RUNS,
     History,
@@ -241,7 +241,7 @@ def _probes_miss_the_flake(
     last_failure: int,
     probes: Sequence[Observation],
 ) -> bool:
-    """Return whether a test seems to flake only when it runs with the rest of the suite.
+    """Return whether a test seems to flake only in ordinary runs, as when other tests disturb it.
 
     Such a test passes every probe whether or not it has been fixed, so only ordinary passes can
     show a fix. We assume this if no probe has had both a failure and a pass, and one of these
@@ -250,14 +250,18 @@ def _probes_miss_the_flake(
     - Probes passed so often during the time of the flakes that some should have failed. For
       example, 100 attempts at a flake rate of 5% should give about five failures.
     - In some run, the test failed in the suite and then passed alone in a new process.
+    - A flake outlasted its retries. Its cause then lasts for many attempts, so the attempts of one
+      probe say little more than a single run does.
     """
     if not flakiness.flakes or any(probe.failed and probe.passed for probe in probes):
         return False
     first_flake = flakiness.flakes[0].run
     probe_passes = sum(probe.passed for probe in probes if first_flake < probe.run < last_failure)
-    if probe_passes * flakiness.rate >= _SIGNIFICANT_EXPECTED_FAILURES:
-        return True
-    return any(map(passed_only_alone, observations_in(test.history.failures[test.id], runs)))
+    return (
+        probe_passes * flakiness.rate >= _SIGNIFICANT_EXPECTED_FAILURES
+        or any(map(passed_only_alone, observations_in(test.history.failures[test.id], runs)))
+        or any(map(outlasted_retries, flakiness.flakes))
+    )
 
 
 def _estimate_release_time(

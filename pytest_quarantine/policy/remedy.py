@@ -1,27 +1,31 @@
 """Choose the mildest action that would have kept a test's flakes from failing the build.
 
 A `rerun` rule still lets a real bug fail the build. A `mute` rule hides one error, and a `skip`
-rule hides everything. `new_rules` uses the choice for a new rule, and `rule_changes` uses it when
-an existing rule has proved too weak.
+rule hides everything. So the bot tries every kind of retry before it mutes a test: first more
+retries, then a retry in a new process, and then a wait before each retry.
+
+`new_rules` uses the choice for a new rule, and `rule_changes` uses it when an existing rule has
+proved too weak.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_quarantine.core.attempts import FailureKind
-from pytest_quarantine.core.error_patterns import error_pattern
 from pytest_quarantine.core.rules import DEFAULT_RERUNS
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import findings
+from pytest_quarantine.policy import rule_errors
 from pytest_quarantine.policy.findings import Flakiness
 from pytest_quarantine.policy.runs import History, Observation
 
 # These are the actions that the bot uses, from the mildest to the strongest.
 ACTIONS_MILDEST_FIRST = (Action.RERUN, Action.MUTE, Action.SKIP)
+# These are the fields in which a `rerun` rule says how to retry.
+RETRY_FIELDS = ("reruns", "fresh_reruns", "rerun_delay")
 # A `rerun` rule gets enough retries that at most this share of runs should fail all attempts.
 _TARGET_FAILURE_RATE = 0.001
 # This matches the error with which pytest-timeout ends a test that hangs.
@@ -29,43 +33,42 @@ _TIMEOUT_ERROR = re.compile(r"Failed: Timeout (\(?>|:)")
 
 
 class Remedy(NamedTuple):
-    """The action, error and number of retries that a flaky test's rule should have."""
+    """The action, error and retries that a flaky test's rule should have."""
 
     action: Action
-    error: str | None
-    reruns: int | None
     # The reason is worded to follow the action, as in "rerun, since retries help".
     reason: str
+    error: str | None = None
+    reruns: int | None = None
+    fresh_reruns: int | None = None
+    rerun_delay: float | None = None
+
+    @property
+    def rule_fields(self) -> dict[str, Any]:
+        """The remedy as keyword arguments for a `Rule`."""
+        return {name: getattr(self, name) for name in ("action", "error", *RETRY_FIELDS)}
 
 
 def choose_remedy(
-    history: History, flakiness: Flakiness, forced_action: Action | None = None
+    history: History, flakiness: Flakiness, forced_action: Action | None = None, reruns: int = 0
 ) -> Remedy:
     """Choose the fields of a rule for these flakes. There must be at least one flake.
 
     `forced_action` replaces the action that would be chosen. Even so, a `mute` becomes a `rerun`
     if the flakes have no error pattern, because that `mute` would hide every failure.
+    `reruns` is the number of retries that the test's rule has now, if there is such a rule.
     """
-    patterns = findings.error_patterns(history, flakiness.flakes)
-    commonest = next(filter(None, patterns), None)
-    reruns = _reruns_needed(flakiness)
-    action, reason = _choose_action(history, flakiness, reruns)
+    retries = _choose_retries(history, flakiness)
+    action, reason = _stronger_action(history, flakiness, reruns) or (Action.RERUN, retries.reason)
     if forced_action:
         action, reason = forced_action, "--action asks for it"
-    if action is Action.MUTE and commonest is None:
-        action = Action.RERUN
-        reason = "its flakes give no error pattern, and a mute without one would hide every failure"
     if action is not Action.RERUN:
-        return Remedy(action, commonest, None, reason)
-    # Retries cannot hide a test that always fails, so a `rerun` rule can safely cover all the
-    # errors that were seen.
-    error = commonest
-    if len(patterns) != 1:
-        causes = dict.fromkeys(flake.cause for flake in reversed(flakiness.flakes))
-        error = error_pattern(
-            [failure for cause in causes for failure in history.causes.failures(cause)]
-        )
-    return Remedy(action, error, min(reruns, history.policy.most_reruns), reason)
+        error = rule_errors.error_to_hide(history, flakiness.flakes)
+        if error or action is Action.SKIP:
+            return Remedy(action, reason, error)
+        reason = "its flakes give no error pattern, and a mute without one would hide every failure"
+    error = rule_errors.error_to_retry(history, flakiness.flakes)
+    return retries._replace(reason=reason, error=error)
 
 
 def passed_only_alone(observation: Observation) -> bool:
@@ -73,22 +76,53 @@ def passed_only_alone(observation: Observation) -> bool:
     return bool(observation.fresh_attempts and observation.passed)
 
 
-def _choose_action(history: History, flakiness: Flakiness, reruns: int) -> tuple[Action, str]:
-    """Return the action and the reason for it. `reruns` is the number of retries needed."""
+def outlasted_retries(observation: Observation) -> bool:
+    """Return whether the test was retried, and failed every attempt."""
+    return observation.failed > 1 and not observation.passed
+
+
+def _stronger_action(
+    history: History, flakiness: Flakiness, reruns: int
+) -> tuple[Action, str] | None:
+    """Return `skip` or `mute` and the reason for it, or None if retries are still worth trying."""
     flakes = flakiness.flakes
-    of_all = f"of {plural(len(flakes), 'flake')}"
     fatal = sum(_crashed_or_hung(history, flake) for flake in flakes)
     if fatal > len(flakes) / 2:
-        return Action.SKIP, f"it crashed or hung in {fatal} {of_all}"
-    alone = sum(map(passed_only_alone, flakes))
-    if alone > len(flakes) / 2:
-        return Action.MUTE, f"it passed only when retried in a new process, in {alone} {of_all}"
-    not_helped = sum(map(_failed_all_retries, flakes))
-    if reruns > history.policy.most_reruns and not_helped:
-        return Action.MUTE, f"retries did not help in {not_helped} {of_all}"
-    if any(flake.passed for flake in flakes):
-        return Action.RERUN, "retries help"
-    return Action.RERUN, "more retries may help"
+        return Action.SKIP, f"it crashed or hung in {fatal} of {plural(len(flakes), 'flake')}"
+    # A wait is the last thing that a `rerun` rule can try. If it has mostly helped, one failure
+    # is not enough to give it up. A flake that did not get all the rule's retries proves nothing.
+    # It may have had an error that the rule lacked, or the run may have used up `max_reruns`.
+    waited = [flake for flake in flakes if flake.had_delay]
+    in_vain = sum(
+        outlasted_retries(flake) and _failures_in_process(flake) > reruns for flake in waited
+    )
+    if in_vain > 1 or in_vain > len(waited) / 2:
+        of_all = f"of {plural(len(waited), 'flake')}"
+        return Action.MUTE, f"even retries after a wait did not help in {in_vain} {of_all}"
+    return None
+
+
+def _choose_retries(history: History, flakiness: Flakiness) -> Remedy:
+    """Return a remedy with the cheapest retries that may be enough, and with no error yet."""
+    flakes, policy = flakiness.flakes, history.policy
+    of_all = f"of {plural(len(flakes), 'flake')}"
+    alone = [flake for flake in flakes if passed_only_alone(flake)]
+    needed = _reruns_needed(flakiness)
+    reruns = min(needed, policy.most_reruns)
+    if len(alone) > len(flakes) / 2:
+        # More retries in the same process would only cost time.
+        reruns = min(DEFAULT_RERUNS, reruns)
+    elif needed <= policy.most_reruns or not any(map(_failed_all_retries, flakes)):
+        has_helped = any(flake.passed for flake in flakes)
+        reason = "retries help" if has_helped else "more retries may help"
+        return Remedy(Action.RERUN, reason, reruns=reruns)
+
+    fresh_reruns = max((flake.fresh_attempts for flake in alone), default=1)
+    if outlasted := sum(map(outlasted_retries, flakes)):
+        reason = f"a wait or a new process may help where retries did not, in {outlasted} {of_all}"
+        return Remedy(Action.RERUN, reason, None, reruns, fresh_reruns, policy.rerun_delay)
+    reason = f"it passed when retried in a new process, in {len(alone)} {of_all}"
+    return Remedy(Action.RERUN, reason, None, reruns, fresh_reruns)
 
 
 def _reruns_needed(flakiness: Flakiness) -> int:

@@ -1,28 +1,26 @@
-"""Plan the next change to an existing managed rule.
+"""Plan the next change to one existing managed rule.
 
-`decide` makes a `RuleChangePlanner` for each open group that the bot may change. The planner can:
+`decide` makes a `RuleChangePlanner` for each rule that the bot may change. The planner can:
 
 - widen the rule to another platform on which the test has flaked;
-- step it up to more retries, more errors or a stronger action, if flakes got past it;
+- widen its error, or step it up to more retries or a stronger action, if flakes got past it;
 - step it down from `skip` to `mute`, once the test has been passing its probes;
 - release it, once the test is healthy.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pytest_quarantine.core.matching import spells_out
 from pytest_quarantine.core.rules import DEFAULT_RERUNS, Rule
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.policy import findings, release, steps
+from pytest_quarantine.policy import findings, release, rule_errors, steps
 from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory
 from pytest_quarantine.policy.remedy import (
     ACTIONS_MILDEST_FIRST,
-    Remedy,
     choose_remedy,
     passed_only_alone,
 )
@@ -34,18 +32,28 @@ from pytest_quarantine.policy.runs import (
     platform_of,
 )
 from pytest_quarantine.policy.settings import DAY
-from pytest_quarantine.policy.steps import RuleGroup, Step, StepKind
+
+
+class RuleChange(NamedTuple):
+    """What should happen to one rule. If it is not released and no field changes, nothing does."""
+
+    rule: Rule
+    # These are the recorded tests that the rule names.
+    tests: Sequence[SingleTestHistory]
+    # This maps each field that is to change to its new value.
+    fields: Mapping[str, Any] = {}
+    evidence: Sequence[str] = ()
+    is_released: bool = False
 
 
 class RuleChangePlanner:
-    """Works out the step, if any, for one open rule group. Call `plan` only once."""
+    """Works out what should happen to one rule. Call `plan` only once."""
 
     def __init__(
-        self, history: History, group: RuleGroup, tests: Sequence[SingleTestHistory], now: float
+        self, history: History, rule: Rule, tests: Sequence[SingleTestHistory], now: float
     ) -> None:
         self._history = history
-        self._group = group
-        self._rule = group.rules[0]
+        self._rule = rule
         self._tests = tests
         self._now = now
         policy = history.policy
@@ -56,48 +64,48 @@ class RuleChangePlanner:
         self._changes: dict[str, Any] = {}
         self._evidence: list[str] = []
 
-    def plan(self, forced_action: Action | None, overlapping_rules: Sequence[Rule]) -> Step | None:
-        """Return the step for the group, or None if the group should stay as it is.
+    def plan(
+        self, forced_action: Action | None, overlapping_rules: Sequence[Rule], requested_at: float
+    ) -> RuleChange:
+        """Return the change to the rule.
 
-        `overlapping_rules` are the rules outside this group that name any of its tests. If there
-        is a `forced_action`, the rule is not stepped up.
+        `overlapping_rules` are the other rules that name any of its tests. If there is a
+        `forced_action`, the rule is not stepped up. Passes before the time `requested_at` do not
+        count toward a release.
         """
-        group = self._group
+        rule, tests = self._rule, self._tests
         recent_failures = [
-            failure for test in self._tests for failure in test.failures_since(self._recent_since)
+            failure for test in tests for failure in test.failures_since(self._recent_since)
         ]
         if recent_failures and self._may_hide_more():
-            self._widen(overlapping_rules)
-            if not forced_action and any(map(_needs_stronger_rule, recent_failures)):
-                self._step_up()
+            self._add_platforms(overlapping_rules)
+            if rule.action != Action.SKIP and any(map(self._got_past_rule, recent_failures)):
+                self._catch_missed_flakes(forced_action)
         if not self._changes and not self._failed_too_recently(recent_failures):
-            status = release.release_status(
-                self._history, self._rule, self._tests, self._now, group.requested_at
-            )
-            self._evidence += map(steps.describe_progress, status.platforms)
+            status = release.release_status(self._history, rule, tests, self._now, requested_at)
             if status.is_ready:
-                return Step(StepKind.RELEASE, group, group.rules, tuple(self._evidence))
-            if status.is_stable and self._rule.action == Action.SKIP:
+                return RuleChange(rule, tests, is_released=True)
+            if status.is_stable and rule.action == Action.SKIP:
                 self._changes["action"] = Action.MUTE
+                self._evidence += map(steps.describe_progress, status.platforms)
                 self._evidence.append("mute, since a release needs passes in ordinary runs too")
-        if not self._changes:
-            return None
-        new_rules = tuple(dataclasses.replace(rule, **self._changes) for rule in group.rules)
-        return Step(StepKind.CHANGE, group, new_rules, tuple(self._evidence))
+        return RuleChange(rule, tests, self._changes, self._evidence)
 
     def _may_hide_more(self) -> bool:
         """Return whether it is safe to widen the rule or to step it up.
 
-        Each rule must name a single test, because one test's flakes are no reason to hide more
-        failures of a whole class or file. The rule must have no `versions`, and none of the tests
-        may look broken.
+        The rule must name a single test, because one test's flakes are no reason to hide more
+        failures of a whole class or file. The rule must have no `versions`, and the test must not
+        look broken.
         """
-        rules, tests = self._group.rules, self._tests
-        if len(tests) > len(rules) or self._rule.versions:
+        test, *others = self._tests
+        if others or self._rule.versions or not spells_out(self._rule, test.id):
             return False
-        if not all(any(spells_out(rule, test.id) for rule in rules) for test in tests):
-            return False
-        return not any(test.may_be_broken(test.streaks()) for test in tests)
+        return not test.may_be_broken(test.streaks())
+
+    def _got_past_rule(self, failure: Observation) -> bool:
+        """Return whether the test failed the run, or needed a new process that the rule lacks."""
+        return failure.fails_run or (passed_only_alone(failure) and not self._rule.fresh_reruns)
 
     def _failed_too_recently(self, recent_failures: Sequence[Observation]) -> bool:
         """Return whether a recent failure already rules a release out.
@@ -118,7 +126,7 @@ class RuleChangePlanner:
         start = self._history.first_run_after(self._recent_since)
         return [flake for flake in flakiness.flakes if flake.run >= start]
 
-    def _widen(self, overlapping_rules: Sequence[Rule]) -> None:
+    def _add_platforms(self, overlapping_rules: Sequence[Rule]) -> None:
         """Add the platforms that have no rule yet and had a recent flake with this rule's error."""
         history, rule = self._history, self._rule
         uncovered_runs = ALL_RUNS
@@ -142,38 +150,28 @@ class RuleChangePlanner:
                 f"it also had {plural(len(flakes), 'flake')}{steps.on_platforms(*added)}"
             )
 
-    def _step_up(self) -> None:
-        """Make the rule stronger if recent flakes got past it."""
+    def _catch_missed_flakes(self, forced_action: Action | None) -> None:
+        """Widen the rule's error or make the rule stronger, if recent flakes got past it."""
         history, rule = self._history, self._rule
         platforms = self._changes.get("platforms", rule.platforms)
         flakiness = self._flakiness_in(history.runs_on_platforms(platforms))
-        runs_with_rule = 0
-        for test in self._tests:
-            runs_with_rule |= history.runs_with_rule(test.id)
+        runs_with_rule = history.runs_with_rule(self._tests[0].id)
         missed = [
             flake
             for flake in self._recent_flakes(flakiness)
-            if _needs_stronger_rule(flake) and runs_with_rule >> flake.run & 1
+            if self._got_past_rule(flake) and runs_with_rule >> flake.run & 1
         ]
-        if not missed or rule.action == Action.SKIP:
-            return
-        # If the missed flakes all have other errors, a `rerun` rule is extended to those errors.
-        # A `mute` rule never is, because it would then hide a failure that may be real.
-        error = rule.error
-        has_other_errors = not any(findings.is_covered(history, flake, error) for flake in missed)
-        if has_other_errors and rule.action == Action.RERUN and flakiness.meets_policy(history):
-            error = self._changes["error"] = choose_remedy(history, flakiness, Action.RERUN).error
-            self._evidence.append(
-                f"{steps.describe_flakes(flakiness)}, some with an error that the rule missed"
+        if not all(findings.is_covered(history, flake, rule.error) for flake in missed):
+            self._widen_error(flakiness, missed)
+        # If a missed flake matches the error, the action or the retries may be too weak.
+        error = self._changes.get("error", rule.error)
+        if not forced_action and any(
+            findings.is_covered(history, flake, error) for flake in missed
+        ):
+            covered = tuple(
+                flake for flake in flakiness.flakes if findings.is_covered(history, flake, error)
             )
-        # If a missed flake matches the error, the action or the number of retries may be too weak.
-        covered = tuple(
-            flake for flake in flakiness.flakes if findings.is_covered(history, flake, error)
-        )
-        if not set(covered).isdisjoint(missed):
-            self._apply_if_stronger(choose_remedy(history, flakiness._replace(flakes=covered)))
-        if self._changes.get("error", "") == rule.error:
-            del self._changes["error"]
+            self._apply_if_stronger(flakiness._replace(flakes=covered))
         if self._changes.keys() - {"platforms"}:
             last_missed = history.runs[max(flake.run for flake in missed)].started
             self._evidence.append(
@@ -181,19 +179,48 @@ class RuleChangePlanner:
                 f"in a new process, most recently on {steps.format_date(last_missed)}"
             )
 
-    def _apply_if_stronger(self, remedy: Remedy) -> None:
-        """Change the rule to the remedy if the remedy has a stronger action or more retries."""
+    def _widen_error(self, flakiness: Flakiness, missed: Sequence[Observation]) -> None:
+        """Widen the rule's error, if the flakes justify that and it catches a missed flake.
+
+        A `rerun` rule can be extended to other kinds of error. A `mute` rule never is, because it
+        would then hide a failure that may be real.
+        """
+        history, old = self._history, self._rule.error
+        assert old is not None
+        if self._rule.action == Action.RERUN and flakiness.meets_policy(history):
+            new = rule_errors.error_to_retry(history, flakiness.flakes, old)
+        else:
+            new = rule_errors.widen_error(history, old, flakiness.flakes)
+        if any(
+            findings.is_covered(history, flake, new)
+            and not findings.is_covered(history, flake, old)
+            for flake in missed
+        ):
+            self._changes["error"] = new
+            self._evidence.append(
+                f"{steps.describe_flakes(flakiness)}, some with an error or a value "
+                "that the rule missed"
+            )
+
+    def _apply_if_stronger(self, flakiness: Flakiness) -> None:
+        """Take the action that these flakes need if it is stronger, or else any further retries."""
         rule = self._rule
         reruns = DEFAULT_RERUNS if rule.reruns is None else rule.reruns
+        remedy = choose_remedy(self._history, flakiness, reruns=reruns)
         strength = ACTIONS_MILDEST_FIRST.index
         if strength(remedy.action) > strength(Action(rule.action)):
-            self._changes |= {"action": remedy.action, "reruns": None, "error": remedy.error}
+            self._changes |= remedy.rule_fields
             self._evidence.append(f"{remedy.action}, since {remedy.reason}")
-        elif rule.action == remedy.action == Action.RERUN and (remedy.reruns or 0) > reruns:
-            self._changes["reruns"] = remedy.reruns
-            self._evidence.append(f"{remedy.reruns} retries instead of {reruns}")
-
-
-def _needs_stronger_rule(observation: Observation) -> bool:
-    """Return whether the test failed the run, or passed only on a retry in a new process."""
-    return observation.fails_run or passed_only_alone(observation)
+        elif rule.action == remedy.action == Action.RERUN:
+            if (remedy.reruns or 0) > reruns:
+                self._changes["reruns"] = remedy.reruns
+                self._evidence.append(f"{remedy.reruns} retries instead of {reruns}")
+            added = []
+            if (remedy.fresh_reruns or 0) > (rule.fresh_reruns or 0):
+                self._changes["fresh_reruns"] = remedy.fresh_reruns
+                added.append("a retry in a new process")
+            if (remedy.rerun_delay or 0) > (rule.rerun_delay or 0):
+                self._changes["rerun_delay"] = remedy.rerun_delay
+                added.append(f"a wait of {remedy.rerun_delay} s before each retry")
+            if added:
+                self._evidence.append(f"{' and '.join(added)}, since {remedy.reason}")

@@ -15,6 +15,8 @@ from pytest_quarantine.core.errors import InputError, unknown_word_error
 # Times are in seconds, so this is the length of a day.
 DAY = 86400
 _MAX_WHOLE_NUMBER = 100_000
+# A rule accepts no longer `rerun_delay` than this.
+_MAX_DELAY_SECONDS = 600
 _MAY_BE_ZERO = ("most_new", "release_days", "release_ordinary")
 # A job that one of these CI events started usually tests a pull request's code, even if the CI
 # reports the default branch for it.
@@ -34,6 +36,7 @@ class Policy(NamedTuple):
     outage_share: float = 0.05
     outage_tests: int = 20
     most_reruns: int = 5
+    rerun_delay: int = 15
     group_size: int = 5
     most_new: int = 10
     release_days: int = 14
@@ -100,7 +103,8 @@ def _parse_value(name: str, value: Any) -> object:
         expected = f"a share from 0 to below 1, such as {default}"
     else:
         minimum = 0 if name in _MAY_BE_ZERO else 1
-        if type(value) is int and minimum <= value <= _MAX_WHOLE_NUMBER:
+        maximum = _MAX_DELAY_SECONDS if name == "rerun_delay" else _MAX_WHOLE_NUMBER
+        if type(value) is int and minimum <= value <= maximum:
             return value
-        expected = f"a whole number from {minimum} to {_MAX_WHOLE_NUMBER:,}"
+        expected = f"a whole number from {minimum} to {maximum:,}"
     raise InputError(f"[policy]: {name} must be {expected}, not {value!r}")

@@ -74,6 +74,12 @@ def test_probes_do_not_release_a_test_that_fails_only_in_the_suite():
     assert steps(healed_runs(400, 5, "mute", runs), rule("mute")) == [("release", rule("mute"))]
 
 
+def test_probes_do_not_release_a_test_whose_flakes_outlast_retries():
+    runs = flaky_runs("FFF").add(result("P" * 100, mode="probe"), 15, 24)
+    assert steps(healed_runs(100, 5, runs=runs), RERUN) == []
+    assert steps(healed_runs(400, 5, runs=runs), RERUN) == [("release", RERUN)]
+
+
 def test_each_platform_needs_its_own_passes_unless_it_is_idle():
     both = rule("rerun", platforms=["linux", "macos"])
     runs = healed_runs(200, 20, runs=Runs().add("FP", tags=MAC).add("FP", 5))

@@ -8,16 +8,42 @@ import pytest
 from pytest_quarantine.core.values import Action
 
 from support.history import SIGNATURE, TEST, Runs, result
-from support.policy import CRASH, MAC, RERUN, flaky_runs, rule, steps
+from support.policy import CRASH, MAC, RERUN, WAITING, flaky_runs, rule, steps, under
 
 
 def test_a_rule_steps_up_when_its_retries_fail():
     runs = flaky_runs().add(result("FFF", rule="rerun")).add("P")
     ((_, more),) = steps(runs, RERUN)
     assert (more.action, more.reruns > 2) == ("rerun", True)
-    runs.add(result("F" * 6, rule="rerun")).add("P")
-    assert steps(runs, more) == [("change", rule("mute", error=SIGNATURE))]
-    assert steps(runs, more, forced=Action.RERUN) == []
+    runs.add(under(more, "F" * 6)).add("P")
+    assert steps(runs, more) == [("change", WAITING)]
+    assert steps(runs, WAITING) == []
+    runs.add(under(WAITING, "FFFFFFf")).add("P")
+    assert steps(runs, WAITING) == [("change", rule("mute", error=SIGNATURE))]
+    assert steps(runs, WAITING, forced=Action.RERUN) == []
+
+
+def test_a_wait_that_has_mostly_helped_is_given_up_only_at_its_second_failure():
+    runs = flaky_runs("FFF").add(under(WAITING, "FFP"), 3)
+    assert steps(runs.add(under(WAITING, "FFFFFFf")).add("P"), WAITING) == []
+    ((_, muted),) = steps(runs.add(under(WAITING, "FFFFFFf")).add("P"), WAITING)
+    assert muted == rule("mute", error=SIGNATURE)
+
+
+def test_a_flake_that_did_not_get_the_retries_of_the_rule_does_not_lead_to_a_mute():
+    assert steps(flaky_runs("FFF").add(under(WAITING, "FFF")).add("P"), WAITING) == []
+
+
+def test_a_test_is_muted_although_it_cannot_be_retried_in_a_new_process():
+    ((_, muted),) = steps(flaky_runs("FFF").add(under(WAITING, "F" * 6)).add("P"), WAITING)
+    assert muted.action == "mute"
+
+
+def test_a_rule_gets_a_retry_in_a_new_process_once_its_test_needs_one():
+    runs = flaky_runs("FFFp").add(under(RERUN, "FFFp"))
+    fresh = dataclasses.replace(RERUN, fresh_reruns=1)
+    assert steps(runs, RERUN) == [("change", fresh)]
+    assert steps(runs.add(under(fresh, "FFFp"), 9), fresh) == []
 
 
 @pytest.mark.parametrize(

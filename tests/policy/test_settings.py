@@ -34,6 +34,7 @@ def test_a_repository_matches_in_any_form_of_its_url():
         ({"min_flakes": 0}, "a whole number from 1"),
         ({"min_flakes": True}, "a whole number"),
         ({"min_rate": 5}, "a share from 0 to below 1"),
+        ({"rerun_delay": 601}, "a whole number from 1 to 600"),
         ({"branches": []}, "a list of names"),
         (3, "must be a table"),
     ],

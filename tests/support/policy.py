@@ -5,11 +5,12 @@ defines. For example, "FP" is a failure followed by a retry that passed.
 """
 
 from pytest_quarantine import Rule
+from pytest_quarantine.core import rules
 from pytest_quarantine.policy.decide import decide
 from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.policy.steps import RuleGroup
 
-from support.history import SIGNATURE, TEST, Runs
+from support.history import SIGNATURE, TEST, Runs, result
 
 MAC = ["macos", "py3.12"]
 CRASH = {"error": "Crash: SIGSEGV", "kind": "crash"}
@@ -22,6 +23,14 @@ def rule(action, test=TEST, **fields):
 
 # The bot gives this rule to the test in `flaky_runs()`.
 RERUN = rule("rerun", error=SIGNATURE, reruns=2)
+# The bot tries this rule last, before it mutes a test whose flakes outlast retries.
+WAITING = rule("rerun", error=SIGNATURE, reruns=5, fresh_reruns=1, rerun_delay=15)
+
+
+def under(applied_rule, outcomes, *error, **failure):
+    """Return a test's result in a run in which `applied_rule` applied to the test."""
+    line = result(outcomes, *error, rule=applied_rule.action, **failure)
+    return line | {"rules": [rules.to_shown(applied_rule)]}
 
 
 def flaky_runs(outcome="FP", **run_fields):
