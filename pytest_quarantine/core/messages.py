@@ -51,6 +51,14 @@ def shielded_reason(verdict: Verdict, rule: Rule, error: str) -> str:
     return f"{status} ({about(rule)}): {headline(error)}"
 
 
+def why_tolerated(result: Result) -> str:
+    """Return the reason that pytest shows if a test's failure does not count, and otherwise ""."""
+    error = result.attempts[result.shown].error
+    if error and result.verdict is Verdict.PREEXISTING:
+        return f"preexisting: it {result.baseline}: {headline(error)}"
+    return shielded_reason(result.verdict, result.rule, error) if error and result.rule else ""
+
+
 def unexpected_success(result: Result, rule: Rule) -> str:
     """Return the failure message for a test that passed although an `xfail` rule covers it."""
     test = one_line(result.test, 2000)
@@ -111,6 +119,8 @@ def describe(result: Result, replay: Callable[[str], str]) -> tuple[str, str, st
         notes.insert(0, tally(result))
     elif failure and failure.phase == "collect":
         notes.insert(0, "could not be collected")
+    if result.baseline:
+        notes.append(result.baseline)
     if other_types := _other_exception_types(result, detail):
         notes.append(f"also {one_line(', '.join(other_types), 100)}")
     return ", ".join(notes), detail, command

@@ -280,6 +280,8 @@ class Result:
     worker: str = "main"
     # If a retry in another process was due but could not be made, this sentence says why.
     why_not_retried: str = ""
+    # This is what the baseline check has found, if anything, such as "passes on main at 4f1c9a0".
+    baseline: str = ""
 
     @property
     def failure(self) -> Failure | None:
@@ -307,6 +309,7 @@ class Result:
             "repro": self.repro,
             "mode": self.mode.value,
             "why_not_retried": self.why_not_retried,
+            "baseline": self.baseline,
         }
 
     @classmethod

@@ -7,6 +7,7 @@ asks `wiring` to build the features when the session starts. The subpackages fol
 - `running` runs the tests that have rules or retries, and watches all the others.
 - `reporting` makes one result for each test, and writes the summary, the record and JUnit.
 - `crashes` keeps a run going when a process dies, and `children` is the code in those processes.
+- `baseline` runs failed tests again on the merge base, to learn whose fault they are.
 - `compat` holds all access to the private parts of pytest and of other plugins.
 
 Tests may mock anything in their process, so the plugin keeps to three habits. It imports what it

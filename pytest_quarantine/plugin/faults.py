@@ -40,6 +40,7 @@ class Job(StrEnum):
     FRESH_RETRY = "a test could not be retried in a new process"
     CRASH_SURVIVAL = "a test that kills its process will not be retried or muted"
     CRASH_DETAILS = "a crash may be reported without its output or coverage"
+    BASELINE = "the baseline check did not finish, so it has changed no further verdict"
     REPRO = "a repro command is missing or incomplete"
     RESULTS = "a test is missing from our summary and from the record"
     SUMMARY = "our summary is incomplete"

@@ -55,7 +55,7 @@ class ParentLink:
     folder: Path | None = None
     # If this is true, we run every test ourselves, so that none is logged before it has a verdict.
     drives_all = False
-    # If this is true, the process makes one attempt at one test, and the parent judges it.
+    # If this is true, the process makes one attempt at each of its tests, which the parent judges.
     alone = False
 
     def __init__(

@@ -32,12 +32,14 @@ RULE_ID = "quarantine_rule_id"
 # This is true if the test called `pytest.xfail()`. Unlike the xfail marker, that call stops the
 # test before it has shown anything, so it cannot clear an earlier failure.
 GAVE_UP = "quarantine_gave_up"
-# The report that the terminal counts for a muted or flaky test carries "muted" or "flaky".
+# The report that the terminal counts for a muted, flaky or preexisting test carries that word.
 STATUS = "quarantine_status"
 # If pytest itself ran a test that has rules, its setup report carries those rules.
 RULES = "quarantine_rules"
 # If we ran the test, its last report carries its `Result`.
 RESULT = "quarantine_result"
+# Each report of a test carries this if the baseline check may still change the test's verdict.
+TO_BE_CHECKED = "quarantine_to_be_checked"
 # The first report of a worker or child carries the tags and packages of that process.
 WORKER = "quarantine_worker"
 # A worker or child puts the faults that it has caught on the next report that it logs.

@@ -77,8 +77,19 @@ class RunConfig:
 
     def without_rules(self) -> RunConfig:
         """Return the configuration for a fresh retry, whose verdict the parent decides."""
-        settings = self.settings.changed(enabled=False, stress=0, changed_since=None)
+        settings = self.settings.changed(enabled=False, stress=0, changed_since=None, baseline=None)
         return RunConfig(settings, self.today)
+
+    def for_baseline_check(self) -> RunConfig:
+        """Return the configuration for a child of the baseline check, which runs each test once."""
+        settings = self.settings.changed(
+            **dict.fromkeys(("stress", "reruns", "fresh_reruns", "max_reruns"), 0),
+            **dict.fromkeys(("changed_since", "baseline", "record")),
+            **dict.fromkeys(("repro", "survive_crashes"), False),
+        )
+        run = RunConfig(settings, self.today)
+        run.rules = self.rules
+        return run
 
 
 class ProcessInfo:
@@ -165,6 +176,31 @@ def unpack(packed: str, config: pytest.Config) -> RunConfig:
 
         run.claims = ClaimedFixes.from_data(data["claims"])
     return run
+
+
+def with_own_rules(packed: str, config: pytest.Config) -> str:
+    """Add the rules of this process's own checkout to the configuration that a parent has sent.
+
+    The baseline check needs them to see that a change has taken a failing test out of quarantine.
+    """
+    from pytest_quarantine.sources.locations import Location
+
+    run = unpack(packed, config)
+
+    def only_here(sources: tuple[str, ...]) -> tuple[str, ...]:
+        known = (*run.settings.sources, *run.settings.expected_failures)
+        new = (Location.parse(source) for source in sources if source not in known)
+        return tuple(str(each) for each in new if each.is_remote or Path(each.where).exists())
+
+    settings = options.read(config)
+    sources, expected_failures = only_here(settings.sources), only_here(settings.expected_failures)
+    own = RunConfig(
+        settings.changed(sources=sources, expected_failures=expected_failures), run.today
+    )
+    _add_rules_from_sources(own, config, find_default_list(config.rootpath))
+    _add_rules_from_hooks(own, config)
+    run.rules += own.rules
+    return pack(run)
 
 
 def rules_from_hook(hook: pluggy.HookImpl, config: pytest.Config, settings: Settings) -> list[Rule]:

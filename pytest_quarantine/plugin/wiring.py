@@ -26,15 +26,19 @@ from pytest_quarantine.plugin.reporting import record_files, terminal
 from pytest_quarantine.plugin.reporting.exit_code import ExitCodeAdjuster
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.repro import Invocation, ReproBuilder
-from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS, ProcessInfo
+from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS, ProcessInfo, RunConfig
 from pytest_quarantine.plugin.running.observer import Observer
 
 if TYPE_CHECKING:
+    from pytest_quarantine.checkouts import BaseRef
+    from pytest_quarantine.plugin.baseline.held_tests import HeldTests
     from pytest_quarantine.plugin.running.retries import FreshRetry
 
 # With any of these options no test runs, or a person is at the keyboard. The tests then stay in
 # this process, even if the run is meant to survive crashes.
 _UNSUPERVISED_OPTIONS = ("collectonly", "setuponly", "setupshow", "usepdb", "trace", "showfixtures")
+# With any of these options no test runs, or the run must stop at a failure for a person to see it.
+_OPTIONS_WITHOUT_BASELINE = ("collectonly", "setuponly", "setupplan", "usepdb", "trace", "stepwise")
 
 
 class PluginSession:
@@ -49,8 +53,10 @@ class PluginSession:
         config = self._config = session.config
         parent = _link_to_parent(config)
         self._has_parent = parent is not None
+        base_ref = None
         if parent is None:
             run = run_config.read_run_config(config)
+            base_ref = _find_base_ref(config, run)
         else:
             run = run_config.unpack(parent.packed, config)
         self._run = run
@@ -59,6 +65,9 @@ class PluginSession:
         self._faults = faults = Faults(run.warnings)
         self._runs_tests = not (config.option.collectonly or config.getoption("setuponly", False))
         self._is_collected = False
+        self._held_tests: HeldTests | None = None
+        if settings.baseline:
+            _prepare_for_baseline(config, link, self._has_parent)
 
         self.process_info = ProcessInfo(config, settings)
         self.invocation = Invocation(config, settings, self.process_info.environ)
@@ -71,6 +80,8 @@ class PluginSession:
             self._results = ResultCollector(config, run, self._repro, faults)
             link.budget = RetryBudget(self._retry_limit(), run.warnings)
             self._start_reporting()
+            if base_ref:
+                self._start_baseline(base_ref)
             self._start_supervising(link.budget)
         else:
             from pytest_quarantine.plugin.crashes.progress import ReportAnnotator
@@ -99,6 +110,10 @@ class PluginSession:
             if self._has_parent:
                 self._start_sending_progress()
             self._start_driving()
+        if self._held_tests and self._config.getoption("maxfail"):
+            from pytest_quarantine.plugin.baseline.held_tests import EarlyCheck
+
+            self._register(EarlyCheck(self._held_tests))
         if self._runs_tests and is_first_collection:
             self._start_fingerprinting()
 
@@ -154,6 +169,18 @@ class PluginSession:
             with faults.guard(Job.RECORD):
                 self._register(record_files.RecordWriter(config, run, run_lines, results, faults))
 
+    def _start_baseline(self, ref: BaseRef) -> None:
+        with self._faults.guard(Job.BASELINE):
+            names = private_names
+            names.require(names.RUNNING, names.CHILD_PROCESSES, names.FILE_RULES)
+            from pytest_quarantine.plugin.baseline.held_tests import HeldTests
+            from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
+
+            reporter = CrashReporter(self._config, self._results)
+            self._held_tests = HeldTests(self._session, self._run, ref, reporter, self._faults)
+            self._register(self._held_tests, self._held_tests.summary)
+            self._held_tests.start_holding()
+
     def _start_supervising(self, budget: RetryBudget) -> None:
         """Look after the processes that run the tests, if this process is not going to."""
         config, survives = self._config, self._settings.outlives_crashes
@@ -164,6 +191,8 @@ class PluginSession:
             reporter, packed = CrashReporter(config, self._results), run_config.pack(self._run)
             supervisor = WorkerSupervisor(config, packed, budget, reporter, survives, self._faults)
             self._register(terminal.StatusWords(), supervisor)
+            if self._held_tests:
+                self._held_tests.on_hold = supervisor.pytest_runtest_logreport
         elif survives and not any(config.getoption(name, False) for name in _UNSUPERVISED_OPTIONS):
             with self._faults.guard(Job.CRASH_SURVIVAL):
                 self._start_supervising_children(budget)
@@ -200,7 +229,8 @@ class PluginSession:
     def _start_fingerprinting(self) -> None:
         """Note which parameters the tests have, so that another process can find the same ones."""
         items = self._session.items
-        may_hand_over = self.plans.any_has_fresh_retries or self._observer.send_report is not None
+        starts_children = self.plans.any_has_fresh_retries or self.plans.has_baseline
+        may_hand_over = starts_children or self._observer.send_report is not None
         # Otherwise only the record of a failed case needs a fingerprint, and it is taken then.
         if may_hand_over or any(hasattr(item, "callspec") for item in items):
             from pytest_quarantine.plugin.fingerprints import Fingerprints
@@ -271,6 +301,32 @@ class SessionHooks:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if plugin_session := session.config.stash.get(SESSION, None):
             plugin_session.start_testing()
+
+
+def _find_base_ref(config: pytest.Config, run: RunConfig) -> BaseRef | None:
+    """Return what the run's failures are compared with. If there is nothing, unset `baseline`."""
+    settings, ref = run.settings, None
+    if not settings.baseline:
+        return None
+    is_off = any(config.getoption(name, False) for name in _OPTIONS_WITHOUT_BASELINE)
+    if settings.enabled and not (is_off or settings.probing or IMPOSED_SETTINGS in config.stash):
+        from pytest_quarantine.checkouts import find_base_ref
+
+        environ, _sys_path = config.stash[run_config.STARTUP]
+        ref = find_base_ref(settings.baseline, config.rootpath, environ)
+    if ref is None:
+        run.settings = settings.changed(baseline=None)
+    return ref
+
+
+def _prepare_for_baseline(config: pytest.Config, link: ParentLink, has_parent: bool) -> None:
+    """Set up a process whose failures the baseline check may excuse."""
+    # Only the driver knows all the errors of a test before any of its reports is logged.
+    link.drives_all = True
+    if has_parent:
+        # This process never learns which failures are excused, so none may stop it.
+        config.option.maxfail = 0
+        config.option.continue_on_collection_errors = True
 
 
 def _link_to_parent(config: pytest.Config) -> ParentLink | None:

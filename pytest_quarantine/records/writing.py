@@ -64,6 +64,8 @@ def test_line(result: Result, rule_id: str = "") -> str:
         fields["rules"] = [rules.to_shown(rule) for rule in result.rules]
     if result.repro:
         fields["repro"] = result.repro
+    if result.baseline:
+        fields["baseline"] = result.baseline
     if rule_id:
         fields["rule_id"] = rule_id
     return _json_line(fields)

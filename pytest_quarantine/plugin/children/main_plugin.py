@@ -1,7 +1,7 @@
-"""Load our main plugin in a command's child pytest, if pytest has not loaded it.
+"""Load our main plugin in a child pytest, if pytest has not loaded it.
 
 That happens where plugin autoload is off, or where `addopts` has `-p no:quarantine`. The children
-`project_query` and `experiment` need the plugin in any case, so they load this module.
+`baseline`, `project_query` and `experiment` need the plugin in any case, so they load this module.
 """
 
 from __future__ import annotations

@@ -40,7 +40,10 @@ def main() -> None:
     instructions = ChildInstructions(**data)
     sys.argv[:] = instructions.argv
     with contextlib.closing(events.JournalWriter(folder)) as journal:
-        sender = ReportSender(ChildLink(folder, instructions, journal), instructions)
+        link = ChildLink(folder, journal, instructions.run_config, instructions.earlier_attempts)
+        link.budget = RetryBudget(instructions.retries_left, [])
+        link.alone = link.drives_all = instructions.only_file is not None
+        sender = ReportSender(link, instructions)
         plugins = [*instructions.plugin_names, sender]
         sys.exit(pytest.main(instructions.pytest_args, plugins=plugins))
 
@@ -56,15 +59,12 @@ class ChildLink(ParentLink):
     """A child's link to its parent, which sends events by writing them to the journal."""
 
     def __init__(
-        self, folder: Path, instructions: ChildInstructions, journal: events.JournalWriter
+        self, folder: Path, journal: events.JournalWriter, packed: str, earlier: dict[str, Any]
     ) -> None:
-        super().__init__(
-            RetryBudget(instructions.retries_left, []),
-            crashes.AttemptsBeforeCrash(**instructions.earlier_attempts),
-        )
-        self.packed = instructions.run_config
+        """The child gets no retries unless it is then given a `budget`."""
+        super().__init__(earlier=crashes.AttemptsBeforeCrash(**earlier))
+        self.packed = packed
         self.folder = folder
-        self.alone = self.drives_all = instructions.only_file is not None
         self._journal = journal
 
     def _send(self, event: list[Any]) -> None:

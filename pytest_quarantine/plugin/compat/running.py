@@ -33,10 +33,11 @@ class Gate:
     too, we must stop the hook call itself, and pluggy has no public way to do that.
     """
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, hook_name: str = "pytest_runtest_logreport") -> None:
+        """With the name `pytest_collectreport`, the gate is for the reports of collectors."""
         # While this is set, it is offered each report, and returns True to keep it from the log.
-        self.take: Callable[[pytest.TestReport], bool] | None = None
-        hook: Any = config.hook.pytest_runtest_logreport
+        self.take: Callable[[Any], bool] | None = None
+        hook: Any = getattr(config.hook, hook_name)
         log = hook._hookexec
 
         def log_unless_taken(name: str, hooks: Any, arguments: dict[str, Any], first: bool) -> Any:

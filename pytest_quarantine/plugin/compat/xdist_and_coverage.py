@@ -65,6 +65,12 @@ def requeue(scheduler: Any, test: str, dead_node: Any) -> None:
             scheduler._removed2pending.setdefault(dead_node, []).insert(0, index)
 
 
+def ignore_maxfail(config: pytest.Config) -> None:
+    """Keep xdist's controller, if this is one, from ending the run for `-x` or `--maxfail`."""
+    if controller := _controller(config):
+        controller.maxfail = 0
+
+
 def stop_workers(config: pytest.Config) -> None:
     _controller(config).triggershutdown()
 

@@ -45,6 +45,18 @@ _SECONDS_TO_NOTICE_CTRL_C = 1
 _SECONDS_FOR_TEARDOWN = 60
 
 
+def startup_command(config: pytest.Config) -> ChildCommand:
+    """Return the Python, folder, variables and `sys.path` that this pytest started with."""
+    environ, sys_path = config.stash[STARTUP]
+    folder = config.invocation_params.dir
+    return ChildCommand(folder, environ, sys_path, python_options=_PYTHON_OPTIONS)
+
+
+def seed_options(config: pytest.Config) -> dict[str, Any]:
+    """Return the options that make a child shuffle its tests as this pytest does."""
+    return {name: getattr(config.option, name, None) for name in _SEED_OPTIONS}
+
+
 class Spawner:
     """Starts children with the arguments, folder and environment that this pytest started with."""
 
@@ -52,16 +64,11 @@ class Spawner:
         self._config = config
         self._packed_run_config = packed_run_config
         self._argv = list(sys.argv)
-        environ, sys_path = config.stash[STARTUP]
+        command = startup_command(config)
         # All children must iterate over sets in the same order, or they could collect different
         # tests. Python does not reveal a hash seed that it chose itself, so we choose one for them.
-        hash_seed = environ.get("PYTHONHASHSEED") or str(1 + int.from_bytes(urandom(3), "big"))
-        self._command = ChildCommand(
-            config.invocation_params.dir,
-            {**environ, "PYTHONHASHSEED": hash_seed},
-            sys_path,
-            python_options=_PYTHON_OPTIONS,
-        )
+        seed = command.environ.get("PYTHONHASHSEED") or str(1 + int.from_bytes(urandom(3), "big"))
+        self._command = command._replace(environ={**command.environ, "PYTHONHASHSEED": seed})
 
     @contextlib.contextmanager
     def child(
@@ -81,7 +88,7 @@ class Spawner:
         config, invocation = self._config, self._config.invocation_params
         mode = ChildMode.QUIET if only_file else ChildMode.SUPERVISED
         coverage_file = xdist_and_coverage.coverage_file(config)
-        seeds = {name: getattr(config.option, name, None) for name in _SEED_OPTIONS}
+        seeds = seed_options(config)
         with ChildProcess(self._command, mode) as child:
             instructions = serialization.ChildInstructions(
                 pytest_args=[str(argument) for argument in invocation.args],

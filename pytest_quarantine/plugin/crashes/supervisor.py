@@ -19,7 +19,7 @@ from typing import Any
 import pytest
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.plugin import serialization
+from pytest_quarantine.plugin import reports, serialization
 from pytest_quarantine.plugin.compat import child_processes, xdist_and_coverage
 from pytest_quarantine.plugin.crashes import spawn
 from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
@@ -63,6 +63,8 @@ class Supervisor:
         self._stopped: Event | None = None
         self._finished: Event | None = None
         self._has_started_a_child = False
+        # The baseline check may hold a failure back or excuse it, so pytest's count is not enough.
+        self._has_passed_on_a_failure = False
         # The first child spans two hooks, collection and the test loop, so a generator drives it.
         self._steps = self._run_children()
         self._config.add_cleanup(self._steps.close)
@@ -90,7 +92,8 @@ class Supervisor:
         # nothing to run, or whether one of its plugins has failed the run.
         if self._finished and session.exitstatus in _CODES_WITHOUT_FAILURE:
             _name, exit_code, _shouldfail = self._finished
-            session.exitstatus = exit_code
+            if not (exit_code == pytest.ExitCode.TESTS_FAILED and self._has_passed_on_a_failure):
+                session.exitstatus = exit_code
 
     def _run_children(self) -> Generator[None, None, None]:
         """Start one child after another until the run is over. Yield once, after collection."""
@@ -204,7 +207,9 @@ class Supervisor:
     def _log_reports(self, test: str, packed_reports: list[dict[str, Any]]) -> None:
         hook = self._config.hook
         for data in packed_reports:
-            hook.pytest_runtest_logreport(report=serialization.unpack_report(self._config, data))
+            report = serialization.unpack_report(self._config, data)
+            self._has_passed_on_a_failure |= reports.is_failure(report)
+            hook.pytest_runtest_logreport(report=report)
         self._progress.mark_reported(test)
         self._unreported[test] -= 1
         if self._running_test is not None:
@@ -230,6 +235,7 @@ class Supervisor:
         key = (report.nodeid, report.outcome)
         if key not in self._logged_collect_reports:
             self._logged_collect_reports.add(key)
+            self._has_passed_on_a_failure |= report.failed
             self._config.hook.pytest_collectreport(report=report)
 
     def _raise_if_session_should_end(self) -> None:
@@ -242,6 +248,7 @@ class Supervisor:
         """Raise in the parent the usage error, interruption or stop that ended the last child."""
         session = self._session
         _name, exit_code, shouldfail = finished
+        has_failure = session.testsfailed or self._has_passed_on_a_failure
         stderr, terminal_output = self._final_stderr, self._final_terminal_output
         if exit_code == pytest.ExitCode.USAGE_ERROR and stderr.strip():
             raise pytest.UsageError(stderr.strip().removeprefix("ERROR: "))
@@ -250,7 +257,7 @@ class Supervisor:
             # We do not repeat `pytest.exit(returncode=0)` if tests have failed or never ran,
             # because it would turn the run green.
             has_unreported_tests = any(count > 0 for count in self._unreported.values())
-            if exit_code or not (has_unreported_tests or session.testsfailed):
+            if exit_code or not (has_unreported_tests or has_failure):
                 raise spawn.exception_that_stopped(session, self._stopped)
             return
         lines = [line for line in terminal_output.splitlines() if "INTERNALERROR>" in line]
@@ -261,7 +268,7 @@ class Supervisor:
         if session.shouldfail:
             # An option such as `-x` has left the remaining tests out on purpose.
             self._unreported.clear()
-        if exit_code == pytest.ExitCode.TESTS_FAILED and not session.testsfailed:
+        if exit_code == pytest.ExitCode.TESTS_FAILED and not has_failure:
             # A plugin has failed the run over something that only the child can see.
             self._crash_reporter.report_fault(
                 f"the child process ended with exit code {exit_code}", terminal_output

@@ -205,7 +205,8 @@ class CollectionRules:
         test = "::".join([path_of(collector), *names])
         if installed := import_path(collector):
             reports.note(report, reports.RULE_ID, "::".join([installed, *names]))
-        command = self._repro.for_collector(collector, rules_off=bool(plan.rules))
+        may_be_hidden = bool(plan.rules) or self._plans.has_baseline
+        command = self._repro.for_collector(collector, rules_off=may_be_hidden)
         shown = len(attempts) - 1
         result = Result(
             test, verdict, tuple(attempts), plan.rules, rule, plan.expired, shown, repro=command

@@ -55,6 +55,7 @@ class Plans:
         # This says whether there is any test that we must run in place of pytest.
         self.any_intervenes = self._default.intervenes
         self.any_has_rules = False
+        self.has_baseline = bool(settings.baseline)
         self.any_has_fresh_retries = self._default.fresh_reruns > 0
         # pytest's `skip` marker crashes on an item that has no line number, so these items must be
         # skipped in another way.
@@ -100,8 +101,9 @@ class Plans:
         return self._default._replace(rules=active, expired=expired)
 
     def may_hide_failure(self, item: pytest.Item) -> bool:
-        """Say whether a rule or a retry could hide this test's failure in a repro command."""
-        return self._is_fresh_retry or self._default.intervenes or _IS_NAMED in item.stash
+        """Say whether a rule, a retry or the baseline check could hide this test's failure."""
+        hides_any = self._is_fresh_retry or self._default.intervenes or self.has_baseline
+        return hides_any or _IS_NAMED in item.stash
 
     def _plan_each(self, items: list[pytest.Item]) -> None:
         guard = self._faults.guard(Job.PLANNING)

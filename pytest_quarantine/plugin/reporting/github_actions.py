@@ -41,8 +41,8 @@ _WORDS = {
     Verdict.PREEXISTING: "preexisting",
 }
 _VERDICTS_BY_LEVEL = {
-    "error": (Verdict.UNEXPECTED_SUCCESS,),
-    "warning": (Verdict.FLAKY, Verdict.MUTED),
+    "error": (Verdict.FAILED, Verdict.UNEXPECTED_SUCCESS),
+    "warning": (Verdict.FLAKY, Verdict.MUTED, Verdict.PREEXISTING),
 }
 
 
@@ -98,6 +98,10 @@ class GitHubActionsReporter:
     def _annotations(self) -> Iterator[str]:
         for level, verdicts in _VERDICTS_BY_LEVEL.items():
             entries = [entry for verdict in verdicts for entry in self._entries[verdict]]
+            # An ordinary failure is easy to find. We annotate one only to say whose fault it is.
+            entries = [
+                e for e in entries if e.result.baseline or e.result.verdict != Verdict.FAILED
+            ]
             # If not all of them fit, we keep the last annotation to say how many are left out.
             shown = entries if len(entries) <= _MAX_ANNOTATIONS else entries[: _MAX_ANNOTATIONS - 1]
             yield from (self._annotation(level, entry) for entry in shown)

@@ -53,6 +53,8 @@ class JUnitReporter:
         case = JUnitCase(self._config, logged[-1])
         if result.repro:
             case.add_property("repro", result.repro)
+        if result.baseline:
+            case.add_property("baseline", result.baseline)
         case.keep_open(logged)
         # If another retry plugin ran the test, pytest has already written each of its attempts.
         if reports.noted(logged[-1], reports.RESULT):
@@ -68,11 +70,10 @@ class JUnitReporter:
 
 
 def _finish(case: Element, result: Result) -> None:
-    """Put a muted failure's traceback in its `<skipped>` element, and sort the case's children."""
+    """Put a tolerated failure's traceback in its `<skipped>`, and sort the case's children."""
     attempt = result.attempts[result.shown]
     skipped = case.find("skipped")
-    if skipped is not None and result.rule and attempt.failures:
-        reason = messages.shielded_reason(result.verdict, result.rule, attempt.failures[0].error)
+    if skipped is not None and (reason := messages.why_tolerated(result)):
         skipped.set("message", xml_text(reason))
         skipped.text = xml_text(attempt.traceback)
     case[:] = sorted(case, key=lambda child: _ORDER.index(child.tag) if child.tag in _ORDER else -1)

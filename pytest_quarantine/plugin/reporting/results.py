@@ -38,7 +38,8 @@ class ResultCollector:
         self._repro = repro
         self._faults = faults
         self._guard = faults.guard(Job.RESULTS)
-        self._may_hide_failures = bool(run_config.rules or run_config.settings.reruns)
+        settings = run_config.settings
+        self._may_hide_failures = bool(run_config.rules or settings.reruns or settings.baseline)
         self._hook = config.hook.pytest_quarantine_result
         # Only with xdist's `--dist=each` can two workers be in the same test at once.
         self._is_dist_each = config.getoption("dist", "no") == "each"

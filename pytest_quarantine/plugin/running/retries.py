@@ -19,6 +19,7 @@ import pytest
 
 from pytest_quarantine.core import messages
 from pytest_quarantine.core.attempts import Attempt, Outcome, is_same_test, tracebacks_of
+from pytest_quarantine.core.baseline import may_be_checked
 from pytest_quarantine.core.rules import origin
 from pytest_quarantine.core.verdicts import NextAttempt, Plan, Result, Verdict
 from pytest_quarantine.plugin import reports, retry_plugins
@@ -388,6 +389,9 @@ class RetryLoop:
             if result.verdict is Verdict.FAILED:
                 running.swap_failed_subtests(self._item, shown.failed_subtests)
                 shown.restore_full_tracebacks()
+            if self._services.plans.has_baseline and may_be_checked(result):
+                for report in shown.reports:
+                    reports.note(report, reports.TO_BE_CHECKED, True)
             to_log = show_verdict(shown.reports, result)
         if to_log is None:
             self._log_without_verdict()

@@ -6,9 +6,12 @@ failure becomes an xfail, and an unexpected success becomes a failure.
 
 from __future__ import annotations
 
+from typing import Any
+
 import pytest
 
 from pytest_quarantine.core import messages
+from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin import reports
 
@@ -32,6 +35,30 @@ def show_verdict(held: list[pytest.TestReport], result: Result) -> list[pytest.T
         held = _turn_into_xfail(held, counted, reason)
     if verdict in (Verdict.MUTED, Verdict.FLAKY):
         reports.note(counted, reports.STATUS, verdict.value)
+    return held
+
+
+def show_baseline_verdict(held: list[Any], before: Result, result: Result) -> list[Any]:
+    """Change reports that show the result `before`, so that they show the baseline check's.
+
+    `held` has the reports of a test, or the one report of a collector. Return the ones to log.
+    """
+    last, data, reason = held[-1], result.to_data(), messages.why_tolerated(result)
+    section = ("baseline", f"It {result.baseline}.")
+    is_collector = isinstance(last, pytest.CollectReport)
+    counted = last if is_collector else counted_report(held)
+    if result.verdict.fails_run:
+        if not before.verdict.fails_run:
+            fail_report(counted, result.attempts[result.shown].traceback)
+            reports.note(counted, reports.STATUS, None)
+            reports.add_repro(counted, result.repro)
+        next(filter(reports.is_failure, held)).sections.append(section)
+    elif result.verdict is Verdict.PREEXISTING and is_collector:
+        counted.outcome, counted.longrepr = "skipped", (file_of(result.test), 1, reason)
+    elif result.verdict is Verdict.PREEXISTING:
+        held = _turn_into_xfail(held, counted, reason)
+        reports.note(counted, reports.STATUS, result.verdict.value)
+    reports.note(last, reports.RESULT, data)
     return held
 
 

@@ -257,4 +257,4 @@ def test_a_rule_s_fresh_retries_and_wait_apply_only_to_its_error(project):
     assert (run.verdicts["test_covered"], run.verdicts["test_other_error"]) == ("flaky", "failed")
     first, second, _fresh = map(float, project.events)
     assert (second - first > 0.25, project.count()) == (True, 1)
-    run.shows("*passed on attempt 3 of 3, but only alone in a new process")
+    run.shows("*passed on attempt 3 of 3, but only alone in a new process, *")
