@@ -26,6 +26,7 @@ class NoPolicy:
 
     name = "Nothing"
     reruns = fresh_reruns = 0
+    has_baseline_check = False
 
     def __init__(self):
         # This maps a test to the tuple of its rules.
@@ -119,6 +120,7 @@ class OurPolicy(NoPolicy):
 
     name = "pytest-quarantine"
     reruns = fresh_reruns = 2
+    has_baseline_check = True
 
     def __init__(self, settings=None):
         super().__init__()
@@ -148,15 +150,17 @@ class OurPolicy(NoPolicy):
         )
         for test, (verdict, attempts) in results.items():
             failed = sum(bool(attempt.failures) for attempt in attempts)
+            failures = tuple(failure for attempt in attempts for failure in attempt.failures)
             observation = Observation(
                 number,
                 failed,
                 len(attempts) - failed,
-                self._causes.add(attempts[0].failures),
+                self._causes.add(failures),
                 fails_run=verdict.fails_run,
                 muted=verdict is Verdict.MUTED,
                 fresh_attempts=sum(attempt.fresh for attempt in attempts),
                 managed=test in self.rules,
+                had_delay=any(rule.rerun_delay for rule in self.rules.get(test, ())),
             )
             self.history.add_observation(TEST_IDS[test], observation)
 
@@ -175,8 +179,12 @@ class OurPolicy(NoPolicy):
         decision = decide(self.history, list(self._groups.values()), now)
         for step in decision.steps:
             key = step.group.key if step.group else len(self._groups)
-            closed = now if step.kind is StepKind.RELEASE else None
-            self._groups[key] = RuleGroup(key, step.rules, closed_at=closed)
+            if step.kind is not StepKind.RELEASE:
+                self._groups[key] = RuleGroup(key, step.rules)
+            elif rest := tuple(rule for rule in step.group.rules if rule not in step.rules):
+                self._groups[key] = RuleGroup(key, rest)
+            else:
+                self._groups[key] = RuleGroup(key, step.rules, closed_at=now)
         self.rules = {}
         for group in self._groups.values():
             if group.closed_at is None:

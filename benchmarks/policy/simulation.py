@@ -8,42 +8,46 @@ import functools
 import random
 from collections import Counter
 
-from world import DAY, HOUR, START
+from baseline_check import checked_verdict
+from world import DAY, HOUR, REGRESSION_VALUE, START, Episode, assertion_failures, make_failures
 
-from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
-from pytest_quarantine.core.verdicts import NextAttempt, Plan
+from pytest_quarantine.core.attempts import Attempt, Outcome
+from pytest_quarantine.core.verdicts import NextAttempt, Plan, Verdict
 
 ATTEMPTS_PER_PROBE = 50
+SECONDS_PER_ATTEMPT = 1
 HOURS_TO_REVERT = 2
 # A regression that is not found within this time counts as missed. After twice this time, the
 # project's users have found it and it is reverted anyway.
 DAYS_TO_FIND = 7
 
 
-def make_failures(error, kind=FailureKind.ORDINARY):
-    return (Failure("call", error, kind=kind),)
-
-
-def flake_failures(test, flake):
-    """Return the failures of an attempt in which a test flakes."""
-    if flake.kind == "crash":
-        return make_failures("Crash: SIGSEGV", FailureKind.CRASH)
-    return make_failures(f"TimeoutError: no reply from service_{test}")
-
-
-@functools.cache
-def evaluate(plan, failures, outcomes):
+@functools.lru_cache(100_000)
+def evaluate(plan, outcomes):
     """Return the next attempt that the plugin would make, its verdict so far, and the attempts.
 
-    `outcomes` has a pair for each attempt: whether it failed, and whether it ran in a new process.
+    `outcomes` has a pair for each attempt: its failures, and whether it ran in a new process.
     """
     attempts = [
-        Attempt(Outcome.FAILED, 0, failures, fresh=fresh)
-        if failed
-        else Attempt(Outcome.PASSED, 0, (), fresh=fresh)
-        for failed, fresh in outcomes
+        Attempt(Outcome.FAILED if failures else Outcome.PASSED, 0, failures, fresh=fresh)
+        for failures, fresh in outcomes
     ]
     return plan.next_step(attempts), plan.conclude(attempts).verdict, attempts
+
+
+def run_test(plan, steady_failures, episode):
+    """Return the verdict and the attempts of a test whose first attempt fails.
+
+    If there are `steady_failures`, every retry fails too. Otherwise the test is flaking.
+    """
+    outcomes, seconds = ((steady_failures or episode.failures(), False),), 0
+    while True:
+        next_attempt, verdict, attempts = evaluate(plan, outcomes)
+        if next_attempt is NextAttempt.DONE:
+            return verdict, attempts
+        fresh = next_attempt is NextAttempt.FRESH
+        seconds += SECONDS_PER_ATTEMPT + plan.delay_after(attempts[-1])
+        outcomes += ((steady_failures or episode.retry(fresh, seconds), fresh),)
 
 
 class Simulation:
@@ -59,6 +63,10 @@ class Simulation:
         self._found_regressions = set()
         # These are the tests that the last sync reported as likely regressions.
         self._reported_tests = set()
+        # These regressions were in the previous commit, which is the base of the baseline check.
+        self._regressions_on_base = {}
+        # The baseline check would have kept these regressions from being merged.
+        self._stopped_by_check = set()
 
     def run(self):
         """Simulate the whole world, and return the counts."""
@@ -67,7 +75,7 @@ class Simulation:
             while now > START + (day + 1) * DAY:
                 day += 1
                 self._nightly_probe(START + day * DAY)
-            if self._build(now, number, world.flaking.get(number, ())):
+            if self._build(now, number, world.flaking.get(number, ())) and not world.lasting:
                 # Someone runs the red build again, once.
                 rng = random.Random(f"{world.seed} again {number}")
                 flaky = [test for test in world.flakes if world.active_flake(test, now)]
@@ -91,6 +99,8 @@ class Simulation:
                 self._revert_times[regression.test] = regression.start + 2 * DAYS_TO_FIND * DAY
                 if regression.in_flaky_test:
                     self.counts["regressions"] += 1
+                    if Plan(self.policy.rules.get(regression.test, ())).skipped_by:
+                        self.counts["regressions in skipped tests"] += 1
 
     def _mark_found(self, test, now, counter_name):
         """Schedule the revert of a test's regression, and count it if it was found in time."""
@@ -100,12 +110,8 @@ class Simulation:
             self._revert_times[test] = now + HOURS_TO_REVERT * HOUR
             if regression.in_flaky_test and now < regression.start + DAYS_TO_FIND * DAY:
                 self.counts[counter_name] += 1
-
-    def _regression_failures(self, test):
-        regression = self._regressions[test]
-        if regression.in_flaky_test and regression.same_error:
-            return flake_failures(test, self.world.flakes[test])
-        return make_failures("ValueError: wrong total")
+                if counter_name == "found by a build" and regression not in self._stopped_by_check:
+                    self.counts["found with the check"] += 1
 
     def _build(self, now, commit, flaking, is_first=True):
         """Simulate one build in which the tests in `flaking` flake, and return whether it is red.
@@ -114,44 +120,67 @@ class Simulation:
         """
         world, policy = self.world, self.policy
         self._update_regressions(now)
-        always_failing = {test: self._regression_failures(test) for test in self._regressions}
+        always_failing = {
+            test: world.regression_failures(regression)
+            for test, regression in self._regressions.items()
+        }
         if is_outage := world.has_outage(now):
             no_route = make_failures("ConnectionError: no route")
             always_failing |= dict.fromkeys(world.network_tests, no_route)
-        results = {}
+        results, episodes = {}, {}
         for test in sorted({*always_failing, *flaking}):
             rules = policy.rules.get(test, ())
             plan = Plan(rules, reruns=policy.reruns, fresh_reruns=policy.fresh_reruns)
-            if not plan.skipped_by:
+            if plan.skipped_by:
+                continue
+            flake = world.flakes[test] if test in flaking else world.active_flake(test, now)
+            if flake:
                 rng = random.Random(f"{world.seed} {commit} {test} {is_first}")
-                results[test] = self._run_test(plan, test, always_failing.get(test), rng)
+                episodes[test] = Episode(test, flake, test in flaking, rng)
+            results[test] = run_test(plan, always_failing.get(test), episodes.get(test))
         policy.record_build(now, commit, results)
         failed_tests = {test for test, (verdict, _) in results.items() if verdict.fails_run}
+        if is_first:
+            self._count_build(now, "red", failed_tests - always_failing.keys())
+            self._count_build(now, "builds", True)
+            if policy.has_baseline_check:
+                self._check_against_base(now, results, episodes, always_failing, is_outage)
         # During an outage, nobody notices a regression among all the other failures.
         if not is_outage:
             for test in failed_tests & self._regressions.keys():
                 self._mark_found(test, now, "found by a build")
-        if is_first:
-            self.counts["builds"] += 1
-            if failed_tests - always_failing.keys():
-                self.counts["red"] += 1
         return bool(failed_tests)
 
-    def _run_test(self, plan, test, steady_failures, rng):
-        """Return the verdict and the attempts of a test whose first attempt fails.
+    def _count_build(self, now, name, holds):
+        if holds:
+            self.counts[name] += 1
+            if now >= START + (self.world.days - 7) * DAY:
+                self.counts[f"{name} in the last week"] += 1
 
-        If there are `steady_failures`, every retry fails too. Otherwise the test is flaking.
+    def _check_against_base(self, now, results, episodes, always_failing, is_outage):
+        """Count what the baseline check would have made of this build, as a pull request's build.
+
+        The check changes nothing that happens later. So one simulation gives the figures with and
+        without the check, for the very same builds.
         """
-        flake = self.world.flakes.get(test)
-        failures = steady_failures or flake_failures(test, flake)
-        outcomes = ((True, False),)
-        while True:
-            next_attempt, verdict, attempts = evaluate(plan, failures, outcomes)
-            if next_attempt is NextAttempt.DONE:
-                return verdict, attempts
-            fresh = next_attempt is NextAttempt.FRESH
-            failed = bool(steady_failures or flake.retry_fails(rng, fresh))
-            outcomes += ((failed, fresh),)
+        is_red = False
+        for test, (verdict, attempts) in results.items():
+            if verdict not in (Verdict.FAILED, Verdict.MUTED):
+                continue
+            if test not in always_failing:
+                is_red |= checked_verdict(verdict, attempts, (), episodes[test]).fails_run
+                continue
+            regression = self._regressions.get(test)
+            is_new = regression is not self._regressions_on_base.get(test)
+            if regression and regression.in_flaky_test and is_new and not is_outage:
+                steady = always_failing[test]
+                if checked_verdict(verdict, attempts, steady, episodes.get(test)).fails_run:
+                    self._stopped_by_check.add(regression)
+                    self.counts["found with the check"] += 1
+                elif verdict.fails_run:
+                    self.counts["wrongly excused"] += 1
+        self._count_build(now, "red with the check", is_red)
+        self._regressions_on_base = dict(self._regressions)
 
     def _nightly_probe(self, now):
         """Probe every test that has a rule, count a day under that rule, and then sync."""
@@ -161,25 +190,35 @@ class Simulation:
             self.counts[f"days under {rules[0].action}"] += 1
             flake, failed, failures = self.world.active_flake(test, now), 0, ()
             if test in self._regressions:
-                failed, failures = ATTEMPTS_PER_PROBE, self._regression_failures(test)
-            elif flake and flake.kind != "order":
+                failed, failures = (
+                    ATTEMPTS_PER_PROBE,
+                    self.world.regression_failures(self._regressions[test]),
+                )
+            elif flake and flake.shows_in_probes:
                 rng = random.Random(f"{self.world.seed} {now} {test}")
                 failed = sum(rng.random() < flake.rate for _ in range(ATTEMPTS_PER_PROBE))
-                failures = flake_failures(test, flake) if failed else ()
+                failures = Episode(test, flake, True, rng).failures() if failed else ()
             results[test] = (ATTEMPTS_PER_PROBE - failed, failed, failures)
         self.policy.record_probe(now, results)
         self._sync(now + 1)
 
     def _sync(self, now):
         """Let the policy change its rules, and count its alarms and releases."""
-        had_rule = set(self.policy.rules)
+        old_rules = dict(self.policy.rules)
         reported = set(self.policy.sync(now))
         for test in reported & self._regressions.keys():
             self._mark_found(test, now, "found by the bot")
         newly_reported = reported - self._reported_tests
         self.counts["false alarms"] += len(newly_reported - self._regressions.keys())
         self._reported_tests = reported
-        for test in had_rule - self.policy.rules.keys():
+        for test in old_rules.keys() - self.policy.rules.keys():
             self.counts["releases"] += 1
             if self.world.active_flake(test, now):
                 self.counts["relapses"] += 1
+        for test, rules in self.policy.rules.items():
+            # The error of a steady flake has one value, so any other came from a regression.
+            flake = self.world.flakes.get(test)
+            if rules != old_rules.get(test) and (not flake or flake.values == "steady"):
+                (failure,) = assertion_failures(test, REGRESSION_VALUE)
+                if any(rule.error and failure.matches(rule.error) for rule in rules):
+                    self.counts["widened to a regression"] += 1
