@@ -13,7 +13,8 @@ modules do the work of one or two commands:
 - `moved_tests` guesses the new id of a test that was moved or renamed (`check` and `explain`).
 - `export` converts all the rules to one file (`export`).
 - `expected_failures` updates a directory of expected failures (`expect`).
-- `status` compares the rules with the history (`status`).
+- `status` compares the rules with the history (`status` and `add --broken`).
+- `single_test` gathers what the history says about one test (`status --test`).
 - `failed_tests` picks failed tests from a run record (`diagnose` and `replay`).
 - `replay` runs such a test again as it ran in the record (`replay`).
 - `package_lists` says which lists a monorepo's packages read (`status`, `sync` and `report`).
