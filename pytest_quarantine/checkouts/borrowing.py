@@ -153,12 +153,16 @@ class BorrowedFiles:
                 _copy(change.checkout / source, stand_in / path)
             else:
                 self._borrow(file, stand_in / path, path)
-        for source in change.paths:
+        # A file that the installer left out stays out, unless the change may be the reason.
+        may_have_lost_files = any(
+            each.endswith(".gitignore") or change.new(each) is None for each in change.paths
+        )
+        for source in change.paths | change.unchanged:
             path = source.removeprefix(prefix)
-            is_in_package = source.startswith(prefix) and path.partition("/")[0] == name
-            # A file that the installer left out on purpose stays out.
-            was_installed = path in files or change.new(source) is None
-            if is_in_package and was_installed and change.old(source) is not None:
+            if not source.startswith(prefix) or path.partition("/")[0] != name:
+                continue
+            is_wanted = source in change.paths if path in files else may_have_lost_files
+            if is_wanted and (change.checkout / source).is_file():
                 _copy(change.checkout / source, stand_in / path)
 
     def _borrow(self, file: Path, target: Path, name: str) -> None:

@@ -186,7 +186,7 @@ class Change:
             if _stem(path) == _stem(built) != "" and not is_cache(path):
                 return path
         if built in _COMPILED and "mypyc" not in built and not self._has_generated_sources:
-            return self.input_of_generators
+            return self.build_file() or self.input_of_generators
         # A test module may have been made from the examples in the README.
         return next(iter(sorted(self.paths) if built in _TEST_MODULES else self._inputs), None)
 

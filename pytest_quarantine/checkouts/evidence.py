@@ -26,6 +26,8 @@ _ESCAPE = re.compile(
     r"|\bunset\s+PYTHONPATH|\bPYTHONPATH=(?![\"']?(?:\$\{?|%)PYTHONPATH)"
 )
 _MAX_SCRIPT_BYTES = 64 * 1024
+# Shorter files may be equal by chance, so they count as copies only under the same name.
+_DISTINCTIVE_BYTES = 12
 _BUILD_ADVICE = "; set baseline_setup to make the base's own"
 
 
@@ -47,9 +49,10 @@ class Evidence:
         # These are the paths in the checkout that were looked for in vain since the last check.
         self._missing: set[str] = set()
         self._addresses: set[str] = set()
-        self._changed_by_name: dict[str, list[str]] = defaultdict(list)
+        self._changed_by_size: dict[int, list[str]] = defaultdict(list)
         for path in sorted(change.paths):
-            self._changed_by_name[path.rpartition("/")[2]].append(path)
+            if size := _size_of(change.working_tree / path):
+                self._changed_by_size[size].append(path)
         # These files are on one side only, so the listing of their folder differs as well.
         self._added = {path for path in change.paths if not (change.checkout / path).exists()}
         self._deleted = {path for path in change.paths if not (change.working_tree / path).exists()}
@@ -131,10 +134,7 @@ class Evidence:
             else:
                 self._check_listing(file.parent)
         else:
-            for path in self._changed_by_name.get(file.name, ()):
-                content = change.new(path)
-                if content and content != change.old(path) and content == content_of(file):
-                    raise CannotTell(f"the base read {file}, a copy of the change's {path}")
+            self._check_for_copy(file)
 
     def _check_listing(self, folder: Path) -> None:
         inner = self._redirection.in_working_tree(folder)
@@ -157,16 +157,36 @@ class Evidence:
 
     def _check_command(self, folder: str, search_path: str, command: str = "") -> None:
         """Check a program that a test has started. We take it to read every file that it names."""
-        texts = [command]
-        for word in {*command.split("\n"), *re.split(r"[\s=;&|<>()\"']+", command)} - {""}:
-            for name in {os.path.join(folder, word), which(word, path=search_path or None)}:  # noqa: PTH118
-                if name and os.path.exists(name):  # noqa: PTH110
-                    file = _real(name)
-                    self._check_read(file)
-                    self._check_listing(file)
-                    texts.append(_script_in(file))
-        if escape := next(filter(None, map(_ESCAPE.search, texts)), None):
-            raise _unwatched(" ".join(escape[0].split()))
+        scripts = map(_script_in, _files_named(command, folder, search_path))
+        for text in (command, *filter(None, scripts)):
+            if escape := _ESCAPE.search(text):
+                raise _unwatched(" ".join(escape[0].split()))
+            for file in _files_named(text, folder, search_path):
+                self._check_read(file)
+                self._check_listing(file)
+
+    def _check_for_copy(self, file: Path) -> None:
+        """Check a file outside the repository, which someone may have copied from the change."""
+        for path in self._changed_by_size.get(_size_of(file), ()):
+            content = self._change.new(path) or b""
+            is_distinctive = len(content) >= _DISTINCTIVE_BYTES or file.name == Path(path).name
+            if is_distinctive and self._change.old(path) != content == content_of(file):
+                raise CannotTell(f"the base read {file}, a copy of the change's {path}")
+
+
+def _files_named(text: str, folder: str, search_path: str) -> list[Path]:
+    """Return the files and programs that the words of a command or a script stand for."""
+    words = {*text.split("\n"), *re.split(r"[\s=;&|<>()\"']+", text)} - {""}
+    names = {str(Path(folder, word)) for word in words}
+    names |= {which(word, path=search_path or None) or "" for word in words}
+    return [_real(name) for name in sorted(names) if os.path.exists(name)]  # noqa: PTH110
+
+
+def _size_of(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0
 
 
 def _real(path: str) -> Path:
@@ -174,10 +194,10 @@ def _real(path: str) -> Path:
 
 
 def _script_in(file: Path) -> str:
-    """Return the lines of a script that may start Python, or "" for any other file."""
-    if not file.is_file() or file.stat().st_size > _MAX_SCRIPT_BYTES:
+    """Return the lines of a script that may start other programs, or "" for any other file."""
+    if not 0 < _size_of(file) <= _MAX_SCRIPT_BYTES:
         return ""
-    text = (content_of(file) or b"").decode("utf-8", "replace")
+    text = (content_of(file) or b"").decode("utf-8", "replace").replace("\0", "")
     first_line = text.partition("\n")[0]
     if first_line.startswith("#!") and "python" in first_line:
         return first_line

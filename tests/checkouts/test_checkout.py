@@ -211,10 +211,17 @@ def test_listing_a_folder_that_the_change_adds_to_cannot_be_told(repo):
         repo.run_on_base(f"import os; os.listdir({str(repo.root / 'src/shop')!r})")
 
 
+@posix_only
+def test_a_wrapper_script_that_names_the_working_tree_cannot_be_told(repo, tmp_path):
+    write(tmp_path, {"wrapper.sh": f"cat '{repo.root}/src/shop/cart.py'"})
+    with cannot_tell("the base read the change's src/shop/cart.py"):
+        repo.run_on_base(f"import os; os.system('sh {tmp_path}/wrapper.sh')")
+
+
 def test_reading_a_copy_of_a_changed_file_cannot_be_told(repo, tmp_path):
-    write(tmp_path, {"deployed/cart.py": "print('change')"})
+    write(tmp_path, {"deployed/basket.py": "print('change')"})
     with cannot_tell("a copy of the change's src/shop/cart.py"):
-        repo.run_on_base(f"open({str(tmp_path / 'deployed/cart.py')!r})")
+        repo.run_on_base(f"open({str(tmp_path / 'deployed/basket.py')!r})")
 
 
 def test_a_copy_gets_back_what_the_change_deleted_and_loses_what_it_added(repo, site):
@@ -223,6 +230,14 @@ def test_a_copy_gets_back_what_the_change_deleted_and_loses_what_it_added(repo, 
     install_copy(repo, site, files | {"shop/_version.py": "version = '1.dev2'"})
     code = "import os, shop; print(*sorted(os.listdir(shop.__path__[0])))"
     assert repo.run_on_base(code) == "__init__.py _version.py cart.py same.py"
+
+
+def test_a_copy_gets_back_what_the_change_kept_the_installer_from_copying(repo, site):
+    install_copy(repo, site, {"shop/__init__.py": "", "shop/cart.py": "print('change')"})
+    code = "from shop.same import VALUE; print(VALUE)"
+    assert "No module named 'shop.same'" in repo.run_on_base(code)
+    repo.commit({".gitignore": "same.py"})
+    assert repo.run_on_base(code) == "1"
 
 
 def test_a_package_that_the_install_lost_cannot_be_told(repo, site):
