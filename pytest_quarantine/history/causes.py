@@ -10,9 +10,10 @@ a family is large, later failures share a cause whose pattern has wildcards for 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from pytest_quarantine.core import error_patterns
+from pytest_quarantine.core.attempts import Failure
 from pytest_quarantine.history import encoding
 from pytest_quarantine.history.database import Database
 
@@ -25,6 +26,7 @@ class CauseWriter:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        # These are the members of large families, which are needed again for run after run.
         self._bodies: dict[int, bytes] = {}
         self._causes = encoding.StoredCauses(self._bodies)
 
@@ -41,8 +43,8 @@ class CauseWriter:
     def _store_new(self, test: str, body: bytes) -> int:
         """Store a cause that the history does not have, unless a stored one can stand for it."""
         cause = encoding.digest(body)
-        self._bodies[cause] = body
-        family = self._family_of(test, cause)
+        new = encoding.StoredCauses({cause: body})
+        family = _family_of(test, new.kind(cause), new.failures(cause))
         members: dict[int, bytes] = dict(
             self._database.execute(
                 "SELECT digest, body FROM quarantine_families "
@@ -50,9 +52,9 @@ class CauseWriter:
                 family,
             )
         )
-        self._bodies.update(members)
-        pattern = self._causes.error_pattern(cause)
+        pattern = new.error_pattern(cause)
         if pattern and len(members) >= MAX_EXACT_CAUSES:
+            self._bodies.update(members)
             by_pattern = {self._causes.error_pattern(member) or "": member for member in members}
             shared = _shared_pattern(pattern, by_pattern)
             if shared in by_pattern:
@@ -64,12 +66,11 @@ class CauseWriter:
         self._database.insert("families", [(family, cause)])
         return cause
 
-    def _family_of(self, test: str, cause: int) -> int:
-        """Return a digest of the test, and of what the policy reads in a cause besides values."""
-        places = {
-            (each.phase, each.kind.value, each.packages) for each in self._causes.failures(cause)
-        }
-        return encoding.digest(ascii((test, self._causes.kind(cause), sorted(places))).encode())
+
+def _family_of(test: str, kind: str, failures: Iterable[Failure]) -> int:
+    """Return a digest of the test, and of what the policy reads in a cause besides its values."""
+    places = {(failure.phase, failure.kind.value, failure.packages) for failure in failures}
+    return encoding.digest(ascii((test, kind, sorted(places))).encode())
 
 
 def _shared_pattern(pattern: str, family: Collection[str]) -> str:
@@ -81,6 +82,8 @@ def _shared_pattern(pattern: str, family: Collection[str]) -> str:
         return sum(error_patterns.covers(wide, member) for member in family)
 
     candidates = [member for member in family if error_patterns.covers(member, pattern)]
+    if len(candidates) == 1:
+        return candidates[0]
     if not candidates:
         # It is enough to cover most of the family. The others may be from a bug that changed a
         # value which is usually steady, and that value should not become a wildcard.
