@@ -12,7 +12,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from pytest_quarantine.core import conditions, rules
@@ -219,11 +219,16 @@ class _ResultsByRule:
     @functools.cached_property
     def _collected_tests(self) -> dict[int, set[str]]:
         """The ids of the tests that each rule covers. There are none if collection fails."""
-        tests: list[CollectedTest] = []
-        with suppress(InputError):
-            tests = load_project(self._pytest_args, [], collect=True, enabled=False).tests
-        by_rule = defaultdict(set)
-        for test in tests:
+        by_rule: dict[int, set[str]] = defaultdict(set)
+        try:
+            project = load_project(self._pytest_args, [], collect=True, enabled=False)
+        except InputError:
+            return by_rule
+        # A file that cannot be collected stands for its unknown tests, none of which has passed.
+        unknown = [
+            CollectedTest(Target.from_id(path), [], []) for path in project.uncollected_paths
+        ]
+        for test in [*project.tests, *unknown]:
             for index in self._indexes_for(test.target, test.aliases):
                 by_rule[index].add(test.target.id)
         return by_rule

@@ -197,3 +197,31 @@ def test_a_file_is_not_skipped_for_a_class_if_its_other_tests_pass(project):
     assert (done.returncode, "also stop test_it.py::test_fine" in done.stderr) == (1, True)
     assert project.command("add", "--last-failed", "--action=mute").returncode == 0
     assert project.run().counts == {"muted": 1, "passed": 1}
+
+
+def test_an_incident_in_a_tracker_is_one_issue_for_each_error(project, github):
+    def command(*args):
+        done = project.command(*args, "--to", github.source(), **github.environment())
+        assert done.returncode == 0
+        return done
+
+    def run(broken):
+        environ = {**github.environment(), "BROKEN": broken}
+        return project.run(f"--quarantine={github.source()}", env=environ)
+
+    suite = """
+    @pytest.mark.parametrize("name", "abcd")
+    def test_it(name):
+        if name in os.environ["BROKEN"]: raise OSError if name == "d" else KeyError
+    """
+    project.tests(suite)
+    run("abd")
+    assert "opened" not in command("add", "--last-failed", "--action=mute", "--dry-run").stdout
+    assert command("add", "--last-failed", "--action=mute").stdout.count("opened") == 2
+    assert run("abcd").counts == {"failed": 1, "muted": 3}
+    assert "opened" not in command("add", "--last-failed", "--action=mute").stdout
+    assert run("cd").counts == {"muted": 2, "passed": 2}
+    assert_shows(command("remove", "--passing"), "removed from *2 tests*")
+    command("remove", "--issue=#2")
+    assert [github.read(number)["open"] for number in (1, 2)] == [True, False]
+    assert run("abcd").counts == {"failed": 3, "muted": 1}

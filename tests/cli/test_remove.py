@@ -90,3 +90,11 @@ def test_the_rules_of_an_issue_are_removed_however_it_is_written(project):
     project.command("remove", "--issue=acme/shop#412")
     assert listed(project) == ["test_3", "test_4"]
     assert project.command("remove", "--issue=7").returncode == 1
+
+
+def test_a_folder_keeps_its_rule_while_a_file_in_it_cannot_be_collected(project):
+    project.tests("def test_a(): pass", "t/test_a.py")
+    project.tests("from os import gone_upstream", "t/test_b.py")
+    project.rules({"test": "t/", "action": "mute", "error": "ImportError"})
+    project.run("t/test_a.py")
+    assert_shows(project.command("remove", "--passing"), "kept 1 test, t/: *did not run")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import time
 from typing import Any
 
@@ -171,22 +172,26 @@ def run(args: argparse.Namespace) -> int:
 def _print_group(group: EditedGroup, dry_run: bool) -> None:
     """Print a line for a group of edits. If they widen a rule, show its old and new conditions."""
     new, old, _ = group.edits[0]
-    text = f"{group.target_name}: {edit_output.format_group([edit.rule for edit in group.edits])}"
+    shown = [edit.rule for edit in group.edits]
     if old is None:
-        console.print_line(f"{'would add' if dry_run else 'added'} to {text}")
+        verb = "would add to" if dry_run else "added to"
     elif old == new:
-        console.print_line(f"already in {text}")
+        verb = "already in"
     elif rules.scope(old) == rules.scope(new):
-        console.print_line(f"{'would change' if dry_run else 'changed'} in {text}")
+        verb = "would change in" if dry_run else "changed in"
     else:
-        console.print_line(f"{'would widen' if dry_run else 'widened'} in {text}")
-        if old.platforms != new.platforms:
-            edit_output.print_old_and_new(
-                "platforms", *(", ".join(r.platforms) for r in (old, new))
-            )
-        if old.error != new.error:
-            errors = (error_patterns.shown(rule.error or "") for rule in (old, new))
-            edit_output.print_old_and_new("error", *errors)
+        verb = "would widen in" if dry_run else "widened in"
+    if old and old.error != new.error:
+        # The error gets two lines of its own below.
+        shown[0] = dataclasses.replace(new, error=None)
+    console.print_line(f"{verb} {group.target_name}: {edit_output.format_group(shown)}")
+    if old and old.platforms != new.platforms:
+        edit_output.print_old_and_new(
+            "platforms", ", ".join(old.platforms), ", ".join(new.platforms)
+        )
+    if old and old.error != new.error:
+        errors = (error_patterns.shown(rule.error or "") for rule in (old, new))
+        edit_output.print_old_and_new("error", *errors)
 
 
 def _print_action_note(groups: list[EditedGroup], is_given: bool, is_from_failures: bool) -> None:
