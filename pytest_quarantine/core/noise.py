@@ -50,6 +50,8 @@ _MACHINE_NOISE = (
     ("0x", r"(?<= at )0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{12,16}\b", "<address>"),
     (" id='", r"(?<= id=')\d{7,}(?='>)", "<address>"),
     ("pid", r"(\bpid[ =:]{1,2})\d+", r"\1<pid>"),
+    ("<python>", r"(?<=<python>/lib)/python3\.\d+t?", ""),
+    ("environ({", r"environ\(\{.*?(?:['\"]\}\)|$)", "<environment>"),
     ("Thread-", r"\bThread-\d+", "Thread-<id>"),
     ("@", r"(?<=://)[^\s/@]+@", "<user>@"),
 )

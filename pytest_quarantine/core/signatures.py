@@ -162,7 +162,9 @@ def _from_explanation(message: str) -> str:
 
 def _with_any_path(signature: str) -> str:
     parts = split(f"({AT}|{FROM})", signature)
-    return "".join([sub(_ABSOLUTE_PATH, ANY, parts[0]), *parts[1:]])
+    # An escaped line break or character must not be taken for a part of a Windows path.
+    lines = split(r"((?<!\\)\\(?:n|x[0-9a-f]{2}))", parts[0])
+    return "".join([*(sub(_ABSOLUTE_PATH, ANY, line) for line in lines), *parts[1:]])
 
 
 def _searchable(text: str) -> str:

@@ -38,6 +38,8 @@ AT_TOTAL = " <at> assert total(items) == 6"
         ("/home/ci/shop/.venv/lib/python3.12/site-packages/a/b.py", "<site-packages>/a/b.py"),
         ("/home/ci/shop/a.py and /home/ci/.cache", "<root>/a.py and <home>/.cache"),
         (r"'C:\\Work\\shop\\a.py' or C:/Work/shop/a.py", r"'<root>\\a.py' or <root>/a.py"),
+        ("'A' not in environ({'HOME': '/h', 'B': '1'}) now", "'A' not in <environment> now"),
+        ("<python>/lib/python3.12/os.py", "<python>/lib/os.py"),
         ("{'b', 'c', 'a'}", "{'a', 'b', 'c'}"),
         ("postgres://me:hunter2@db/x", "postgres://<user>@db/x"),
         ("s=eyJhIjoxfQ.aZmOpQ.lOwIrb54goh1zekjq5_m-e3_lte;", "s=<token>;"),
@@ -134,6 +136,7 @@ def test_release_3_0_matches_nothing_with_an_exact_pattern():
         ),
         ("AssertionError: assert False", "assert ok()", "AssertionError: <*> <at> assert ok()"),
         ("DocTestFailure: 2 + 3 gave 5", "", "DocTestFailure: gave 5 <at> 2 + 3"),
+        ("OSError: in /srv\nlater", "", r"OSError: in /srv\nlater"),
         ("OSError: no '/srv/a/b'", "", "OSError: no '<*>'"),
     ],
 )

@@ -285,8 +285,10 @@ class Summary:
             text = f"{count} muted, which fails the run, as max_muted is {cap}"
             yield _SummaryLine(text, "error:")
         elif cap is None and muted > max(ran / 2, 1):
-            text = f"most of this run proves nothing: {count} muted (max_muted can limit that)"
-            yield _SummaryLine(text, "warning:")
+            yield _SummaryLine(
+                f"most of this run was muted: {muted:,} of {ran:,} tests", "warning:"
+            )
+            yield _SummaryLine(f"{INDENT}It proves little. Set max_muted to make such a run fail.")
 
     def _labelled(self, label: str, texts: Sequence[str]) -> Iterator[_SummaryLine]:
         shown, and_more = self._shorten(texts)

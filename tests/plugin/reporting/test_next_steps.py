@@ -103,4 +103,4 @@ def test_without_a_cap_a_run_says_when_most_of_it_was_muted(project):
     project.rules(MUTE)
     run = project.run()
     assert run.exit == 0
-    run.shows("warning: most of this run proves nothing: 4 of the 5 tests that ran were muted*")
+    run.shows("warning: most of this run was muted: 4 of 5 tests")
