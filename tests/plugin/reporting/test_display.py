@@ -122,6 +122,8 @@ def test_500_muted_tests_fit_a_screen_of_80_columns(project, options):
     assert lines[40:] == [
         "       and 490 more (-v lists them all)",
         "       of them: 489 OSError, 1 KeyError",
+        "warning: most of this run was muted: 500 of 500 tests",
+        "       It proves little. Set max_muted to make such a run fail.",
     ]
 
 
