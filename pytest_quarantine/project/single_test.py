@@ -11,9 +11,10 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.policy import findings, steps
 from pytest_quarantine.policy.overview import FlakyTest, RedTest
-from pytest_quarantine.policy.runs import History, observations_in, platform_of, run_set
+from pytest_quarantine.policy.runs import History, latest_run, observations_in, platform_of, run_set
 from pytest_quarantine.project.loading import Project, parse_typed_selector
 from pytest_quarantine.project.status import (
     BreakageSummary,
@@ -171,11 +172,22 @@ def _advise(status: ProjectStatus, test: SingleTestStatus) -> tuple[str, list[st
         return "Let the bot plan a rule for it, and look for the cause:", [sync, diagnose]
     if test.flaky:
         return "It has too few flakes for a rule. You can look for the cause:", [diagnose]
+    own_mutes = [
+        each.rule for each in in_force if each.rule.action == Action.MUTE and not each.rule.managed
+    ]
+    if own_mutes and _passed_latest_run(status.history, test.test):
+        remove = command_line("remove", own_mutes[0].test)
+        return "It passes now. If its failure has been fixed, remove its rule:", [remove]
     if in_force:
         return "Wait until it has passed for long enough to release its rule.", []
     if test.red:
         return "Nothing, unless the same error keeps returning. It then counts as a flake.", []
     return "Nothing. It has no recent failure.", []
+
+
+def _passed_latest_run(history: History, test: str) -> bool:
+    failed = run_set([failure.run for failure in history.failures.get(test, ())])
+    return latest_run(history.runs_with_result(test)) > latest_run(failed)
 
 
 def _advise_on_breakage(status: ProjectStatus, test: SingleTestStatus) -> tuple[str, list[str]]:

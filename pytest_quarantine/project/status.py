@@ -169,16 +169,17 @@ def summarize_breakage(
     """Look up the details of a breakage. `location` is as for `suggested_commands`."""
     # Tests are grouped into one breakage only if they have the same state.
     first_streak = breakage.streaks[0]
+    # Errors that differ only after their first line would look like one error printed twice.
+    tests_by_error: dict[str, list[str]] = defaultdict(list)
+    for error, streaks in breakages.errors_of(history, breakage):
+        tests_by_error[headline(error)] += (streak.test for streak in streaks)
     return BreakageSummary(
         breakage,
         state=first_streak.state,
         is_regression=first_streak.is_regression,
         tests=[streak.test for streak in breakage.streaks],
         failed_run_count=max(streak.failed_runs.bit_count() for streak in breakage.streaks),
-        errors=[
-            (headline(error), [streak.test for streak in streaks])
-            for error, streaks in breakages.errors_of(history, breakage)
-        ],
+        errors=sorted(tests_by_error.items(), key=lambda item: -len(item[1])),
         commands=suggested_commands(history, breakage, location),
     )
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from pytest_quarantine.project.status import history_arguments
+
 from support.commands import assert_shows, rules_in
 from support.history import TEST, Runs, result
 
@@ -182,6 +184,12 @@ def test_one_pasted_command_mutes_a_breakage_of_many_tests_and_nothing_else(proj
     assert project.run().counts == {"passed": 1, "muted": 10}
     install("2.0", "2 + 3")
     assert project.run().counts == {"passed": 1, "muted": 9, "failed": 1}
+    assert_shows(
+        project.command("status", "--history", "my h.db"),
+        "RULE   mute 9 tests",
+        "       0 ready for release; furthest from it is test_it.py::test_old*",
+        "0 flaky, 0 broken, 2 rules; *",
+    )
     gone = project.command("add", "--broken", "0123abcd", "--history", "my h.db")
     assert (gone.returncode != 0, "no group of failing tests" in gone.stderr) == (True, True)
 
@@ -192,3 +200,22 @@ def test_a_long_command_is_printed_whole(project):
     (broken,) = project.command("status", "--json").json["broken"]
     assert tests[-1] in broken["commands"][0]
     assert broken["commands"][0] in project.command("status").stdout
+
+
+def test_a_test_that_an_upgrade_mended_is_not_flaky_and_its_mute_can_go(project):
+    project.rules({"test": TEST, "action": "mute", "versions": ["np==2"]})
+    runs = Runs(2).add("P", 5, packages={"np": "1"})
+    runs.add(result("F", rule="mute"), 3, packages={"np": "2"})
+    runs.add("P", packages={"np": "3"}).ingest(project)
+    status = project.command("status", "--test", TEST, "--json").json
+    assert (status["flaky"], status["broken"]) == ([], [])
+    assert project.shell(status["tests"][0]["commands"][0]).returncode == 0
+    assert rules_in(project) == []
+
+
+def test_no_command_shows_the_password_of_a_history(monkeypatch):
+    monkeypatch.setenv("PYTEST_QUARANTINE_HISTORY", "from-variable.db")
+    assert history_arguments("postgresql://bot:s3cret@db/history") == []
+    assert history_arguments("postgresql://db/history?password=s3cret") == []
+    assert history_arguments("from-variable.db") == []
+    assert history_arguments("postgresql://db/history") == ["--history=postgresql://db/history"]

@@ -6,6 +6,7 @@ import argparse
 import gc
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -115,8 +116,7 @@ def _show_text(status: ProjectStatus, limit: int) -> None:
     _show_section(status.flaky_tests, lambda flaky: _show_flaky_test(status, flaky), limit)
     red_summaries = summarize_red_tests(status.history, status.red_tests)
     _show_section(red_summaries, lambda summary: _show_red_tests(summary, limit), limit)
-    reviewed_rules = sorted(status.reviewed_rules, key=_nearest_release_first)
-    _show_section(reviewed_rules, lambda reviewed: _show_rule(reviewed, status.now), limit)
+    _show_section(_group_rules(status), lambda group: _show_rules(group, status.now), limit)
     console.print_line()
     console.print_line(_format_totals(status))
     for warning in status.warnings:
@@ -197,7 +197,11 @@ def _show_test(status: ProjectStatus, test: SingleTestStatus) -> None:
         runs, last = _describe_red_runs(summarize_red_tests(status.history, [test.red])[0])
         _show_entry("RED", runs, [last])
     for reviewed in test.rules:
-        _show_rule(reviewed, status.now, with_fields=True)
+        fields = rule_output.format_rule_details(reviewed.rule)
+        _show_entry(
+            "RULE", f"{reviewed.rule.action} {reviewed.rule.test}", [fields] if fields else []
+        )
+        _show_progress(reviewed, status.now)
     _show_entry("NEXT", test.advice, [])
     for command in test.commands:
         console.print_line(command, DETAIL_INDENT, whole=True)
@@ -223,10 +227,32 @@ def _nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
     return not status.is_ready, status.estimated_release or math.inf
 
 
-def _show_rule(reviewed: ReviewedRule, now: float, with_fields: bool = False) -> None:
+def _group_rules(status: ProjectStatus) -> list[list[ReviewedRule]]:
+    """Put the tests that one stored rule lists together. Those nearest to release come first."""
+    groups: dict[object, list[ReviewedRule]] = defaultdict(list)
+    for reviewed in sorted(status.reviewed_rules, key=_nearest_release_first):
+        origin = rules.origin(reviewed.rule)
+        groups[origin if origin.is_group else id(reviewed)].append(reviewed)
+    return list(groups.values())
+
+
+def _show_rules(group: Sequence[ReviewedRule], now: float) -> None:
+    """Print a rule. If it lists several tests, show the one that is furthest from release."""
+    if len(group) == 1:
+        _show_entry("RULE", f"{group[0].rule.action} {group[0].rule.test}", [])
+    else:
+        ready = sum(reviewed.review.release_status.is_ready for reviewed in group)
+        name = f"{group[0].rule.action} {plural(len(group), 'test')}"
+        _show_entry(
+            "RULE",
+            name,
+            [f"{ready:,} ready for release; furthest from it is {group[-1].rule.test}"],
+        )
+    _show_progress(group[-1], now)
+
+
+def _show_progress(reviewed: ReviewedRule, now: float) -> None:
     rule, review = reviewed.rule, reviewed.review
-    fields = rule_output.format_rule_details(rule) if with_fields else ""
-    _show_entry("RULE", f"{rule.action} {rule.test}", [fields] if fields else [])
     outlook = steps.describe_outlook(rule, review, now)
     console.print_line(f"{outlook} ({rule.issue or rules.origin(rule)})", DETAIL_INDENT)
     if review.tests:
@@ -240,7 +266,7 @@ def _format_totals(status: ProjectStatus) -> str:
     flaky_total = f"{flaky_count:,} flaky"
     if rarely_flaky_count:
         flaky_total += f" and {rarely_flaky_count:,} with too few flakes for a rule"
-    rule_total = plural(len(status.reviewed_rules), "rule")
+    rule_total = plural(len(_group_rules(status)), "rule")
     retry_time = format_duration(sum(flaky.retry_seconds for flaky in status.flaky_tests))
     broken_total = f"{len(status.broken_tests):,} broken"
     if status.red_tests:
