@@ -128,6 +128,28 @@ def test_the_bot_opens_releases_and_reopens_an_issue_on_each_tracker(project, fo
     assert (len(forge.issues), len(forge.comments(1))) == (1, 1)
 
 
+@pytest.mark.parametrize("target", ["file", "tracker"])
+def test_the_tests_of_one_group_are_released_one_by_one(project, github, target):
+    source = github.source() if target == "tracker" else "quarantine.toml"
+    tests = [f"t.py::test_{name}" for name in "abcde"]
+
+    def sync_and_list():
+        runs.ingest(project)
+        assert project.command("sync", source, "--apply", **github.environment()).returncode == 0
+        variables = {"PYTEST_QUARANTINE_CACHE_TTL": "0", **github.environment()}
+        listed = project.command("list", source, "--json", **variables).json["rules"]
+        assert len({rule["source"] for rule in listed}) <= 1
+        return [rule["test"] for rule in listed]
+
+    runs = Runs(60).add(dict.fromkeys(tests, "FP"), 3)
+    assert sync_and_list() == tests
+    runs.add(dict.fromkeys(tests, "P"), 150, 3).add(dict.fromkeys(tests, "P") | {tests[1]: "FP"})
+    assert sync_and_list() == [tests[1]]
+    runs.add(dict.fromkeys(tests, "P"), 300, 2)
+    assert sync_and_list() == []
+    assert [issue["open"] for issue in github.issues.values()] == [False] * (target == "tracker")
+
+
 def test_a_sync_that_is_killed_and_run_again_files_nothing_twice(project, gitea, sync):
     tests = {f"t.py::test_{n}": result("FP", f"OSError: disk_{n} is full") for n in range(3)}
     Runs(1).add(tests, 3).ingest(project)
