@@ -124,7 +124,8 @@ def test_the_bot_opens_releases_and_reopens_an_issue_on_each_tracker(project, fo
     runs.now = int(time.time())
     runs.add("FFFp", 3).ingest(project)
     assert (sync().steps, sync().steps) == (["reopen"], [])
-    assert rules_in(project, forge) == [(TEST, "mute", ["linux"], SIGNATURE, None)]
+    assert rules_in(project, forge) == [(TEST, "rerun", ["linux"], SIGNATURE, None)]
+    assert "Fresh reruns: 1" in forge.read(1)["body"]
     assert (len(forge.issues), len(forge.comments(1))) == (1, 1)
 
 
@@ -141,11 +142,12 @@ def test_the_tests_of_one_group_are_released_one_by_one(project, github, target)
         assert len({rule["source"] for rule in listed}) <= 1
         return [rule["test"] for rule in listed]
 
-    runs = Runs(60).add(dict.fromkeys(tests, "FP"), 3)
+    runs = Runs(30).add(dict.fromkeys(tests, "FP"), 3)
     assert sync_and_list() == tests
-    runs.add(dict.fromkeys(tests, "P"), 150, 3).add(dict.fromkeys(tests, "P") | {tests[1]: "FP"})
+    # The second test runs only once in this time, so it lacks the passes for a release.
+    runs.add(dict.fromkeys(set(tests) - {tests[1]}, "P"), 150, 3).add(dict.fromkeys(tests, "P"))
     assert sync_and_list() == [tests[1]]
-    runs.add(dict.fromkeys(tests, "P"), 300, 2)
+    runs.add(dict.fromkeys(tests, "P"), 150)
     assert sync_and_list() == []
     assert [issue["open"] for issue in github.issues.values()] == [False] * (target == "tracker")
 
