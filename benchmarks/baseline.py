@@ -17,7 +17,6 @@ import random
 import re
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -31,7 +30,6 @@ CHECKOUT = Path(__file__).parents[1]
 IGNORED = "__pycache__/\n.pytest_cache/\n*.egg-info/\nbuild/\n*.so\n"
 GIT = ("git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid")
 CHANGES_PER_BASE = 7
-TIMED_RUNS = 3
 # A mutation can cause an endless loop, which may also fill the memory.
 CPU_SECONDS = 10
 MEMORY_BYTES = 1 << 30
@@ -188,7 +186,7 @@ def wrong_versions(node):
     yield from replacements(node)
     if isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) < 12:
         yield ast.Constant(node.value + "x")
-    if isinstance(node, ast.Call) and node.args:
+    if isinstance(node, ast.Call) and node.args and not isinstance(node.args[0], ast.Starred):
         yield node.args[0]
     if isinstance(node, ast.Return) and node.value:
         yield ast.Return(ast.Constant(None))
@@ -298,14 +296,15 @@ def time_flask(project):
     project.start_branch("change", "main")
     change_harmlessly(project, FLASK.modules[0], 1)
     project.commit()
-    medians = []
-    for options in (["-p", "no:quarantine"], ["--quarantine-baseline=main"]):
-        runs = [project.pytest("-q", *options) for _ in range(TIMED_RUNS)]
-        medians.append(statistics.median(seconds for _, seconds in runs))
-        done = runs[-1][0]
-        summary = done.stdout.decode().splitlines()[-1]
-        print(f"{' '.join(options)}: exit {done.returncode}, {medians[-1]:.1f} CPU s: {summary}")
-    print(f"the check took {medians[1] / medians[0] - 1:.1f} times the suite's own time")
+    # On a busy machine, the default budget could end the check early.
+    checked = ("--quarantine-baseline=main", "--quarantine-baseline-budget=3600")
+    # This run fills the caches. Without tracebacks it is the quickest that the suite can be.
+    project.pytest("-q", "--tb=no")
+    for style in ("--tb=auto", "--tb=no"):
+        _, plain = project.pytest("-q", style, "-p", "no:quarantine")
+        done, whole = project.pytest("-q", style, *checked)
+        print(f"flask {style}: exit {done.returncode}, {done.stdout.decode().splitlines()[-1]}")
+        print(f"  {plain:.1f} CPU s without the plugin, {whole:.1f} with the check", flush=True)
 
 
 def main():
