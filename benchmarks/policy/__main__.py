@@ -64,11 +64,8 @@ def print_details(counts):
             regressions - counts["found by a build"],
             regressions,
         ),
-        "The same, with the check": (regressions - counts["found with the check"], regressions),
-        "Regressions that began in a skipped test": (
-            counts["regressions in skipped tests"],
-            regressions,
-        ),
+        "The same, with the check": (counts["green with the check"], regressions),
+        "The same, because the test was skipped": (counts["green and skipped"], regressions),
         "Regressions that the check excused": (counts["wrongly excused"], regressions),
         "Builds red from flakes, with the check": (counts["red with the check"], builds),
         "The same, in the last week": (

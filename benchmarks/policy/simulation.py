@@ -65,8 +65,9 @@ class Simulation:
         self._reported_tests = set()
         # These regressions were in the previous commit, which is the base of the baseline check.
         self._regressions_on_base = {}
-        # The baseline check would have kept these regressions from being merged.
-        self._stopped_by_check = set()
+        # These hold the regressions in flaky tests that no build has shown, with the baseline check
+        # or without it, and those that began while a rule skipped their test.
+        self._green_with_check, self._in_skipped_tests = set(), set()
 
     def run(self):
         """Simulate the whole world, and return the counts."""
@@ -84,6 +85,8 @@ class Simulation:
             if now - last_sync >= HOUR:
                 last_sync = now + 0.002
                 self._sync(last_sync)
+        self.counts["green with the check"] = len(self._green_with_check)
+        self.counts["green and skipped"] = len(self._green_with_check & self._in_skipped_tests)
         return self.counts
 
     def _update_regressions(self, now):
@@ -99,8 +102,9 @@ class Simulation:
                 self._revert_times[regression.test] = regression.start + 2 * DAYS_TO_FIND * DAY
                 if regression.in_flaky_test:
                     self.counts["regressions"] += 1
+                    self._green_with_check.add(regression)
                     if Plan(self.policy.rules.get(regression.test, ())).skipped_by:
-                        self.counts["regressions in skipped tests"] += 1
+                        self._in_skipped_tests.add(regression)
 
     def _mark_found(self, test, now, counter_name):
         """Schedule the revert of a test's regression, and count it if it was found in time."""
@@ -110,8 +114,8 @@ class Simulation:
             self._revert_times[test] = now + HOURS_TO_REVERT * HOUR
             if regression.in_flaky_test and now < regression.start + DAYS_TO_FIND * DAY:
                 self.counts[counter_name] += 1
-                if counter_name == "found by a build" and regression not in self._stopped_by_check:
-                    self.counts["found with the check"] += 1
+                if counter_name == "found by a build":
+                    self._green_with_check.discard(regression)
 
     def _build(self, now, commit, flaking, is_first=True):
         """Simulate one build in which the tests in `flaking` flake, and return whether it is red.
@@ -175,8 +179,7 @@ class Simulation:
             if regression and regression.in_flaky_test and is_new and not is_outage:
                 steady = always_failing[test]
                 if checked_verdict(verdict, attempts, steady, episodes.get(test)).fails_run:
-                    self._stopped_by_check.add(regression)
-                    self.counts["found with the check"] += 1
+                    self._green_with_check.discard(regression)
                 elif verdict.fails_run:
                     self.counts["wrongly excused"] += 1
         self._count_build(now, "red with the check", is_red)

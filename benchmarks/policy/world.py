@@ -36,11 +36,13 @@ MEAN_SECONDS_DOWN = 60
 SECONDS_UNTIL_CHECK = 120
 
 
-def make_failures(error, kind=FailureKind.ORDINARY, statement=""):
-    return (Failure("call", error, kind=kind, statement=statement),)
-
-
 @functools.cache
+def make_failures(error, kind=FailureKind.ORDINARY, statement=""):
+    """Return the failures of one attempt. They carry their signatures, as the plugin's do."""
+    failure = Failure("call", error, kind=kind, statement=statement)
+    return (failure._replace(signatures=failure.signed()),)
+
+
 def assertion_failures(test, value):
     return make_failures(
         f"AssertionError: assert {value} == 6", statement=f"assert count_rows(table_{test}) == 6"

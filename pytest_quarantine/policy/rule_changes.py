@@ -104,8 +104,16 @@ class RuleChangePlanner:
         return not test.may_be_broken(test.streaks())
 
     def _got_past_rule(self, failure: Observation) -> bool:
-        """Return whether the test failed the run, or needed a new process that the rule lacks."""
-        return failure.fails_run or (passed_only_alone(failure) and not self._rule.fresh_reruns)
+        """Return whether the test failed the run, or needed a new process, although it had a rule.
+
+        A failure that the rule has since been changed to mute does not count.
+        """
+        history, rule = self._history, self._rule
+        if not (failure.fails_run or (passed_only_alone(failure) and not rule.fresh_reruns)):
+            return False
+        if rule.action == Action.MUTE and findings.is_covered(history, failure, rule.error):
+            return False
+        return bool(history.runs_with_rule(self._tests[0].id) >> failure.run & 1)
 
     def _failed_too_recently(self, recent_failures: Sequence[Observation]) -> bool:
         """Return whether a recent failure already rules a release out.
@@ -155,12 +163,7 @@ class RuleChangePlanner:
         history, rule = self._history, self._rule
         platforms = self._changes.get("platforms", rule.platforms)
         flakiness = self._flakiness_in(history.runs_on_platforms(platforms))
-        runs_with_rule = history.runs_with_rule(self._tests[0].id)
-        missed = [
-            flake
-            for flake in self._recent_flakes(flakiness)
-            if self._got_past_rule(flake) and runs_with_rule >> flake.run & 1
-        ]
+        missed = list(filter(self._got_past_rule, self._recent_flakes(flakiness)))
         if not all(findings.is_covered(history, flake, rule.error) for flake in missed):
             self._widen_error(flakiness, missed)
         # If a missed flake matches the error, the action or the retries may be too weak.

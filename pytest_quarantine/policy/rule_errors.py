@@ -43,9 +43,7 @@ def error_to_retry(
     if error and not error_patterns.is_exact(error):
         return None
     error = error and widen_error(history, error, flakes)
-    uncovered = [
-        flake for flake in flakes if not (error and findings.is_covered(history, flake, error))
-    ]
+    uncovered = _not_covered(history, flakes, error) if error else flakes
     groups = findings.error_groups(history, uncovered)
     if len(groups) > _MAX_KINDS or not all(group.pattern for group in groups):
         return None
@@ -70,11 +68,9 @@ def widen_error(history: History, error: str, flakes: Sequence[Observation]) -> 
     """
     if not error_patterns.is_exact(error):
         return error
-    for group in findings.error_groups(history, flakes):
+    for group in findings.error_groups(history, _not_covered(history, flakes, error)):
         error = _widen_to(history, error, [flake for flake in group.failures if flake.passed])
-        others = [
-            flake for flake in group.failures if not findings.is_covered(history, flake, error)
-        ]
+        others = _not_covered(history, group.failures, error)
         commits = {history.runs[flake.run].commit or flake.run for flake in others}
         if len(commits) >= history.policy.min_flakes:
             error = _widen_to(history, error, others)
@@ -90,6 +86,10 @@ def _error_of_kind(history: History, alike: Sequence[Observation]) -> str | None
     counts = Counter(history.causes.error_pattern(flake.cause) for flake in surest)
     commonest = max(counts, key=counts.__getitem__, default=None)
     return commonest and widen_error(history, commonest, alike)
+
+
+def _not_covered(history: History, flakes: Sequence[Observation], error: str) -> list[Observation]:
+    return [flake for flake in flakes if not findings.is_covered(history, flake, error)]
 
 
 def _widen_to(history: History, error: str, flakes: Sequence[Observation]) -> str:
