@@ -33,10 +33,10 @@ PROJECTS = {
             ("inflection/__init__.py", r'return "th"', 'return "st"', 'return ""'),
         ],
     ),
-    "python-slugify==8.0.4": (
-        ["text-unidecode"],
-        ["test.py"],
-        [("slugify/slugify.py", r"return text$", "return text[1:]", "return text[:-1]")],
+    "num2words==0.5.13": (
+        [],
+        [f"tests/test_{language}.py" for language in ("de", "en", "fr", "nl")],
+        [("num2words/__init__.py", r"\(number, \*\*kwargs\)$", r"\g<0>[1:]", r"\g<0>[:-1]")],
     ),
     "toolz==1.0.0": (
         [],
