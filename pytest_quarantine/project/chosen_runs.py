@@ -68,6 +68,11 @@ def runs_with_failures(project: Project, record: str | None) -> ChosenRuns:
             f"left out {plural(len(over), 'test')} that did not fail again in a later run; "
             f"to take every failure, {as_it_is}"
         )
+    if recent.is_bad_run_partial:
+        notes.append(
+            "an earlier run had failed tests that were not in this one; "
+            "to add them too, run the whole suite and repeat this command"
+        )
     current = dataclasses.replace(run, entries=[e for e in run.entries if e.test not in over])
     return ChosenRuns([current], description, tuple(notes), _warnings_about(recent))
 

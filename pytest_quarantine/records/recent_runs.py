@@ -30,6 +30,8 @@ class RecentRuns(NamedTuple):
     bad_run_command: int = 0
     # These tests failed in the last bad run, and no later run has shown otherwise.
     still_failing: tuple[str, ...] = ()
+    # This is true if the last bad run lacked tests that had failed before it, as with `-k`.
+    is_bad_run_partial: bool = False
     # This is the id of the latest run. It is empty if pytest stopped before the session began.
     latest_run: str = ""
     # The time is in seconds since 1970.
@@ -59,8 +61,9 @@ class RecentRuns(NamedTuple):
 def read(folder: Path) -> RecentRuns:
     """Read the file in our cache folder. A missing or damaged file gives the empty value."""
     try:
-        bad_run, command, failing, latest, started, code = loads((folder / _FILE).read_bytes())
-        known = RecentRuns(str(bad_run), int(command), tuple(map(str, failing)))
+        values = loads((folder / _FILE).read_bytes())
+        bad_run, command, failing, is_partial, latest, started, code = values
+        known = RecentRuns(str(bad_run), int(command), tuple(map(str, failing)), bool(is_partial))
         return known.with_latest(str(latest), float(started), None if code is None else int(code))
     except (OSError, ValueError, TypeError):
         return RecentRuns()

@@ -71,3 +71,14 @@ def test_a_green_run_of_a_project_without_rules_or_failures_writes_nothing(proje
     project.tests(SUITE)
     assert project.run(bare=True, env=FIXED).exit == 0
     assert not (project.path / ".pytest_cache/d/quarantine").exists()
+
+
+def test_a_partial_run_that_replaces_a_whole_one_is_pointed_out(project):
+    project.tests(SUITE)
+    project.run()
+    project.run("test_it.py::test_it[a]")
+    done = plan(project)
+    assert_shows(done, "Using the run of *1 of 1 test failed.")
+    assert "failed tests that were not in this one" in done.stderr
+    project.run()
+    assert "not in this one" not in plan(project).stderr

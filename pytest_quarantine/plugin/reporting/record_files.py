@@ -225,8 +225,16 @@ class LastBadRunWriter:
             run_lines = self._run_lines
             content = self._record(run_lines.first_line, self._tests, session)
             replace_file(folder / writing.LAST_RUN, content)
-            failing = (result.test for result in self._results() if result.verdict.is_noteworthy)
-            recent = RecentRuns(run_lines.run_id, _command_checksum(session.config), tuple(failing))
+            failing = [
+                result.test
+                for result in self._results()
+                if result.verdict.fails_run or result.verdict is Verdict.PREEXISTING
+            ]
+            earlier, command = recent_runs.read(folder), _command_checksum(session.config)
+            is_partial = earlier.is_bad_run_partial
+            if command != earlier.bad_run_command:
+                is_partial = bool(earlier.without(self._test_ids()).still_failing)
+            recent = RecentRuns(run_lines.run_id, command, tuple(failing), is_partial)
             self._note_end(folder, recent, session)
 
     def _save_good_run(self, session: pytest.Session) -> None:
@@ -253,12 +261,15 @@ class LastBadRunWriter:
 
     def _tests_that_did_not_fail(self, recent: RecentRuns, session: pytest.Session) -> set[str]:
         """Return the tests whose failure in the last bad run this run has shown to be over."""
-        tests = {test[0] if len(test) == 3 else test[0].test for test in self._tests}
+        tests = self._test_ids()
         # A failed test that the same command no longer runs has been renamed or deleted.
         if session.exitstatus == 0 and recent.bad_run_command == _command_checksum(session.config):
             tests.update(recent.still_failing)
         # A test that a rule has skipped or expected to fail is not mended.
         return tests - {result.test for result in self._results() if result.rule}
+
+    def _test_ids(self) -> set[str]:
+        return {test[0] if len(test) == 3 else test[0].test for test in self._tests}
 
     def _results(self) -> Iterator[Result]:
         return (test[0] for test in self._tests if len(test) == 2)
