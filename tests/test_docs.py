@@ -82,7 +82,7 @@ def test_the_readme_shows_the_quick_start_s_real_output(checkout):
 
 
 def test_the_incident_walk_through(project):
-    project.tests("def test_resume(): assert os.path.exists('fixed')", "tests/test_api.py")
+    project.tests("def test_context_refcounts(): assert os.path.exists('fixed')", "tests/test_a.py")
     blocks = re.findall(r"```sh\n(.*?)```", page("docs/incident.md"), re.DOTALL)
     codes = []
     for command in "".join(blocks).splitlines():
@@ -90,7 +90,8 @@ def test_the_incident_walk_through(project):
             codes.append(project.shell(command).returncode)
             project.write("fixed")
         codes.append(project.shell(command).returncode)
-    assert codes == [1, 0, 0, 0, 1, 0, 0, 0]
+    assert codes == [1, 0, 0, 0, 1, 0, 0, 0, 0]
+    assert "[[rule]]" not in (project.path / "quarantine.toml").read_text()
 
 
 def test_the_issue_template_disables_nothing_until_it_is_filled_in():

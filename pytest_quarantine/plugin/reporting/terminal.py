@@ -164,14 +164,15 @@ class Summary:
 
     def _write(self, terminalreporter: Any) -> None:
         lines: list[_SummaryLine] = []
+        next_steps: list[_SummaryLine] = []
         if not self._config.option.no_summary:
             with self._guard:
                 lines += [*self._entries(), *self._repeats(), *self._totals()]
                 with_groups = not self._lists_each_failure()
-                lines += map(_SummaryLine, self._next_steps.lines(with_groups))
+                next_steps += map(_SummaryLine, self._next_steps.lines(with_groups))
         # The warnings are built separately, because they must also tell of a fault in the above.
         with self._guard:
-            lines += self._warnings()
+            lines += [*self._warnings(), *next_steps]
             if lines:
                 terminalreporter.write_sep("=", "quarantine")
             for text, label in lines:
