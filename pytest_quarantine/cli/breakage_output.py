@@ -33,6 +33,10 @@ def show_breakage(summary: BreakageSummary, limit: int = DEFAULT_LIMIT) -> None:
         console.print_line(line, DETAIL_INDENT)
     for command in summary.commands:
         console.print_line(command, DETAIL_INDENT, whole=True)
+    if summary.commands and summary.unmutable_count:
+        left_out = plural(summary.unmutable_count, "test")
+        why = "whose error is not known well enough, or cannot be muted"
+        console.print_line(f"the command leaves out {left_out} {why}", DETAIL_INDENT)
 
 
 def label_of(summary: BreakageSummary) -> str:

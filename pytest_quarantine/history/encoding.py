@@ -108,6 +108,7 @@ class StoredCauses:
         self._decode = functools.cache(lambda cause: _unpack_cause(bodies[cause]))
         self.failures = functools.cache(self._decode_failures)
         self._pattern = functools.cache(self._find_pattern)
+        self.is_covered = functools.cache(self._is_covered)
         self.kind = functools.cache(lambda cause: _kind_of(self._pattern(cause)))
 
     def error_pattern(self, cause: int) -> str | None:
@@ -126,7 +127,7 @@ class StoredCauses:
         rows = self._decode(cause)["failures"]
         return str(rows[0]["error"]) if rows else ""
 
-    def is_covered(self, cause: int, error: str) -> bool:
+    def _is_covered(self, cause: int, error: str) -> bool:
         """Return whether a rule's `error` matches every failure that has this cause."""
         wider_pattern = self._decode(cause).get("pattern")
         if wider_pattern and error_patterns.is_exact(error):

@@ -49,6 +49,8 @@ class BreakageSummary(NamedTuple):
     errors: list[tuple[str, list[str]]]
     # These come from `suggested_commands`.
     commands: list[str]
+    # So many tests are not muted, and have a failure that no command can mute.
+    unmutable_count: int
 
 
 class RedSummary(NamedTuple):
@@ -173,6 +175,7 @@ def summarize_breakage(
     tests_by_error: dict[str, list[str]] = defaultdict(list)
     for error, streaks in breakages.errors_of(history, breakage):
         tests_by_error[headline(error)] += (streak.test for streak in streaks)
+    unmuted = sum(not breakages.latest_failure(history, each).muted for each in breakage.streaks)
     return BreakageSummary(
         breakage,
         state=first_streak.state,
@@ -181,6 +184,7 @@ def summarize_breakage(
         failed_run_count=max(streak.failed_runs.bit_count() for streak in breakage.streaks),
         errors=sorted(tests_by_error.items(), key=lambda item: -len(item[1])),
         commands=suggested_commands(history, breakage, location),
+        unmutable_count=unmuted - len(breakages.tests_to_mute(history, breakage)),
     )
 
 

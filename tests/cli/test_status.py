@@ -194,12 +194,14 @@ def test_one_pasted_command_mutes_a_breakage_of_many_tests_and_nothing_else(proj
     assert (gone.returncode != 0, "no group of failing tests" in gone.stderr) == (True, True)
 
 
-def test_a_long_command_is_printed_whole(project):
+def test_a_long_command_is_printed_whole_and_says_what_it_leaves_out(project):
     tests = [f"t.py::test_{n}[{'x' * 400}]" for n in range(8)]
-    Runs(1).add(dict.fromkeys(tests, "P")).add(dict.fromkeys(tests, "F")).ingest(project)
+    failed = dict.fromkeys(tests, "F") | {TEST: result("F", kind="final")}
+    Runs(1).add(dict.fromkeys(failed, "P")).add(failed).ingest(project)
     (broken,) = project.command("status", "--json").json["broken"]
     assert tests[-1] in broken["commands"][0]
-    assert broken["commands"][0] in project.command("status").stdout
+    shown = project.command("status").stdout
+    assert f"{broken['commands'][0]}\n       the command leaves out 1 test whose" in shown
 
 
 def test_a_test_that_an_upgrade_mended_is_not_flaky_and_its_mute_can_go(project):
