@@ -215,6 +215,9 @@ def _full_text(failure: Failure, details: str) -> str:
     lines = [text.text for leaf in failure.leaves for text in leaf] or [failure.error]
     if failure.kind is FailureKind.CRASH:
         lines += re.findall(_CRASHED_FUNCTION, failure.traceback)[:1]
+    elif not failure.leaves:
+        # A plugin has failed the test without an exception, so its report is all that we know.
+        lines.append(failure.traceback)
     return "\n".join([failure.subtest, *lines, details])
 
 

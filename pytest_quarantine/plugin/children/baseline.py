@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import unittest
 from collections.abc import Generator, Iterator
 from linecache import getline
 from pathlib import Path
@@ -23,7 +22,7 @@ from pytest_quarantine.core.attempts import Attempt, Outcome, is_same_test
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.core.verdicts import Result, Verdict
-from pytest_quarantine.plugin import fingerprints, reports, retry_plugins, run_config
+from pytest_quarantine.plugin import exceptions, fingerprints, reports, retry_plugins, run_config
 from pytest_quarantine.plugin.assertions import stable_repr
 from pytest_quarantine.plugin.baseline import protocol
 from pytest_quarantine.plugin.baseline.protocol import TrialEvent, TrialInstructions
@@ -54,8 +53,6 @@ def main() -> None:
     folder, data = events.take_instructions()
     instructions = TrialInstructions(**data)
     sys.argv[:] = instructions.argv
-    # unittest would otherwise leave out a long diff, in which two failures may differ.
-    unittest.TestCase.maxDiff = None
     with contextlib.closing(events.JournalWriter(folder)) as journal:
         link = ChildLink(folder, journal, instructions.run_config, instructions.earlier_attempts)
         link.alone = link.drives_all = True
@@ -259,11 +256,16 @@ def _function_of(test: str) -> str:
 def _details_of(excinfo: pytest.ExceptionInfo[BaseException], test_file: Path) -> str:
     """Return what tells two failures apart although their exceptions read the same.
 
-    That is the source of the lines in the test's file that led to the exception. For a command that
-    has failed, it is also the last line that the command printed.
+    That is the source of the lines in the test's file that led to the exception, the exceptions
+    that were being handled then, the values that unittest's `assertEqual` leaves out of a long
+    message, and the last line that a failed command has printed.
     """
     entries = (entry for entry in excinfo.traceback if entry.path == test_file)
     lines = [getline(str(test_file), entry.lineno + 1).strip() for entry in entries]
+    lines += map(exceptions.text_of, [*exceptions.chain(excinfo.value, with_context=True)][1:])
+    for entry in excinfo.traceback:
+        if entry.name == "assertEqual":
+            lines += [stable_repr(entry.locals.get(name)) for name in ("first", "second")]
     if isinstance(error := excinfo.value, CalledProcessError):
         output: Any = error.stderr or error.output or ""
         text = output.decode("utf-8", "replace") if isinstance(output, bytes) else str(output)
