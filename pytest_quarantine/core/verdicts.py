@@ -282,6 +282,8 @@ class Result:
     why_not_retried: str = ""
     # This is what the baseline check has found, if anything, such as "passes on main at 4f1c9a0".
     baseline: str = ""
+    # If the check has held the result back, this many tests of its worker ran before this one.
+    position: int | None = None
 
     @property
     def failure(self) -> Failure | None:
@@ -310,6 +312,7 @@ class Result:
             "mode": self.mode.value,
             "why_not_retried": self.why_not_retried,
             "baseline": self.baseline,
+            "position": self.position,
         }
 
     @classmethod

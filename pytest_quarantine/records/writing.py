@@ -66,6 +66,8 @@ def test_line(result: Result, rule_id: str = "") -> str:
         fields["repro"] = result.repro
     if result.baseline:
         fields["baseline"] = result.baseline
+    if result.position is not None:
+        fields["position"] = result.position
     if rule_id:
         fields["rule_id"] = rule_id
     return _json_line(fields)

@@ -121,4 +121,5 @@ def test_an_idle_run_loads_no_other_package_and_no_feature(project):
         "pytest_quarantine"
     }
     features = ("sources", "formats", "trackers", "plugin.crashes", "plugin.running.driver")
+    features += ("checkouts", "plugin.baseline", "core.baseline")
     assert [name for name in features if f"pytest_quarantine.{name}" in added] == []

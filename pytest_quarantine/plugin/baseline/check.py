@@ -164,7 +164,7 @@ class BaselineCheck:
         number = 1 + max(len(test.trials[side]) for test in tests)
         where = self.base_name if checkout else "the change"
         scope = ", after the tests of other files too" if runs_all_files else ""
-        self._say(f"run {number} of {plural(len(tests), 'test')} on {where}{scope}")
+        self._say(f"{plural(len(tests), 'test')} on {where}, run {number}{scope}")
         share = _SHARE_FOR_ALL_FILES if runs_all_files else 1
         deadline = monotonic() + self._seconds_left() * share
         targets = [test.target for test in tests]

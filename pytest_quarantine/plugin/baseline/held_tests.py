@@ -11,6 +11,7 @@ run is interrupted, or the check has a fault, the reports are logged as they wer
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
@@ -59,6 +60,7 @@ class HeldTests:
         # These tests have sent some of their reports, but not the last one.
         self._unfinished: dict[object, list[pytest.TestReport]] = {}
         self._seconds_of_tests = 0.0
+        self._finished_by_worker: Counter[object] = Counter()
         # This is false while we log reports ourselves, and once the last check is over.
         self._is_holding = True
         self._has_excused_a_collector = False
@@ -77,12 +79,17 @@ class HeldTests:
         if not self._is_holding:
             return False
         self._seconds_of_tests += report.duration
+        node = report.__dict__.get("node")
+        position = self._finished_by_worker[node]
+        self._finished_by_worker[node] += report.when == "teardown"
         if not reports.noted(report, reports.TO_BE_CHECKED):
             return False
         self.on_hold(report)
-        key = (report.nodeid, report.__dict__.get("node"))
+        key = (report.nodeid, node)
         self._unfinished.setdefault(key, []).append(report)
-        if reports.noted(report, reports.RESULT):
+        if result := reports.noted(report, reports.RESULT):
+            # `replay` needs the order in which the tests ran, and this one will be recorded late.
+            result["position"] = position
             held = self._unfinished.pop(key)
             if self._hold(held):
                 self.summary.show_held(report)

@@ -40,10 +40,13 @@ class BaselineSummary:
         """Show at once that a test has gone wrong, although its verdict comes later."""
         if terminal := self._terminal():
             with self._guard:
-                if self._config.get_verbosity("test_cases") > 0:
-                    terminal.write_line(printable(f"{report.nodeid} TO BE CHECKED"), yellow=True)
-                else:
+                if self._config.get_verbosity("test_cases") <= 0:
                     terminal.write("?", flush=True, yellow=True)
+                elif hasattr(report, "node"):
+                    # Under xdist, the line that is open may be that of another worker's test.
+                    terminal.write_line(printable(f"TO BE CHECKED {report.nodeid}"), yellow=True)
+                else:
+                    terminal.write("TO BE CHECKED", flush=True, yellow=True)
 
     def show_progress(self, text: str) -> None:
         if terminal := self._terminal():

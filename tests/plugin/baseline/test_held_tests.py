@@ -1,12 +1,13 @@
 """How a run with the baseline check starts, stops and reports."""
 
 import json
+import re
 import signal
 import time
 
 import pytest
 
-from support import WINDOWS
+from support import ROOT, WINDOWS
 from support.clones import git
 
 BASELINE = "--quarantine-baseline=main"
@@ -50,7 +51,7 @@ def test_every_output_agrees_and_the_children_write_none(project, branch, tmp_pa
     assert "def test_old(): assert 1 + 1 == 3" in skipped.text
     run.shows(
         "test_it.py [?][?].*",
-        f"baseline: run 1 of 2 tests on {base}*",
+        f"baseline: 2 tests on {base}, run 1*",
         f"*= baseline: {base} =*",
         "FAILED test_it.py::test_new",
         f"       passes on {base}",
@@ -188,3 +189,11 @@ def test_after_a_fault_the_outcomes_are_as_without_the_check(project, branch, co
     run = project.run(BASELINE)
     assert (run.exit, run.verdicts) == (1, {"test_old": "failed", "test_muted": "muted"})
     run.shows(message)
+
+
+def test_the_docs_show_the_example_s_real_output(project):
+    page = (ROOT / "docs/baseline.md").read_text("utf-8")
+    (sample,) = re.findall(r"```\n=+ baseline: .*?\n(.*?)```", page, re.DOTALL)
+    done = project.shell(f'python "{ROOT / "examples/baseline/run.py"}" --with-bug')
+    assert done.returncode == 1
+    assert sample in re.sub(r"main at \w{7}", "main at 4f1c9a0", done.stdout)
