@@ -90,7 +90,12 @@ def measure_hidden(suite, arguments, edits):
         for file, text in texts.items():
             (suite.folder / file).write_text(text, "utf-8")
         failures = suite.failures("-p", "no:quarantine", "-vv", *arguments)
-        return {test: text for test, text in failures.items() if re.search("[Aa]ssert|Got", text)}
+        # The words are sorted, because pytest prints a set in another order in each run.
+        return {
+            test: sorted(re.findall(r"\w+", text))
+            for test, text in failures.items()
+            if re.search("[Aa]ssert|Got", text)
+        }
 
     first = plain_failures_with_bug(0)
     suite.run("pytest", *arguments)

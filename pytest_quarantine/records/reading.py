@@ -71,6 +71,8 @@ class RecordedTest(NamedTuple):
     worker: str = "main"
     # A new rule names the test by this id. It is empty if `test` will do.
     rule_id: str = ""
+    # If the test was recorded late, this many tests of its worker ran before it.
+    position: int | None = None
 
 
 class RecordedWorker(NamedTuple):
@@ -315,6 +317,7 @@ def _parse_test(line: Any, record: Record) -> RecordedTest:
         str(line.get("repro", "")),
         worker,
         str(line.get("rule_id", "")),
+        int(line["position"]) if "position" in line else None,
     )
 
 
