@@ -30,6 +30,7 @@ from pytest_quarantine.policy.runs import (
     Observation,
     observations_in,
     platform_of,
+    runs_since,
 )
 from pytest_quarantine.policy.settings import DAY
 
@@ -140,7 +141,9 @@ class RuleChangePlanner:
         uncovered_runs = ALL_RUNS
         for existing in (rule, *overlapping_rules):
             uncovered_runs &= ~history.runs_on_platforms(existing.platforms)
-        flakiness = self._flakiness_in(uncovered_runs)
+        # As for a new rule, flakes from before a platform's last rule ended do not count.
+        start = (history.runs_with_rule(self._tests[0].id) & uncovered_runs).bit_length()
+        flakiness = self._flakiness_in(runs_since(uncovered_runs, start))
         flakes = [
             flake
             for flake in self._recent_flakes(flakiness)

@@ -87,6 +87,12 @@ def test_a_flake_with_the_same_error_adds_its_platform_to_the_rule():
     assert steps(flaky_runs().add("FFF", tags=MAC), RERUN) == []
 
 
+def test_a_platform_that_a_person_took_out_of_a_rule_comes_back_only_on_a_new_flake():
+    runs = flaky_runs().add(under(RERUN, "FP"), tags=MAC)
+    assert steps(runs, RERUN) == []
+    assert steps(runs.add("FP", tags=MAC), RERUN)[0][1].platforms == ("linux", "macos")
+
+
 @pytest.mark.parametrize(
     "fields", [{"managed": False}, {"expires": datetime.date(2020, 1, 1)}, {"action": "xfail"}]
 )
