@@ -1,10 +1,10 @@
 """Decide whether a test fails with the same error on the base as on the change.
 
-Two comparisons must both agree. The failures that started the check must be covered by the
-signatures of the check's own runs. And the full texts of those runs must agree between the sides,
-because a signature leaves out what merely looks like noise, such as a date.
+Two comparisons must both succeed. The failures that started the check must have the signatures of
+the check's own runs. And the full texts of those runs must agree between the sides, because a
+signature leaves out what merely looks like noise, such as a date.
 
-The full texts are compared by their *stable* parts, which are those that occur in every run of one
+Texts are compared by their *stable* parts, which are those that occur in every run of one
 side. Each stable part of one side must occur on the other. So a random request id does not count,
 since it is stable on neither side, but a value that the change has made different does.
 """
@@ -21,9 +21,9 @@ from typing import NamedTuple
 from pytest_quarantine.core import signatures
 from pytest_quarantine.core.attempts import Attempt, Failure
 from pytest_quarantine.core.baseline import Side, Tally
-from pytest_quarantine.core.error_patterns import error_pattern
 
-_WORD = r"\s*(?:\w+(?:\.\d+)*|\S)"
+# A decimal number or a time of day is one word, so that its slow-changing start is never stable.
+_WORD = r"\s*(?:\w+(?::\d\d)+(?:\.\d+)?(?!\w)|\d+\.\d+(?!\w)|\w+|\S)"
 # A part is a run of up to this many words, so that values which change places make a difference.
 _MAX_WORDS_IN_PART = 3
 
@@ -138,5 +138,9 @@ def _stable_parts(failures: Sequence[_DescribedFailure]) -> _Parts:
 
 
 def _is_covered(original: Failure, seen: Sequence[_DescribedFailure]) -> bool:
-    pattern = error_pattern([each.failure for each in seen])
-    return pattern is not None and original.matches(pattern)
+    """Say whether a failure's signature has all that is stable in the signatures of these."""
+    own, *others = (
+        _parts_of("\n".join(failure.signed()))
+        for failure in (original, *(each.failure for each in seen))
+    )
+    return bool(others) and reduce(and_, others) <= own

@@ -238,12 +238,21 @@ class ExperimentContext:
         return files
 
 
+def _tests_in_order(record: Record, worker: str) -> list[RecordedTest]:
+    """Return a worker's tests in the order in which they ran. The baseline check logs some late."""
+    tests = [entry for entry in record.entries if entry.worker == worker and "::" in entry.test]
+    in_order = [entry for entry in tests if entry.position is None]
+    late = (entry for entry in tests if entry.position is not None)
+    for entry in sorted(late, key=lambda entry: entry.position or 0):
+        in_order.insert(entry.position or 0, entry)
+    return in_order
+
+
 def _tests_run_before(record: Record, recorded_test: RecordedTest) -> list[str]:
     """Return the tests that ran before this one in its process, once for each of their attempts."""
     earlier: list[str] = []
-    for entry in itertools.takewhile(lambda entry: entry is not recorded_test, record.entries):
-        if entry.worker != recorded_test.worker or "::" not in entry.test:
-            continue
+    in_order = _tests_in_order(record, recorded_test.worker)
+    for entry in itertools.takewhile(lambda entry: entry is not recorded_test, in_order):
         # A fresh retry ran in a process of its own, and so left nothing behind in this one.
         attempts = [attempt for attempt in entry.attempts if not attempt.fresh]
         was_skipped_by_rule = any(rule.action == "skip" for rule in entry.rules) and all(

@@ -125,6 +125,19 @@ def test_noise_never_counts_and_never_hides_a_changed_value(seed):
     assert judge(message(others)(0), message(values), message(others)) is Finding.OTHER_ERROR
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["at 2027-01-04T12:00:59", *(f"at 2027-01-04T12:01:{n:02}" for n in range(50))],
+        ["cookie ab.7cd", *(f"cookie ab{n}.cd{n}" for n in range(50))],
+    ],
+)
+def test_noise_that_looks_different_in_the_first_run_does_not_count(texts):
+    remaining = (f"OSError: {text}" for text in texts)
+    finding = judge(f"OSError: {texts[-1]}", lambda _: next(remaining), lambda _: next(remaining))
+    assert finding is Finding.PREEXISTING
+
+
 def test_an_error_in_a_retry_must_be_on_the_base_too():
     first, second = Failure("call", "OSError: a"), Failure("call", "KeyError: b")
     errors = ErrorComparison([Attempt(Outcome.FAILED, failures=(f,)) for f in (first, second)])

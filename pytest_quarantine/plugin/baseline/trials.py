@@ -203,7 +203,7 @@ class _ChildSeries:
         """Replace the folders and addresses that always differ between the sides."""
         # The `repr` of a Windows path doubles its backslashes.
         text = text.replace(os.sep * 2, os.sep) if os.sep == "\\" else text
-        text = text.replace(self._command.python, "<python>")
+        text = text.replace(os.path.normpath(self._command.python), "<python>")
         text = self._checkout.translate_back(text) if self._checkout else text
         text = re.sub(rf"{re.escape(child_folder.name)}(?:[/\\]tmp[/\\]\w+)?", "<tmp>", text)
         if "-packages" in text:

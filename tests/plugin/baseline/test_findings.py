@@ -1,7 +1,11 @@
 """Which failures the baseline check excuses. Each run judges many tests, as a check is slow."""
 
+import sysconfig
+import venv
+
 import pytest
 
+from support import WINDOWS
 from support.clones import git
 
 BASELINE = "--quarantine-baseline=main"
@@ -186,6 +190,9 @@ def test_the_tests_before_a_failure_run_on_the_base_too(project, branch):
         "test_old_polluted": ("preexisting", "fails"),
     }
     assert project.events == ["after"]
+    # These tests were recorded last, but a replay must still run only the tests before them.
+    assert project.command("replay", "test_it.py::test_old_polluted").returncode == 1
+    assert project.events == ["after"]
 
 
 def test_rates_decide_for_flaky_and_muted_tests(project, branch):
@@ -247,3 +254,22 @@ def test_a_variable_that_the_change_s_conftest_sets_does_not_reach_the_base(proj
     project.tests("def test_it(): assert 'MODE' not in {*os.environ} & {'MODE'}")
     branch(conftest="import os\nos.environ['MODE'] = 'bad'")
     assert findings(project.run(BASELINE)) == {"test_it": ("failed", "passes")}
+
+
+def test_a_changed_environment_can_be_told_with_a_python_for_the_base(project, branch, tmp_path):
+    project.tests("import ranking\ndef test_new(): ranking.best()\ndef test_old(): assert False")
+    project.write("requirements.txt", "ranking==1")
+    branch()
+    project.write("requirements.txt", "ranking==2")
+    (tmp_path / "ranking.py").write_text("import sys\ndef best(): assert 'for-base' in sys.prefix")
+    run = project.run(BASELINE)
+    assert run.verdicts == {"test_new": "failed", "test_old": "failed"}
+    run.shows("warning: 2 tests could not be compared *: the change edits requirements.txt, *")
+
+    # This environment sees our packages but not their .pth files, so it lacks an editable install.
+    venv.create(tmp_path / "for-base")
+    (packages,) = (tmp_path / "for-base").glob("[Ll]ib/**/site-packages")
+    (packages / "parent.pth").write_text(sysconfig.get_path("purelib"))
+    python = tmp_path / "for-base" / ("Scripts/python.exe" if WINDOWS else "bin/python")
+    run = project.run(BASELINE, f"--quarantine-baseline-python={python}")
+    assert findings(run) == {"test_new": ("failed", "passes"), "test_old": ("preexisting", "fails")}
