@@ -11,7 +11,7 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -80,7 +80,7 @@ class RunConfig:
         settings = self.settings.changed(enabled=False, stress=0, changed_since=None, baseline=None)
         return RunConfig(settings, self.today)
 
-    def for_baseline_check(self) -> RunConfig:
+    def for_baseline_check(self, without_sources: Container[str]) -> RunConfig:
         """Return the configuration for a child of the baseline check, which runs each test once."""
         settings = self.settings.changed(
             **dict.fromkeys(("stress", "reruns", "fresh_reruns", "max_reruns"), 0),
@@ -88,7 +88,10 @@ class RunConfig:
             **dict.fromkeys(("repro", "survive_crashes"), False),
         )
         run = RunConfig(settings, self.today)
-        run.rules = self.rules
+        for entry in self.rules:
+            source = origin(entry).source if isinstance(entry, Rule) else entry.source
+            if source not in without_sources:
+                run.rules.append(entry)
         return run
 
 

@@ -28,6 +28,7 @@ from pytest_quarantine.plugin.run_config import RunConfig
 from pytest_quarantine.process import crashes
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash, ChildProgress
 from pytest_quarantine.process.launcher import ChildCommand, ChildMode, ChildProcess
+from pytest_quarantine.system.files import DEFAULT_FILE, relative
 
 _CHILD_PROGRAM = "from pytest_quarantine.plugin.children.baseline import main; main()"
 # The base's own Python may have another release of this package, or none. It gets this one.
@@ -115,11 +116,12 @@ class TrialStarter:
         hash_seed = self.environ.get("PYTHONHASHSEED") or str(self._first_hash_seed + number)
         command = self._command._replace(environ=self.environ | {"PYTHONHASHSEED": hash_seed})
         command = checkout.command(command) if checkout else command
+        changed_sources = _changed_sources(checkout, invocation.dir) if checkout else ()
         instructions = TrialInstructions(
             pytest_args=[translate(str(argument)) for argument in invocation.args],
             plugin_names=[name for name in invocation.plugins or () if isinstance(name, str)],
             argv=[translate(argument) for argument in self._argv],
-            run_config=run_config.pack(self._run.for_baseline_check()),
+            run_config=run_config.pack(self._run.for_baseline_check(changed_sources)),
             is_base=checkout is not None,
             targets=list(targets),
             runs_all_files=runs_all_files,
@@ -209,6 +211,17 @@ class _ChildSeries:
         if "-packages" in text:
             text = re.sub(_INSTALLED_PACKAGES, "<site-packages>", text)
         return re.sub(_ADDRESS, "<address>", text)
+
+
+def _changed_sources(checkout: CommitCheckout, start: Path) -> set[str]:
+    """Return the names of the files whose rules are part of the change, as rules spell them.
+
+    The base must not get those rules, since skipping one test may be what breaks another. It does
+    get those of a list that git does not track, which a CI job has most likely downloaded.
+    """
+    change = checkout.change
+    paths = (p for p in change.paths if p not in change.untracked or p.endswith(DEFAULT_FILE))
+    return {relative(checkout.working_tree / path, start) for path in paths}
 
 
 def _full_text(failure: Failure, details: str) -> str:

@@ -169,6 +169,7 @@ def test_the_tests_before_a_failure_run_on_the_base_too(project, branch):
         from state import ITEMS
         def test_pollutes(): ITEMS.add("dirt")
         def test_registers(): CHANGED or ITEMS.add("a")
+        def test_that_the_change_skips(): ITEMS.add("c")
         if not CHANGED:
             def test_that_the_change_deletes(): ITEMS.add("b")
         """,
@@ -178,15 +179,18 @@ def test_the_tests_before_a_failure_run_on_the_base_too(project, branch):
         from state import ITEMS
         def test_new_broken_helper(): assert bool(ITEMS & {"a"}) is True
         def test_new_deleted_helper(): assert bool(ITEMS & {"b"}) is True
+        def test_new_skipped_helper(): assert bool(ITEMS & {"c"}) is True
         def test_old_polluted():
             if "dirt" in ITEMS: raise OSError
         def test_after(): note("after")
     """)
     branch()
+    project.rules({"test": "test_that_the_change_skips"})
     run = project.run(BASELINE)
     assert findings(run) == {
         "test_new_broken_helper": ("failed", "passes"),
         "test_new_deleted_helper": ("failed", "passes"),
+        "test_new_skipped_helper": ("failed", "passes"),
         "test_old_polluted": ("preexisting", "fails"),
     }
     assert project.events == ["after"]
