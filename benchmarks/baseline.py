@@ -29,6 +29,8 @@ from mutation import replaceable_nodes, replacements
 CHECKOUT = Path(__file__).parents[1]
 IGNORED = "__pycache__/\n.pytest_cache/\n*.egg-info/\nbuild/\n*.so\n"
 GIT = ("git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid")
+# Addresses differ from run to run, and so do the lines with which a diff points at their digits.
+ADDRESSES = re.compile(r"0x\w+|\n *\? .*")
 CHANGES_PER_BASE = 7
 # A mutation can cause an endless loop, which may also fill the memory.
 CPU_SECONDS = 10
@@ -158,7 +160,7 @@ class Project:
         if done.returncode not in (0, 1, 2) or b"MemoryError" in done.stdout:
             return None
         return {
-            (case.get("classname"), case.get("name")): re.sub(r"0x\w+", "", fault.get("message"))
+            (case.get("classname"), case.get("name")): ADDRESSES.sub("", fault.get("message"))
             for case in ET.parse(report).iter("testcase")
             for fault in (*case.iter("failure"), *case.iter("error"))
         }
