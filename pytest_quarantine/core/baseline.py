@@ -18,8 +18,10 @@ from pytest_quarantine.core.statistics import fisher
 from pytest_quarantine.core.values import Action, StrEnum
 from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 
-# A test counts as broken on the base once it has had the same error there this many times in a row.
+# A test counts as broken on the base once it has had the same error this often, and no pass.
 RUNS_TO_CONFIRM = 6
+# A race may give a broken test another error now and then. This many such runs are ignored.
+_MAX_OTHER_ERRORS = 3
 # No test runs more often than this on one side.
 MAX_RUNS = 20
 # If one side has had the same outcome this many times, we stop waiting for it to have another.
@@ -113,13 +115,14 @@ def next_step(
         return Side.BASE
     if not change.runs:
         return Side.CHANGE
-    if base.same_error == base.runs:
+    if base.same_error and not base.passed and base.other_error <= _MAX_OTHER_ERRORS:
         # The change cannot fail more often than always, so only the error is left to compare.
-        if base.runs < RUNS_TO_CONFIRM:
+        if base.same_error < RUNS_TO_CONFIRM:
             return Side.BASE
         return Finding.OTHER_ERROR if has_new_error else Finding.PREEXISTING
     if change.same_error == change.runs or (base.passed and not change.passed):
-        # The base has done better at least once, and the change never has.
+        # The base has had another outcome, and the change has not. This also covers a test that
+        # fails alone on both sides, but not in the base's first run, after all the tests before it.
         return Side.CHANGE if change.runs < _RUNS_TO_GIVE_UP else _not_excused(base)
     return _compare_rates(change, base, has_new_error)
 

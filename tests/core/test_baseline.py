@@ -86,6 +86,8 @@ def cycle(script):
         ("1..", "..1", Finding.PREEXISTING),
         ("1.2.", ".2.1", Finding.PREEXISTING),
         ("12", "12", Finding.PREEXISTING),
+        ("111K", "1", Finding.PREEXISTING),
+        ("1KKKK", "1", Finding.OTHER_ERROR),
         ("1K", "K1", Finding.PREEXISTING),
         (".", "1", Finding.PASSES_ON_BASE),
         (".", ".", Finding.PASSES_ON_BASE),
