@@ -21,7 +21,7 @@ The package uses these terms. docs/bot.md has the exact thresholds.
   long streak means that the test is **broken**. The bot reports such a test and never hides it.
 - A **managed rule** is a rule that the bot may change and remove. The rules that the bot adds are
   managed, and so is an issue that does not say `Managed: no`.
-- A **rule group** is what the bot edits as one unit: an issue, or a `[[rule]]` table in a file.
+- A **rule group** is what the bot edits as one unit: an issue, or one test's rule in a file.
 - To **release** a rule is to remove it, or close its issue, because its tests are healthy again.
 
 A set of runs is stored as the bits of an int. Read the top of `runs` before the other modules.

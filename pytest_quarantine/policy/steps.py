@@ -21,7 +21,7 @@ from pytest_quarantine.policy.runs import History, Observation
 
 
 class RuleGroup(NamedTuple):
-    """The rules that the bot edits as one unit: those of an issue, or one `[[rule]]` table.
+    """The rules that the bot edits as one unit: those of an issue, or one rule in a file.
 
     The rules of a group differ only in their `test`, so `rules[0]` can stand for all of them.
     Each rule has an action, because the caller has already filled in the default.
