@@ -14,13 +14,27 @@ from re import findall, fullmatch, split, sub
 
 from pytest_quarantine.core import signatures
 from pytest_quarantine.core.attempts import ErrorText, Failure, mark_statement_end
-from pytest_quarantine.core.signatures import ANY, AT, EXACT, FROM, IN, NUMBER, NUMBER_REGEX, OR
+from pytest_quarantine.core.signatures import (
+    ANY,
+    AT,
+    EXACT,
+    FROM,
+    IN,
+    NUMBER,
+    NUMBER_REGEX,
+    OR,
+    STRING,
+    STRING_REGEX,
+    WORD,
+)
 
 # Beyond this many signatures, subtests that fail alike share one, whatever their labels are.
 _MAX_SEPARATE_SIGNATURES = 20
 _JOINING_WORD = f"({AT}|{FROM}|{IN})"
 _PLACEHOLDER = r"<[\w*-]+(?: \w+)?>"
-_TOKEN = rf"(?s){_PLACEHOLDER}|(?:{NUMBER_REGEX})(?!\w)|\w+|."
+_TOKEN = rf"{_PLACEHOLDER}|(?:{NUMBER_REGEX})(?!\w)|\w+|."
+# Two strings that share this many words at their ends keep those words when they are widened.
+_MIN_SHARED_WORDS = 3
 _QUOTED = r"""(?<!\w)b?(?:'(?:\\.|[^'\\])*(?:'|$)|"(?:\\.|[^"\\])*(?:"|$))"""
 _OPERATOR = r"( (?:==|!=|<=|>=|<|>|not in|in|is not|is) )"
 # A signature like this one would cover every failed assertion.
@@ -187,8 +201,7 @@ def _widened_part(old: str, new: str) -> str:
         widened = "".join(map(_widened_text, old_sides, new_sides))
     else:
         widened = _widened_text(old, new)
-    # A random name may have its punctuation in other places next time.
-    widened = sub(rf"(?:{NUMBER})?<\*>(?:[-.+/=]?<\*>|{NUMBER})*", ANY, widened)
+    widened = sub(r"(?:<\*>)+", ANY, widened)
     if signatures.matches(widened, old) and signatures.matches(widened, new):
         return widened
     type_name, colon, _ = old.partition(": ")
@@ -196,12 +209,43 @@ def _widened_part(old: str, new: str) -> str:
 
 
 def _widened_text(old: str, new: str) -> str:
-    """Replace the words that differ, or else all that lies between a common start and end."""
+    """Replace the values that differ, or else all that lies between a common start and end."""
+    widened = _value_by_value(old, new, f"{STRING_REGEX}|{_TOKEN}")
+    return _ends_only(old, new) if widened is None else widened
+
+
+def _value_by_value(old: str, new: str, token_regex: str) -> str | None:
+    """Return `old` with a wildcard for each value that differs, or None if more than values do."""
+    old_tokens, new_tokens = findall(token_regex, old), findall(token_regex, new)
+    pairs = list(zip(old_tokens, new_tokens, strict=False))
+    if len(old_tokens) != len(new_tokens) or not all(
+        one == other or (_is_value(one) and _is_value(other)) for one, other in pairs
+    ):
+        return None
+    return "".join(_widened_value(*pair) for pair in pairs)
+
+
+def _is_value(token: str) -> bool:
+    return len(token) > 1 or token.isalnum()
+
+
+def _widened_value(old: str, new: str) -> str:
+    """Return the narrowest wildcard for two values. Only `<*>` can cover more than one value."""
+    if signatures.matches(old, new):
+        return old
+    if all(fullmatch(STRING_REGEX, value) for value in (old, new)):
+        inside = _value_by_value(old, new, _TOKEN) or _ends_only(old, new)
+        shared_words = findall(r"\w+", sub(_PLACEHOLDER, "", inside))
+        if ANY not in inside or len(shared_words) >= _MIN_SHARED_WORDS:
+            return inside
+    for wildcard in (NUMBER, WORD, STRING):
+        if signatures.matches(wildcard, old) and signatures.matches(wildcard, new):
+            return wildcard
+    return ANY
+
+
+def _ends_only(old: str, new: str) -> str:
     old_tokens, new_tokens = findall(_TOKEN, old), findall(_TOKEN, new)
-    if len(old_tokens) == len(new_tokens):
-        pairs = list(zip(old_tokens, new_tokens, strict=True))
-        if all(one == other or (_is_value(one) and _is_value(other)) for one, other in pairs):
-            return "".join(_widened_token(*pair) for pair in pairs)
     start = _common_start(old_tokens, new_tokens)
     end = _common_start(old_tokens[len(start) :][::-1], new_tokens[len(start) :][::-1])
     return "".join([*start, ANY, *reversed(end)])
@@ -212,22 +256,11 @@ def _common_start(tokens: list[str], others: list[str]) -> list[str]:
     return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
 
-def _is_value(token: str) -> bool:
-    return len(token) > 1 or token.isalnum()
-
-
-def _widened_token(old: str, new: str) -> str:
-    if old == new:
-        return old
-    are_numbers = all(fullmatch(f"{NUMBER}|{NUMBER_REGEX}", token) for token in (old, new))
-    return NUMBER if are_numbers else ANY
-
-
 def _texts_of(signature: str) -> list[ErrorText]:
     """Return what a signature tells of the texts in which any other pattern is searched for."""
     texts = []
     for exception in signature.partition(IN)[0].split(FROM):
-        error, _, statement = exception.partition(AT)
+        error, _, statement = sub(r" <place [\d.]+>$", "", exception).partition(AT)
         not_raised = "DID NOT RAISE" in error or error.endswith(" not raised")
         texts.append(ErrorText(error, not_raised=not_raised))
         if statement and error.startswith("AssertionError"):

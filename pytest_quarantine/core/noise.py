@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 # This module runs while a test's mocks are active. Importing by name keeps the real functions.
-from re import Match, escape, sub
+from re import Match, escape, finditer, sub
 from zlib import crc32
 
 from pytest_quarantine.core.text import MASK, mask_secrets
@@ -47,12 +47,13 @@ _MACHINE_NOISE = (
     ("mp", rf"(?:{_SYSTEM_TEMP})(?={_SEPARATOR})", "<tmp>"),
     ("<tmp>", rf"<tmp>{_SEPARATOR}popen-gw\d+", "<tmp>"),
     ("tmp", r"(?<![A-Za-z0-9])tmp[a-z0-9_]{8}(?![a-z0-9_])", "<tmp-name>"),
-    ("0x", r"(?<= at )0x[0-9a-fA-F]+|\b0x[0-9a-fA-F]{12,16}\b", "<address>"),
+    ("0x", r"(?<= at )0x[0-9a-fA-F]+(?=[>;,])|\b0x[0-9a-fA-F]{12,16}\b", "<address>"),
     (" id='", r"(?<= id=')\d{7,}(?='>)", "<address>"),
     ("pid", r"(\bpid[ =:]{1,2})\d+", r"\1<pid>"),
     ("<python>", r"(?<=<python>/lib)/python3\.\d+t?", ""),
     ("environ({", r"environ\(\{.*?(?:['\"]\}\)|$)", "<environment>"),
     ("Thread-", r"\bThread-\d+", "Thread-<id>"),
+    (", st", r"(, st(?:arted|opped)(?: daemon)? )\d+(?=\)>)", r"\1<id>"),
     ("@", r"(?<=://)[^\s/@]+@", "<user>@"),
 )
 # A test may well be about one of these, as a test of a date parser is. See `without_noise`.
@@ -91,16 +92,16 @@ _NAMED_STRING = r"""(?<![\w.-])([\w.-]+)(['"]?(?:=|: ))b?(['"])([^'"]+)\3"""
 def without_noise(texts: Sequence[str], places: Places = ()) -> list[str]:
     """Return the texts with placeholders for their noise.
 
-    If there are two texts, they are the two sides of a comparison. When the sides differ only in
-    what looks like noise, such as a time, that difference is the failure, and so it is kept.
+    If there are two texts, they are the two sides of a comparison. When both have a time, say, and
+    the times differ, that difference is a part of the failure. The times are then kept.
     """
-    plain = [_without_machine_noise(text, places) for text in texts]
-    masked = [_replace(text, _LIKELY_NOISE) for text in plain]
-    if len(texts) == 2 and masked[0] != plain[0] and masked[1] != plain[1]:
-        shorter, longer = sorted(masked, key=len)
-        if shorter.strip("'\"") in longer:
-            return plain
-    return masked
+    texts = [without_machine_noise(text, places) for text in texts]
+    for hint, pattern, replacement in _LIKELY_NOISE:
+        if any(hint in text for text in texts):
+            found = [{each[0] for each in finditer(pattern, text)} for text in texts]
+            if len(found) == 1 or not all(found) or found[0] == found[1]:
+                texts = [sub(pattern, replacement, text) for text in texts]
+    return texts
 
 
 def digest(text: str) -> str:
@@ -108,7 +109,8 @@ def digest(text: str) -> str:
     return f"{crc32(text.encode('utf-8', 'backslashreplace')):08x}"
 
 
-def _without_machine_noise(text: str, places: Places) -> str:
+def without_machine_noise(text: str, places: Places = ()) -> str:
+    """Replace only the noise that no test could expect, such as a memory address."""
     text = _replace(text, _FOLDERS_INSIDE_PLACES)
     for folder, placeholder in places:
         # The `repr` of a Windows path doubles its backslashes, and that of a `Path` turns them.

@@ -7,18 +7,19 @@ and leaves out what depends on the run, such as paths and pytest's verbosity:
     RuntimeError: no reply in <duration> <from> ConnectionResetError: [Errno 104] Reset by peer
 
 An *exact pattern* is a rule's `error` that starts with `exactly: `. It lists signatures, in which
-`<*>` and `<number>` are the only wildcards. docs/errors.md describes the format for users.
+wildcards such as `<number>` may stand for values. docs/errors.md describes the format for users.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 # This module runs while a test's mocks are active. Importing by name keeps the real functions.
-from re import Pattern, escape, match, split, sub
+from re import Pattern, escape, match, search, split, sub
 from re import compile as compile_regex
 
-from pytest_quarantine.core.noise import Places, digest, without_noise
+from pytest_quarantine.core.noise import Places, digest, without_machine_noise, without_noise
 from pytest_quarantine.core.text import encodable
 
 # No text of an error starts like this, so release 3.0 matches nothing with an exact pattern.
@@ -27,9 +28,17 @@ EXACT = "exactly: "
 AT, FROM, IN = " <at> ", " <from> ", " <in> "
 # This word joins the signatures of a pattern.
 OR = " <or> "
-ANY, NUMBER = "<*>", "<number>"
+ANY, NUMBER, WORD, STRING = "<*>", "<number>", "<word>", "<string>"
 # This matches a whole number and never a part of one, so that a search has nothing to retry.
 NUMBER_REGEX = r"(?:(?<!\w)-)?(?<!\d)\d+(?:\.\d+)?(?:e[+-]?\d+)?(?!\d|\.\d|e[+-]?\d)"
+STRING_REGEX = r"""(?<!\w)b?(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+# A wildcard also matches itself and those that are narrower, so that patterns can be compared.
+_WILDCARDS = {
+    NUMBER: f"(?:{NUMBER}|{NUMBER_REGEX})",
+    WORD: rf"(?:{WORD}|{NUMBER}|(?<!\w)\w+(?!\w))",
+    STRING: f"(?:{STRING}|{STRING_REGEX})",
+}
+_WILDCARD = f"({NUMBER}|{WORD}|{STRING})"
 
 # Of a longer text, only this many characters are searched for noise.
 _MAX_SEARCHED_LENGTH = 20_000
@@ -38,7 +47,9 @@ _MAX_SEARCHED_LENGTH = 20_000
 _SHOWN_WORDS = r"(?s)(?:\W{0,40}\w{1,64}(?!\w)){0,32}\W{0,40}"
 # A pattern is written into issues and logs. There a backtick would end a code span, `<!--` would
 # start a comment, and a control character could end the line. Our own words must stay ours.
-_NEEDS_ESCAPE = r"[`\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]|<(?=!--|(?:at|from|in|or|number|\*)>)"
+_NEEDS_ESCAPE = (
+    r"[`\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]|<(?=!--|(?:at|from|in|or|number|word|string|\*)>)"
+)
 _COMPARISON = r"(?s)(.+?) (==|!=|<=|>=|<|>|not in|in|is not|is) (.+)"
 # JUnit has no statement. Release 3.0 recorded only the first line of some statements, and for a
 # mock it recorded a line of the mock's own code.
@@ -75,14 +86,35 @@ def describe_pair(left: str, right: str, places: Places = ()) -> list[str]:
     return [*map(_shortened, without_noise([_searchable(left), _searchable(right)], places))]
 
 
-def at(statement: str) -> str:
-    """Return the part of a signature that names the failing statement, if that is known."""
-    return AT + _shortened(statement) if statement else ""
+def at(statement: str, places: Sequence[int] = ()) -> str:
+    """Return the part of a signature that names the failing statement, if that is known.
+
+    A test may have the same statement several times, or call the same helper several times.
+    `places` says which of those calls and statements failed, counting from 1.
+    """
+    place = f" <place {'.'.join(map(str, places))}>" if max(places, default=1) > 1 else ""
+    return AT + _shortened(statement) + place if statement else ""
+
+
+def is_cut_by_unittest(message: str) -> bool:
+    """Say whether the message of `assertEqual` omits a part of its values, or lists a set."""
+    return (
+        search(r"^.*\[\d+ chars\]|^Items in the (first|second) set|\nDiff is \d+ char", message)
+        is not None
+    )
 
 
 def in_subtest(label: str) -> str:
-    """Return the part of a signature that names a subtest. xdist puts its values in quotes."""
-    return IN + describe(sub(r"""['"\\]""", "", label)).strip() if label else ""
+    """Return the part of a signature that names a subtest.
+
+    A time or an address in a label is most likely the subtest's input, so it is kept. Quotes are
+    dropped, because xdist adds more of them.
+    """
+    if not label:
+        return ""
+    return IN + _shortened(
+        sub(r"""['"\\]""", "", without_machine_noise(_searchable(label))).strip()
+    )
 
 
 def from_text(error: str, statement: str = "", traceback: str = "") -> str:
@@ -104,6 +136,8 @@ def from_text(error: str, statement: str = "", traceback: str = "") -> str:
         statement.startswith(("assert ", "assert(")) or match(r"(?s)(.*\n)?assert ", message)
     ):
         signature = _from_explanation(message)
+    elif type_name == "AssertionError" and is_cut_by_unittest(message):
+        signature = f"{type_name}: {ANY}"
     else:
         signature = of_message(type_name, message)
         if was_cut:
@@ -126,7 +160,7 @@ def matches(wanted: str, signature: str) -> bool:
 
     Each piece between two `<*>` is searched for once, so no pattern can make a run hang.
     """
-    if wanted == signature or (ANY not in wanted and NUMBER not in wanted):
+    if wanted == signature or not any(wildcard in wanted for wildcard in (ANY, *_WILDCARDS)):
         return wanted == signature
     position = 0
     for piece in _pieces(wanted):
@@ -139,8 +173,10 @@ def matches(wanted: str, signature: str) -> bool:
 
 @lru_cache(256)
 def _pieces(wanted: str) -> list[Pattern[str]]:
-    number = f"(?:{NUMBER}|{NUMBER_REGEX})"
-    pieces = [number.join(map(escape, piece.split(NUMBER))) for piece in wanted.split(ANY)]
+    pieces = [
+        "".join(_WILDCARDS.get(part) or escape(part) for part in split(_WILDCARD, piece))
+        for piece in wanted.split(ANY)
+    ]
     pieces[0] = r"\A" + pieces[0]
     pieces[-1] += r"\Z"
     return [compile_regex(piece) for piece in pieces]

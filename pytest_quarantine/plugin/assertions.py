@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from linecache import getlines
 from re import findall, finditer, fullmatch, match, search, sub
 from sys import _getframe, stdlib_module_names
@@ -18,6 +19,7 @@ from typing import Any
 
 from pytest_quarantine.core import signatures
 from pytest_quarantine.core.noise import Places
+from pytest_quarantine.core.stable_repr import stable_repr
 from pytest_quarantine.core.text import encodable
 
 # pytest gives each module whose assertions it has rewritten this global name.
@@ -30,11 +32,9 @@ _EXPLANATION = "@py_format"
 _COMPARISON = "@quarantine"
 
 _MAX_STATEMENT_LINES = 200
-_MAX_DEPTH = 8
-# If an assertion's message is an object with a `repr` this long, only its start is the same at
-# every verbosity.
-_MAX_OBJECT_LENGTH, _SHOWN_START = 240, 118
-_REPR_OF_OBJECT = r"""(?:[\w.]*[\[({<]|b['"]).*"""
+_MAX_OBJECT_LENGTH = 240
+# A text in JSON looks much like an object, but has double quotes.
+_REPR_OF_OBJECT = r"""[\w.]*[\[({<](?![\[{]*").*[\])}>]|b'.*'|b".*\""""
 _STRING = r"""(?:"{3}(?:\\.|.)*?"{3}|'{3}(?:\\.|.)*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
 
 
@@ -63,6 +63,9 @@ def signature_of(
     elif module.get("__name__") == "_pytest.raises" and not message.startswith("Regex pattern"):
         # The message of `pytest.raises` is then a diff, which depends on the verbosity.
         signature = signatures.of_message("AssertionError", f"got {error.__context__!r}", places)
+    elif signatures.is_cut_by_unittest(message) and (sides := _sides_in_unittest(entries)):
+        left, right = signatures.describe_pair(stable_repr(sides[0]), stable_repr(sides[1]), places)
+        signature = f"AssertionError: {left} != {right}"
     else:
         # A helper such as `assertEqual` has written the message, and has put the values in it.
         message = message.partition("pytest introspection follows:")[0]
@@ -74,7 +77,15 @@ def where(entries: Sequence[TracebackType]) -> str:
     """Return the part of a signature that names the last statement of the project's own code."""
     visible = [entry for entry in entries if not is_hidden(entry)]
     own = [entry for entry in visible if not _is_library(entry.tb_frame)] or visible
-    return signatures.at(statement_at(own[-1])) if own else ""
+    if not own:
+        return ""
+    # We count the earlier calls of each helper, and then the earlier copies of the statement.
+    following = dict(pairwise(entries))
+    calls = [(entry, f"{following[entry].tb_frame.f_code.co_name}(") for entry in own[:-1]]
+    places = [
+        _place(entry, call) for entry, call in calls if _REWRITTEN in entry.tb_frame.f_globals
+    ]
+    return signatures.at(statement_at(own[-1]), [*places, _place(own[-1], "")])
 
 
 def is_hidden(entry: TracebackType) -> bool:
@@ -85,28 +96,33 @@ def is_hidden(entry: TracebackType) -> bool:
 
 def statement_at(entry: TracebackType) -> str:
     """Return the source of the statement at a traceback's entry, on one line, without comments."""
-    start = (entry.tb_lineno or 1) - 1
-    lines = getlines(entry.tb_frame.f_code.co_filename)
+    return _statement_in(getlines(entry.tb_frame.f_code.co_filename), (entry.tb_lineno or 1) - 1)
+
+
+def _statement_in(lines: list[str], start: int) -> str:
     return _whole_statement("".join(lines[start : start + _MAX_STATEMENT_LINES]))
 
 
-def stable_repr(value: Any, depth: int = _MAX_DEPTH) -> str:
-    """Return `repr(value)`, but with the items of sets and dicts in a fixed order."""
-    kind = type(value)
-    try:
-        if not depth or kind not in (list, tuple, set, frozenset, dict) or not value:
-            return repr(value)
-        if kind is dict:
-            pairs = (f"{stable_repr(k, 1)}: {stable_repr(v, depth - 1)}" for k, v in value.items())
-            return "{" + ", ".join(sorted(pairs)) + "}"
-        if kind in (set, frozenset):
-            return "{" + ", ".join(sorted(stable_repr(item, depth - 1) for item in value)) + "}"
-        if any(item is value for item in value):
-            return repr(value)
-        items = ", ".join([stable_repr(item, depth - 1) for item in value])
-    except Exception:
-        return f"<{kind.__name__} that cannot be printed>"
-    return f"[{items}]" if kind is list else f"({items}{',' * (len(value) == 1)})"
+def _place(entry: TracebackType, call: str) -> int:
+    """Count the lines of a function, up to this entry's, that make `call` or else start alike."""
+    code, number = entry.tb_frame.f_code, entry.tb_lineno or 1
+    lines = getlines(code.co_filename)
+    earlier = range(code.co_firstlineno - 1, min(number - 1, len(lines)))
+    if call:
+        return 1 + sum(call in lines[index] for index in earlier)
+    statement = statement_at(entry)
+    start = statement.partition(" ")[0]
+    alike = (index for index in earlier if lines[index].lstrip().startswith(start))
+    return 1 + sum(_statement_in(lines, index) == statement for index in alike)
+
+
+def _sides_in_unittest(entries: Sequence[TracebackType]) -> tuple[object, object] | None:
+    """Return the first two arguments of the `assertEqual`, or the like, in a traceback."""
+    for frame in (entry.tb_frame for entry in entries):
+        if "__unittest" in frame.f_globals and fullmatch(r"assert\w*Equal", frame.f_code.co_name):
+            left, right = (frame.f_locals.get(name) for name in frame.f_code.co_varnames[1:3])
+            return left, right
+    return None
 
 
 def _signature_of_statement(
@@ -119,7 +135,9 @@ def _signature_of_statement(
     else:
         values = signatures.describe(", ".join(_values_in(frame, statement)), places)
         signature = f"AssertionError: with {values or 'no values'}"
-    message = (_own_message(message) if _REWRITTEN in frame.f_globals else message).strip()
+    if _REWRITTEN in frame.f_globals:
+        message = _own_message(message, statement, frame)
+    message = message.strip()
     return f"{signature}, {signatures.describe(message, places)}" if message else signature
 
 
@@ -202,10 +220,16 @@ def _tells(text: str, statement: str) -> bool:
     return not fullmatch(r"<[^=]* at 0x\w+>", text)
 
 
-def _own_message(explanation: str) -> str:
+def _own_message(explanation: str, statement: str, frame: FrameType) -> str:
     """Return the message that follows the comma in an `assert` statement, or "" if it has none."""
     if explanation.startswith("assert "):
         return ""
     message = explanation.partition("\nassert ")[0].replace("\n  ", "\n")
-    is_shortened = len(message) >= _MAX_OBJECT_LENGTH and fullmatch(_REPR_OF_OBJECT, message)
-    return message[:_SHOWN_START] if is_shortened else message
+    variable = search(r", ?(\w+)$", statement)
+    value = frame.f_locals.get(variable[1], message) if variable else message
+    if not isinstance(value, str):
+        return stable_repr(value)
+    # pytest shortens a large object unless it is verbose, and we do not have the object itself.
+    is_large = len(message) >= _MAX_OBJECT_LENGTH or message.count(",") >= 4 or "..." in message
+    is_object = value is message and fullmatch(_REPR_OF_OBJECT, message)
+    return "<object>" if is_large and is_object else message

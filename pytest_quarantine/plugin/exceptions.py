@@ -14,7 +14,7 @@ from functools import lru_cache
 from linecache import getline, getlines
 from os import environ
 from re import match, sub
-from sys import base_prefix, modules, prefix
+from sys import base_prefix, executable, modules, prefix
 from traceback import format_exception, format_exception_only
 from types import TracebackType
 from typing import Any
@@ -45,6 +45,8 @@ _FOLDERS = {
     environ.get("TMPDIR") or environ.get("TEMP", ""): "<tmp>",
     base_prefix: "<python>",
     prefix: "<python>",
+    # This is the same folder, but spelt as it was typed, which may be with `..` in it.
+    executable.rpartition("/bin/")[0]: "<python>",
 }
 
 
@@ -210,7 +212,11 @@ def _own_signature(error: Any, places: Places) -> str:
     if doctest and isinstance(error, doctest.DocTestFailure):
         got, _ = signatures.describe_pair(error.got.strip(), error.example.want.strip(), places)
         source = " ".join(error.example.source.split())
-        return f"DocTestFailure: gave {got}{signatures.at(source)}"
+        place = sum(
+            example.source == error.example.source and example.lineno <= error.example.lineno
+            for example in error.test.examples
+        )
+        return f"DocTestFailure: gave {got}{signatures.at(source, [place])}"
     message, entries = _message(error), _entries(error.__traceback__)
     if entries and type(error) is AssertionError:
         return assertions.signature_of(error, message, entries, places)

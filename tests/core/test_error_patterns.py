@@ -20,12 +20,15 @@ def asserted(values, statement="assert f() == g()"):
     ("old", "new", "expected"),
     [
         (asserted("0 == 6"), asserted("5 == 6"), asserted("<number> == 6")),
-        (asserted("0 == 6"), asserted("None == 6"), asserted("<*> == 6")),
+        (asserted("0 == 6"), asserted("None == 6"), asserted("<word> == 6")),
+        (asserted("['ab'] == []"), asserted("['cd'] == []"), asserted("['<word>'] == []")),
+        (asserted("['<word>'] == []"), asserted("['c d'] == []"), asserted("[<string>] == []")),
+        ("E: 'we have lost a b'", "E: 'we have lost c'", "E: 'we have lost <*>'"),
         (asserted("<number> == 6"), asserted("[] == 6"), asserted("<*> == 6")),
         (asserted("[1, 2] == [3]"), asserted("[1] == [3]"), asserted("[1<*>] == [3]")),
         (asserted("[1] == [3]"), asserted("[1, 2] == [4]"), asserted("[1<*>] == [<number>]")),
-        ("E: user 'ann' has 3 carts", "E: user 'bo b' has 3 carts", "E: user '<*>' has 3 carts"),
-        ("E: key a1-b2 is lost", "E: key c3-d4 is lost", "E: key <*> is lost"),
+        ("E: user 'ann' has 3 carts", "E: user 'bo b' has 3 carts", "E: user <string> has 3 carts"),
+        ("E: key a1-b2 is lost", "E: key c3-d4 is lost", "E: key <word>-<word> is lost"),
         ("E: try 1 <from> F: x", "E: try 2 <from> F: x", "E: try <number> <from> F: x"),
     ],
 )

@@ -40,6 +40,7 @@ AT_TOTAL = " <at> assert total(items) == 6"
         (r"'C:\\Work\\shop\\a.py' or C:/Work/shop/a.py", r"'<root>\\a.py' or <root>/a.py"),
         ("'A' not in environ({'HOME': '/h', 'B': '1'}) now", "'A' not in <environment> now"),
         ("<python>/lib/python3.12/os.py", "<python>/lib/os.py"),
+        ("<Thread(a, started daemon 1403)>", "<Thread(a, started daemon <id>)>"),
         ("{'b', 'c', 'a'}", "{'a', 'b', 'c'}"),
         ("postgres://me:hunter2@db/x", "postgres://<user>@db/x"),
         ("s=eyJhIjoxfQ.aZmOpQ.lOwIrb54goh1zekjq5_m-e3_lte;", "s=<token>;"),
@@ -53,6 +54,7 @@ def test_noise_becomes_a_placeholder(text, expected):
     "text",
     [
         "status 503, expected 200",
+        "bad opcode at 0x08001010",
         "due on 2027-01-04",
         "version 1.2.3 of /api/v2/users",
         "checksum 0xdeadbeef and d41d8cd98f00b204e9800998ecf8427e",
@@ -64,9 +66,15 @@ def test_a_value_is_kept(text):
     assert without_noise([text], PLACES) == [text]
 
 
-def test_a_time_is_a_value_if_the_two_sides_differ_in_nothing_else():
+def test_a_time_is_a_value_if_the_two_sides_differ_in_it():
     assert without_noise(["'10:00:00'", "'11:00:00'"]) == ["'10:00:00'", "'11:00:00'"]
     assert without_noise(["'down at 10:00:00'", "'up'"]) == ["'down at <time>'", "'up'"]
+    assert without_noise(["[1, '0 s']", "[2, '30 s']"]) == ["[1, '0 s']", "[2, '30 s']"]
+    assert without_noise(["[1, '30 s']", "[2, '30 s']"]) == [
+        "[1, '<duration>']",
+        "[2, '<duration>']",
+    ]
+    assert signatures.in_subtest("ip='8.8.8.8'") == " <in> ip=8.8.8.8"
     assert "'1 s' != '2 s'" in signatures.of_message("AssertionError", "'1 s' != '2 s'")
 
 
@@ -91,6 +99,10 @@ def test_a_password_is_left_out_but_still_tells_two_failures_apart():
         ("E: <*> == 6", "E: None == 6", True),
         ("E: <*> == 6", "E: 1 == 60", False),
         ("E: no job <uuid>", "E: no job None", False),
+        ("['<word>'] or [<string>]", "['a1'] or ['b, c']", True),
+        ("['<word>']", "['a', 'b']", False),
+        ("[<string>]", "['a', 'b']", False),
+        ("<word>" * 50 + "b", "a" * 500, False),
         ("a<*>a", "a", False),
         ("<*>a" * 50 + "b", "a" * 500, False),
         ("<number>." * 50 + "b", "1." * 500, False),

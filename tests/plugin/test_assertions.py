@@ -10,7 +10,9 @@ HELPERS = """
 import tempfile, uuid
 from unittest import mock
 
+CASE = unittest.TestCase()
 def total(items): return 0
+def is_zero(n): assert n == 0
 def check(value):
     __tracebackhide__ = True
     assert value == list(range(40))
@@ -47,6 +49,16 @@ CASES = {
         "for n in (1, 2):\n try: assert n == 0\n except AssertionError:\n  if n == 2: raise",
         "assert 2 == 0 <at> assert n == 0",
     ),
+    "second_copy": (
+        "n = 0\nassert n == 0\nn = 1\nassert n == 0",
+        "assert 1 == 0 <at> assert n == 0 <place 2>",
+    ),
+    "second_call": ("is_zero(0)\nis_zero(1)", "assert 1 == 0 <at> assert n == 0 <place 2.1>"),
+    "cut_by_unittest": (
+        "a, b = 'x' * 60, 'y' * 60\nCASE.assertEqual([1, a, 5, b], [2, a, 6, b])",
+        f"[1, '{'x' * 60}', 5, '{'y' * 60}'] != [2, '{'x' * 60}', 6, '{'y' * 60}']"
+        " <at> CASE.assertEqual([1, a, 5, b], [2, a, 6, b])",
+    ),
     "unittest": (
         "unittest.TestCase().assertIn(1, [2])",
         "1 not found in [2] <at> unittest.TestCase().assertIn(1, [2])",
@@ -62,6 +74,10 @@ LONG_CASES = {
     "long_text": "assert 'a b ' * 500 == 'a c ' * 500",
     "long_and": "a = 'q' * 400\nassert a and total(a)",
     "long_message": "assert total(1), {'k': 'v' * 400}",
+    "list_message": "assert total(1), list(range(500))",
+    "named_message": "found = list(range(500))\nassert 0 == 1, found",
+    "unittest_set": "CASE.assertEqual(set('abcdef'), set())",
+    "unittest_mocks": "CASE.assertEqual([mock.Mock(), mock.Mock(), mock.Mock()], [1])",
     "hidden_helper": "check(list(range(41)))",
     "raises": "with pytest.raises(OSError, match='^' + 'a' * 99 + 'b$'): raise OSError('a' * 99)",
     "temporary": "open(tempfile.mkdtemp(dir=tmp_path) + '/a.txt')",

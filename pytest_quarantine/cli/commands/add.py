@@ -159,7 +159,8 @@ def run(args: argparse.Namespace) -> int:
         _print_platform_note(adder.groups)
     for source in dict.fromkeys(adder.other_sources):
         console.print_note(
-            f"some of these tests have a rule in {source}; to widen that one, give it to --to"
+            f"some of these tests have a rule in {source}; to widen that one, give a TOML file or "
+            "a tracker to --to, or use `expect` for a directory"
         )
     if rules.has_expired(sample_rule, project.today):
         console.print_warning(f"{sample_rule.expires} is in the past, so the rule does not apply")
@@ -185,6 +186,8 @@ def _print_group(group: EditedGroup, dry_run: bool) -> None:
         # The error gets two lines of its own below.
         shown[0] = dataclasses.replace(new, error=None)
     console.print_line(f"{verb} {group.target_name}: {edit_output.format_group(shown)}")
+    if old and old.action != new.action:
+        edit_output.print_old_and_new("action", old.action or "none", new.action or "none")
     if old and old.platforms != new.platforms:
         edit_output.print_old_and_new(
             "platforms", ", ".join(old.platforms), ", ".join(new.platforms)

@@ -20,10 +20,10 @@ import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Outcome, is_same_test
 from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.stable_repr import stable_repr
 from pytest_quarantine.core.text import encodable
 from pytest_quarantine.core.verdicts import Result, Verdict
 from pytest_quarantine.plugin import exceptions, fingerprints, reports, retry_plugins, run_config
-from pytest_quarantine.plugin.assertions import stable_repr
 from pytest_quarantine.plugin.baseline import protocol
 from pytest_quarantine.plugin.baseline.protocol import TrialEvent, TrialInstructions
 from pytest_quarantine.plugin.children import main_plugin

@@ -103,12 +103,16 @@ class NextSteps:
         them = "it" if len(failed) == 1 else "them"
         if len(missed) < len(failed):
             widening = f". It will also widen {plural(len(missed), 'rule')}" if missed else ""
+            if any(rule.action != Action.MUTE for _, rule in missed):
+                widening += ", and change the action to mute"
             yield f"To quarantine {them}, run this{widening}:"
             yield self._command(["add", *source, "--action", "mute"], self._tracker())
         elif targets := self._targets(rule for _, rule in missed):
             widened = "the rule" if len(missed) == 1 else "their rules"
             yield f"If that is still the known failure, run this to widen {widened}:"
             yield from (self._command(["add", *source], target) for target in targets)
+        elif rules.settings.expected_failures:
+            yield "If that is still the known failure, `pytest-quarantine expect` widens its file."
 
     def _near_misses(self, missed: Sequence[tuple[Result, Rule]]) -> Iterator[str]:
         shown = missed if self._config.option.verbose > 0 else missed[:_MAX_NEAR_MISSES]
