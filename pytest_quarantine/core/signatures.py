@@ -140,8 +140,9 @@ def from_text(error: str, statement: str = "", traceback: str = "") -> str:
         signature = f"{type_name}: {ANY}"
     else:
         signature = of_message(type_name, message)
-        if was_cut:
-            signature = sub(r"<more \w+>$", ANY, signature)
+        # The signature of a failed command goes on with its output.
+        if was_cut or type_name == "CalledProcessError":
+            signature = sub(r"<more \w+>$", "", signature) + ANY
     if type_name == "AssertionError" or match(r"Failed: DID NOT (RAISE|WARN)", error):
         signature += AT + ANY if match(_UNKNOWN_STATEMENT, statement) else at(statement)
     if "was the direct cause of the following exception" in traceback:

@@ -220,11 +220,23 @@ def _own_signature(error: Any, places: Places) -> str:
     message, entries = _message(error), _entries(error.__traceback__)
     if entries and type(error) is AssertionError:
         return assertions.signature_of(error, message, entries, places)
+    if type(error).__name__ == "CalledProcessError":
+        message += _last_lines_of_output(error)
     signature = signatures.of_message(type(error).__name__, message, places)
     # A test may expect the same exception in several places.
     if isinstance(error, AssertionError) or match("DID NOT (RAISE|WARN)", message):
         return signature + assertions.where(entries)
     return signature
+
+
+def _last_lines_of_output(error: Any) -> str:
+    """Return the ends of a failed command's captured output. Its exit status alone says little."""
+    text = ""
+    for output in (getattr(error, "output", None), getattr(error, "stderr", None)):
+        decoded = output.decode("utf-8", "replace") if isinstance(output, bytes) else output
+        if isinstance(decoded, str) and decoded.strip():
+            text += "\n" + decoded.strip().rpartition("\n")[2]
+    return text
 
 
 def _message(error: Any) -> str:

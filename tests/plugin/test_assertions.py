@@ -111,11 +111,13 @@ def test_signatures_have_the_values_and_do_not_depend_on_how_pytest_is_run(proje
 
 def test_an_exact_mute_hides_only_the_values_that_were_seen(project):
     project.tests('''
+        import subprocess
         def wrong(): return int(os.environ["WRONG"])
         def test_total(): assert wrong() == 6
         def test_far_inside(): assert [*range(300), wrong(), *range(300)] == []
         class PaymentException(Exception): pass
         def test_type(): raise PaymentException if wrong() else Exception
+        def test_command(): raise subprocess.CalledProcessError(1, "make", b"", f"a\\n{wrong()}")
         def documented():
             """
             >>> wrong()
@@ -131,8 +133,8 @@ def test_an_exact_mute_hides_only_the_values_that_were_seen(project):
     project.write("quarantine.toml", "version = 1\n" + "".join(rules))
     same = project.run("--doctest-modules", env={"WRONG": "0"})
     other = project.run("--doctest-modules", env={"WRONG": "10"})
-    assert (same.exit, same.counts) == (0, {"muted": 4})
-    assert (other.exit, other.counts) == (1, {"failed": 4})
+    assert (same.exit, same.counts) == (0, {"muted": 5})
+    assert (other.exit, other.counts) == (1, {"failed": 5})
 
 
 def test_a_failure_names_the_installed_package_that_it_comes_from(project):
