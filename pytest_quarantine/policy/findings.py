@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_quarantine.core.error_patterns import merge
+from pytest_quarantine.core.error_patterns import error_pattern, kind_of, merge
 from pytest_quarantine.policy import lone_failures
 from pytest_quarantine.policy.runs import (
     ALL_RUNS,
@@ -373,9 +373,20 @@ def error_patterns(history: History, failures: Sequence[Observation]) -> list[st
 
 
 def count_errors(history: History, failures: Sequence[Observation]) -> list[tuple[str, int]]:
-    """Return the latest error and the size of each of `error_groups` whose error is known."""
-    groups = error_groups(history, failures)
-    return [(group.example, len(group.failures)) for group in groups if group.example]
+    """Return the latest example of each kind of error, with the number of runs that had it.
+
+    One run can have several errors, as when a retry fails in another way. The commonest is first.
+    """
+    examples: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for cause, count in Counter(each.cause for each in sorted(failures, reverse=True)).items():
+        kinds = {
+            kind_of(error_pattern([failure]) or failure.error): failure.error
+            for failure in history.causes.failures(cause)
+        }
+        examples = kinds | examples
+        counts.update(dict.fromkeys(kinds, count))
+    return [(examples[kind], count) for kind, count in counts.most_common() if examples[kind]]
 
 
 def is_covered(history: History, observation: Observation, error: str | None) -> bool:

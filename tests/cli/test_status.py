@@ -221,3 +221,10 @@ def test_no_command_shows_the_password_of_a_history(monkeypatch):
     assert history_arguments("postgresql://db/history?password=s3cret") == []
     assert history_arguments("from-variable.db") == []
     assert history_arguments("postgresql://db/history") == ["--history=postgresql://db/history"]
+
+
+def test_status_shows_each_error_of_one_run(project):
+    project.tests("ERRORS = [KeyError, OSError]\ndef test_a():\n    if ERRORS: raise ERRORS.pop()")
+    run = project.run("--quarantine-reruns=2")
+    assert project.command("ingest", run.folder / "junit.xml", "--branch=main").returncode == 0
+    assert_shows(project.command("status"), "*1 x OSError", "*1 x KeyError")
