@@ -114,7 +114,7 @@ def _by_key(failures: Sequence[Failure]) -> dict[_Key, Failure]:
     counts: Counter[_Key] = Counter()
     for failure in failures:
         exception_type = failure.error.partition(":")[0].partition("\n")[0]
-        subtest = signatures.describe(failure.subtest)
+        subtest = signatures.in_subtest(failure.subtest)
         key = (failure.phase, failure.kind, subtest, exception_type, failure.statement)
         counts[key] += 1
         keyed[(*key, counts[key])] = failure

@@ -12,6 +12,7 @@ import os
 import platform
 import sys
 from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -27,6 +28,7 @@ from pytest_quarantine.core.rules import Origin, Rule, origin
 from pytest_quarantine.core.settings import Settings
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.plugin import options
+from pytest_quarantine.process import inherited_state
 from pytest_quarantine.system import clock, environment
 from pytest_quarantine.system.files import find_default_list, relative
 
@@ -47,6 +49,9 @@ _PLATFORM = (
 # This holds the environment and `sys.path` as they were before any conftest changed them. A child
 # process must start from those, since it loads the conftests again.
 STARTUP = pytest.StashKey[tuple[dict[str, str], list[str]]]()
+# These hold the process's `inherited_state`, and the names of its modules, at that same moment.
+STARTUP_STATE = pytest.StashKey[dict[str, Any]]()
+STARTUP_MODULES = pytest.StashKey[list[str]]()
 # This is set only in a pytest that one of our commands has started. It holds the settings that the
 # command overrides, and whether to ignore quarantine.toml and the rules from hooks.
 IMPOSED_SETTINGS = pytest.StashKey[tuple[dict[str, Any], bool]]()
@@ -129,6 +134,10 @@ class ProcessInfo:
 def remember_startup(config: pytest.Config) -> None:
     if STARTUP not in config.stash:
         config.stash[STARTUP] = (dict(os.environ), [str(entry) for entry in sys.path])
+        config.stash[STARTUP_MODULES] = list(sys.modules)
+        # A sandbox may forbid these calls. Only the baseline check needs the answer.
+        with suppress(OSError, ValueError):
+            config.stash[STARTUP_STATE] = inherited_state.read()
 
 
 def read_run_config(config: pytest.Config) -> RunConfig:

@@ -85,6 +85,7 @@ class BaselineCheck:
         # This becomes a name such as "main at 4f1c9a0" when the merge base is known.
         self.base_name = ref.name
         self._deadline = 0.0
+        self._why_base_may_differ = ""
         self._cleanup = ExitStack()
         self._checkout: CommitCheckout | None = None
 
@@ -132,6 +133,9 @@ class BaselineCheck:
             and not any(trial.is_deselected for trial in on_change)
         ):
             self._note_absence(test, _NOT_RUN_ON_BASE)
+            return None
+        if step is Finding.PREEXISTING and self._why_base_may_differ:
+            test.give_up(self._why_base_may_differ)
             return None
         if step is Finding.PREEXISTING and any(trial.is_tolerated for trial in on_base):
             step = Finding.QUARANTINED_ON_BASE
@@ -201,6 +205,7 @@ class BaselineCheck:
                 )
             )
             self.base_name = f"{self._ref.name} at {self._checkout.commit[:7]}"
+            self._why_base_may_differ = self._starter.why_base_may_differ(self._checkout)
         return self._checkout
 
     def _add_trial(self, test: CheckedTest, side: Side, trial: Trial, ran_all_files: bool) -> None:

@@ -26,6 +26,8 @@ class TrialInstructions(NamedTuple):
     pytest_args: list[str]
     plugin_names: list[str]
     argv: list[str]
+    # This is what `process.inherited_state` read in the parent before any conftest was loaded.
+    process_state: dict[str, Any]
     # This is the packed `RunConfig`, which has the parent's rules and allows no retries.
     run_config: str
     # On the base, the child also reads the lists that are there.

@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from random import SystemRandom
 from time import monotonic
@@ -20,6 +21,7 @@ import pytest
 import pytest_quarantine
 from pytest_quarantine.checkouts import CommitCheckout
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind
+from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.plugin import run_config
 from pytest_quarantine.plugin.baseline import protocol
 from pytest_quarantine.plugin.baseline.protocol import TrialEvent, TrialInstructions
@@ -43,7 +45,11 @@ _SECONDS_FOR_TEARDOWN = 3
 _CRASHED_FUNCTION = r"Current thread .*\n +File .*, line \d+ (in .*)"
 
 _INSTALLED_PACKAGES = r"""[^\s'"(]{0,300}[/\\](?:site|dist)-packages"""
-_ADDRESS = r"(?<= at )0x[0-9a-fA-F]+|(?<= id=')\d{7,}(?='>)"
+_ADDRESS = r"(?<= at )0x[0-9a-fA-F]+(?=>|;|, file )|(?<= id=')\d{7,}(?='>)"
+# These are the line numbers in a traceback that a command has printed, and in a `SyntaxError`.
+_LINE_NUMBER = r"""(?<=\.py", line )\d+|(?<=\.py, line )\d+(?=\))|(?<=detected at line )\d+"""
+# The base has a few variables of its own, which the `repr` of `os.environ` would show.
+_ALL_VARIABLES = r"(?<=\benviron\()\{.*?\}(?=\))"
 
 
 class TrialTarget(NamedTuple):
@@ -97,6 +103,34 @@ class TrialStarter:
         """The variables that this process had before any conftest could change them."""
         return dict(self._command.environ)
 
+    def why_base_may_differ(self, checkout: CommitCheckout) -> str:
+        """Return how the change may have shaped the command that the base gets, or else ""."""
+        config, tree, changed = self._config, checkout.working_tree, sorted(checkout.change.paths)
+        modules = map(sys.modules.get, config.stash[run_config.STARTUP_MODULES])
+        files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+        early = {Path(file).resolve().as_posix() for file in files if isinstance(file, str)}
+        installed = tuple(f"/{f.partition('-packages/')[2]}" for f in early if "-packages/" in f)
+        start = config.invocation_params.dir
+        given = [(start / file_of(argument)).resolve() for argument in config.args]
+        for path in changed:
+            file = tree / path
+            if file.as_posix() in early or f"/{path}".endswith(installed):
+                return (
+                    f"the change edits {path}, which ran before pytest's conftests, "
+                    "and so may have set variables that the base would inherit"
+                )
+            is_test = any(fnmatch(file.name, glob) for glob in config.getini("python_files"))
+            is_ours = is_test and file.is_relative_to(config.rootpath.resolve())
+            # A pattern in the shell, such as `tests/*/`, would have found the file on the base.
+            is_unnamed = not any(map(file.is_relative_to, given))
+            has_arguments = config.args_source is pytest.Config.ArgsSource.ARGS
+            if is_ours and has_arguments and is_unnamed and not file.exists():
+                return (
+                    f"the change removes {path}, whose tests may have run first on the base, "
+                    "and pytest's arguments do not lead to it"
+                )
+        return ""
+
     def run(
         self,
         targets: Sequence[TrialTarget],
@@ -121,6 +155,7 @@ class TrialStarter:
             pytest_args=[translate(str(argument)) for argument in invocation.args],
             plugin_names=[name for name in invocation.plugins or () if isinstance(name, str)],
             argv=[translate(argument) for argument in self._argv],
+            process_state=self._config.stash[run_config.STARTUP_STATE],
             run_config=run_config.pack(self._run.for_baseline_check(changed_sources)),
             is_base=checkout is not None,
             targets=list(targets),
@@ -202,7 +237,7 @@ class _ChildSeries:
         return Trial(attempt, texts, event.is_tolerated, event.is_deselected)
 
     def _without_places(self, text: str, child_folder: Path) -> str:
-        """Replace the folders and addresses that always differ between the sides."""
+        """Replace the parts that differ between the sides and say nothing of the failure."""
         # The `repr` of a Windows path doubles its backslashes.
         text = text.replace(os.sep * 2, os.sep) if os.sep == "\\" else text
         text = text.replace(os.path.normpath(self._command.python), "<python>")
@@ -210,7 +245,7 @@ class _ChildSeries:
         text = re.sub(rf"{re.escape(child_folder.name)}(?:[/\\]tmp[/\\]\w+)?", "<tmp>", text)
         if "-packages" in text:
             text = re.sub(_INSTALLED_PACKAGES, "<site-packages>", text)
-        return re.sub(_ADDRESS, "<address>", text)
+        return re.sub(f"{_ADDRESS}|{_LINE_NUMBER}|{_ALL_VARIABLES}", "<left out>", text)
 
 
 def _changed_sources(checkout: CommitCheckout, start: Path) -> set[str]:

@@ -3,7 +3,8 @@
 There are four kinds of child, and `process.launcher` starts them all:
 
 - `supervised` runs tests for a parent pytest, to survive crashes or for a fresh retry.
-- `baseline` runs tests on the merge base or on the change, for the baseline check.
+- `baseline` runs tests on the merge base or on the change, for the baseline check. It uses
+  `failure_details`.
 - `project_query` reports a project's settings, rules and tests to a command, and runs no test.
 - `experiment` runs tests in a given order for `diagnose` and `replay`. It uses
   `experiment_runner`, `fixed_seeds`, `instruments` and `shared_state`.

@@ -11,29 +11,24 @@ import contextlib
 import os
 import sys
 from collections.abc import Generator, Iterator
-from linecache import getline
 from pathlib import Path
-from subprocess import CalledProcessError
-from typing import Any
 
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Outcome, is_same_test
 from pytest_quarantine.core.selectors import file_of
-from pytest_quarantine.core.stable_repr import stable_repr
-from pytest_quarantine.core.text import encodable
 from pytest_quarantine.core.verdicts import Result, Verdict
-from pytest_quarantine.plugin import exceptions, fingerprints, reports, retry_plugins, run_config
+from pytest_quarantine.plugin import fingerprints, reports, retry_plugins, run_config
 from pytest_quarantine.plugin.baseline import protocol
 from pytest_quarantine.plugin.baseline.protocol import TrialEvent, TrialInstructions
-from pytest_quarantine.plugin.children import main_plugin
+from pytest_quarantine.plugin.children import failure_details, main_plugin
 from pytest_quarantine.plugin.children.supervised import CHILD_OPTIONS, ChildLink, override_options
 from pytest_quarantine.plugin.compat import failures, xdist_and_coverage
 from pytest_quarantine.plugin.compat.options import set_ini
 from pytest_quarantine.plugin.parent_link import CHILD_LINK
-from pytest_quarantine.process import events
+from pytest_quarantine.process import events, inherited_state
 
-# A failed report carries the text of `_details_of` in this note.
+# A failed report carries the text of `failure_details` in this note.
 _DETAILS = "quarantine_details"
 _ASSERTION_VERBOSITY, _SHORTENS_NOTHING = "verbosity_assertions", "2"
 _OPTIONS = {
@@ -53,6 +48,12 @@ def main() -> None:
     folder, data = events.take_instructions()
     instructions = TrialInstructions(**data)
     sys.argv[:] = instructions.argv
+    try:
+        inherited_state.restore(instructions.process_state)
+    except (OSError, ValueError) as error:
+        sys.exit(
+            f"error: the tests have lowered a limit or the priority of pytest for good: {error}"
+        )
     with contextlib.closing(events.JournalWriter(folder)) as journal:
         link = ChildLink(folder, journal, instructions.run_config, instructions.earlier_attempts)
         link.alone = link.drives_all = True
@@ -203,7 +204,7 @@ class TrialRunner:
             explanations = yield
         finally:
             set_ini(config, _ASSERTION_VERBOSITY, _SHORTENS_NOTHING)
-        text = f"{stable_repr(left)} {op} {stable_repr(right)}"
+        text = f"{failure_details.whole_repr(left)} {op} {failure_details.whole_repr(right)}"
         # Of an object without a `repr`, the project's own hook may have more to say.
         return explanations if explanations and " object at 0x" in text else [[text]]
 
@@ -213,7 +214,7 @@ class TrialRunner:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.failed and call.excinfo and item.nodeid in self._positions:
-            reports.note(report, _DETAILS, _details_of(call.excinfo, item.path))
+            reports.note(report, _DETAILS, failure_details.describe(call.excinfo, item.path))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -251,23 +252,3 @@ def _function_of(test: str) -> str:
     """Return a test's id without its parameters. The path of its file may have a bracket too."""
     path, separator, names = test.partition("::")
     return path + separator + names.partition("[")[0]
-
-
-def _details_of(excinfo: pytest.ExceptionInfo[BaseException], test_file: Path) -> str:
-    """Return what tells two failures apart although their exceptions read the same.
-
-    That is the source of the lines in the test's file that led to the exception, the exceptions
-    that were being handled then, the values that unittest's `assertEqual` leaves out of a long
-    message, and the last line that a failed command has printed.
-    """
-    entries = (entry for entry in excinfo.traceback if entry.path == test_file)
-    lines = [getline(str(test_file), entry.lineno + 1).strip() for entry in entries]
-    lines += map(exceptions.text_of, [*exceptions.chain(excinfo.value, with_context=True)][1:])
-    for entry in excinfo.traceback:
-        if entry.name == "assertEqual":
-            lines += [stable_repr(entry.locals.get(name)) for name in ("first", "second")]
-    if isinstance(error := excinfo.value, CalledProcessError):
-        output: Any = error.stderr or error.output or ""
-        text = output.decode("utf-8", "replace") if isinstance(output, bytes) else str(output)
-        lines.append(text.strip().rpartition("\n")[2])
-    return encodable("\n".join(dict.fromkeys(lines)))

@@ -39,7 +39,10 @@ def test_only_the_same_error_is_excused(project, branch):
         def leaks():
             yield
             assert not CHANGED
-        def lookup(): raise KeyError("a")
+        def lookup():
+            raise KeyError("a")
+        def other_lookup():
+            raise KeyError("a")
 
         def test_old_assertion(): assert sum([1, 2]) == 4
         def test_old_fixture(broken): pass
@@ -60,6 +63,18 @@ def test_only_the_same_error_is_excused(project, branch):
         def test_new_handled_error():
             try: raise KeyError(CHANGED)
             except KeyError: raise OSError("failed")
+        def test_old_variables(): assert "MISSING" in os.environ
+        def test_old_syntax(): compile("\\n" * CHANGED + "1 +", "a.py", "exec")
+        def test_new_middle(): raise ValueError("a" * 90_000 + str(+CHANGED) + "a" * 90_000)
+        def test_new_late_object(): assert [range(1)] * 700 + [range(CHANGED)] == []
+        def test_new_opcode(): raise ValueError(f"bad opcode at 0x0800101{+CHANGED}")
+        def test_new_note():
+            error = ValueError()
+            error.__notes__ = [str(CHANGED)]
+            raise error
+        def test_new_first_line_of_output():
+            raise subprocess.CalledProcessError(1, "lint", f"{CHANGED}\\nend", "warning")
+        def test_new_function(): (other_lookup if CHANGED else lookup)()
         def test_new_line():
             if CHANGED: lookup()
             assert lookup()
@@ -254,10 +269,45 @@ def test_with_no_change_nothing_is_excused(project, branch):
     )
 
 
-def test_a_variable_that_the_change_s_conftest_sets_does_not_reach_the_base(project, branch):
-    project.tests("def test_it(): assert 'MODE' not in {*os.environ} & {'MODE'}")
-    branch(conftest="import os\nos.environ['MODE'] = 'bad'")
-    assert findings(project.run(BASELINE)) == {"test_it": ("failed", "passes")}
+@pytest.mark.skipif(WINDOWS, reason="Windows has no limits and signal masks")
+def test_what_the_change_does_to_its_process_does_not_reach_the_base(project, branch):
+    project.tests("""
+        import resource
+        def test_variable(): assert os.environ.get("MODE") is None
+        def test_umask(): assert os.umask(0o027) != 0o027
+        def test_limit(): assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] != 200
+        def test_signal(): assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+    """)
+    branch(
+        conftest="""
+        import os, resource, signal
+        os.environ["MODE"] = "bad"
+        os.umask(0o027)
+        limit = resource.RLIMIT_NOFILE
+        resource.setrlimit(limit, (200, resource.getrlimit(limit)[1]))
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        """
+    )
+    assert list(findings(project.run(BASELINE)).values()) == [("failed", "passes")] * 4
+
+
+def test_a_changed_plugin_that_loads_before_ours_cannot_be_told(project, branch):
+    project.tests("def test_it(): assert os.environ['MODE'] == 'good'")
+    project.write("early.py", "import os\nos.environ.setdefault('MODE', 'good')")
+    branch(early="import os\nos.environ.setdefault('MODE', 'bad')")
+    run = project.run(BASELINE, "-p", "early")
+    assert run.exit == 1
+    run.shows("warning: * could not be compared with the base: the change edits early.py, *")
+
+
+def test_a_removed_test_file_that_the_arguments_miss_cannot_be_told(project, branch):
+    project.tests("def test_registers(): os.environ['READY'] = '1'", "test_a.py")
+    project.tests("def test_it(): os.environ['READY']")
+    branch()
+    (project.path / "test_a.py").unlink()
+    run = project.run(BASELINE, "test_it.py")
+    assert run.exit == 1
+    run.shows("warning: * could not be compared with the base: the change removes test_a.py, *")
 
 
 def test_a_changed_environment_can_be_told_with_a_python_for_the_base(project, branch, tmp_path):
