@@ -18,7 +18,7 @@ from pytest_quarantine.policy import settings
 
 # This maps the runs a day to the number of worlds. A project with few runs has few releases, so it
 # needs more worlds for a reliable count.
-DEFAULT_WORLDS = {5: 20, 200: 4}
+DEFAULT_WORLDS = {5: 20, 200: 2}
 # The worlds in which half of the flaky tests outlast retries last for ten weeks.
 LASTING_DAYS = 70
 COLUMNS = (
