@@ -29,7 +29,7 @@ from pytest_quarantine.checkouts.programs import Workspace
 from pytest_quarantine.checkouts.redirection import Redirection, relative_to
 
 # An ignored file or folder that exceeds one of these limits is linked, and not copied.
-_MAX_FILES = 2000
+_MAX_FILES = 20_000
 _MAX_BYTES = 100 * 1024 * 1024
 _MAX_NEIGHBOURS = 200
 
@@ -76,10 +76,30 @@ class BorrowedFiles:
                 target.symlink_to(source, source.is_dir())
                 continue
             if source.is_dir() and not source.is_symlink() and target.parent.is_dir():
-                target.mkdir()
+                self._copy_folders(source)
             for file in files:
                 name = file.relative_to(change.working_tree).as_posix()
                 self._borrow(file, change.checkout / name, name)
+
+    def add_empty_folders(self, untracked_folders: Sequence[str]) -> None:
+        """Create the folders that held no file when the tests began. git does not store those."""
+        change = self._change
+        for path in untracked_folders:
+            source = change.working_tree / path
+            files = (file.relative_to(change.working_tree) for file in self._files_in(source))
+            if all(change.is_fresh(file.as_posix()) for file in files):
+                self._copy_folders(source)
+
+    def _copy_folders(self, source: Path) -> None:
+        """Create a folder of the working tree and its subfolders in the checkout, without files."""
+        for folder, subfolders, _ in os.walk(source):
+            if is_cache(Path(folder).name) or Path(folder) in self._redirection.kept:
+                subfolders.clear()
+                continue
+            # The base may have a file of that name.
+            with contextlib.suppress(FileExistsError, NotADirectoryError):
+                inner = Path(folder).relative_to(self._change.working_tree)
+                (self._change.checkout / inner).mkdir(parents=True)
 
     def replace_installed_copies(self, import_path: Sequence[str], is_shared: bool) -> None:
         """Make a stand-in for each folder of `import_path` that holds a copy of the project.

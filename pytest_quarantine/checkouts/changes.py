@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import configparser
 import functools
+import math
 import re
 import sys
 from collections.abc import Iterable
@@ -77,7 +78,7 @@ _HARMLESS_KEYS = re.compile(
     r"|(project|metadata|tool\.poetry)\.(description|readme|authors?|maintainers?|keywords"
     r"|classifiers|urls?|project_urls|license.*|long_description.*|author_email)(\..*)?"
 )
-# Nothing is installed or generated from these.
+# Nothing is installed from these, and seldom is anything generated from them.
 _NOTES = _Names(
     """
     README README.md README.rst README.txt CHANGE*.md CHANGE*.rst CHANGE*.txt CHANGELOG CHANGES
@@ -142,6 +143,8 @@ class Change:
     unchanged: set[str] = field(default_factory=set)
     # These files and folders of the working tree are ignored by git.
     ignored: set[str] = field(default_factory=set)
+    # The change's tests began to run at this time.
+    tests_started_at: float = math.inf
 
     def include(self, folder: str, inner: Change) -> None:
         """Add the change within the submodule in `folder`."""
@@ -153,6 +156,13 @@ class Change:
     def is_ignored(self, path: str) -> bool:
         """Say whether a path is among the ignored ones, or lies in an ignored folder."""
         return any(str(each) in self.ignored for each in (path, *PurePosixPath(path).parents))
+
+    def is_fresh(self, path: str) -> bool:
+        """Say whether a file of the working tree was written while the change's tests ran."""
+        try:
+            return (self.working_tree / path).stat().st_mtime >= self.tests_started_at
+        except OSError:
+            return False
 
     def old(self, path: str) -> bytes | None:
         return content_of(self.checkout / path)
@@ -178,6 +188,8 @@ class Change:
         """Return a changed file from which a file that is not in git may have been made."""
         if built in _INSTALLED:
             return None
+        if self.is_fresh(built):
+            return next(iter(self._inputs or sorted(self.paths)), None)
         if built in _VERSION_FILES or built in _LOCAL_SETTINGS:
             named = (path for path in self._inputs if re.search("version|release", path.lower()))
             return next((path for path in named if not _is_module(path)), self._generator)
@@ -188,7 +200,22 @@ class Change:
         if built in _COMPILED and "mypyc" not in built and not self._has_generated_sources:
             return self.build_file() or self.input_of_generators
         # A test module may have been made from the examples in the README.
-        return next(iter(sorted(self.paths) if built in _TEST_MODULES else self._inputs), None)
+        return min(self.paths, default=None) if built in _TEST_MODULES else self._any_source
+
+    @functools.cached_property
+    def _any_source(self) -> str | None:
+        """A changed file that any program may have read. Only notes that no code names are not."""
+        others = sorted(path for path in self.paths if path not in _NOTES)
+        if others:
+            return (self._inputs or others)[0]
+        for code in self.unchanged:
+            if code.endswith((".py", ".sh")) or code in _BUILD_FILES or code in _DEPENDENCY_FILES:
+                text = self.new(code) or b""
+                for note in map(PurePosixPath, sorted(self.paths)):
+                    names = (note.stem, f"*{note.suffix or note.name}")
+                    if any(name.encode("utf-8", "replace") in text for name in names):
+                        return str(note)
+        return None
 
     @functools.cached_property
     def input_of_generators(self) -> str | None:

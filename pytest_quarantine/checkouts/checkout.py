@@ -50,7 +50,7 @@ def check_out_base(
     run apart from the change. See `CommitCheckout.prepare` for `setup` and `python`.
     """
     with contextlib.closing(CommitCheckout(folder, environ, seconds)) as checkout:
-        checkout.select(checkout.merge_base(ref))
+        checkout.select(checkout.merge_base(ref), ref.found_at)
         if not checkout.has_change(ref):
             raise NoChange(f"nothing has changed since {ref.name}")
         checkout.prepare(setup, python)
@@ -93,10 +93,14 @@ class CommitCheckout:
         return self._repository.merge_base(ref)
 
     @file_errors_as_cannot_tell()
-    def select(self, commit: str) -> None:
-        """Choose the commit by its full hash, and find how the working tree differs from it."""
+    def select(self, commit: str, tests_started_at: float = math.inf) -> None:
+        """Choose the commit by its full hash, and find how the working tree differs from it.
+
+        If tests have run in the working tree, give the time at which they began.
+        """
         self.commit = commit
         self.change = change = self._repository.write_changed_files(commit)
+        change.tests_started_at = tests_started_at
         self._redirection = Redirection(self.working_tree, self.root, self._shared_folders())
         # A project that lacks a .gitignore still did not write these by hand.
         by_products = {
@@ -128,8 +132,7 @@ class CommitCheckout:
         branch = self._repository.branch()
         if not branch or f"/{ref.name}".endswith(f"/{branch}"):
             paths = set() if is_ci(self._environ) else paths - self.change.untracked
-        files = (self.working_tree / path for path in paths)
-        return any(not file.exists() or file.stat().st_mtime < ref.found_at for file in files)
+        return not all(map(self.change.is_fresh, paths))
 
     @file_errors_as_cannot_tell()
     def prepare(self, setup: str = "", python: str = "") -> None:
@@ -156,6 +159,7 @@ class CommitCheckout:
         if setup:
             self._run_set_up(setup, project, own_import_path)
         borrowed.borrow_ignored_files()
+        borrowed.add_empty_folders(self._repository.untracked_folders())
         if python:
             self._use_python(python, project)
             self._check_environment(has_python=bool(self._python), is_built=self._is_built)

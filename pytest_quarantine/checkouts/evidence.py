@@ -59,8 +59,8 @@ class Evidence:
 
     def check_set_up(self) -> None:
         """Raise CannotTell if the set-up command has read the change, and start a new log."""
-        for kind, text in self._new_entries():
-            if kind in (watcher.READ, watcher.WRITTEN):
+        for kind, text, _ in self._new_entries():
+            if kind in (watcher.READ, watcher.WRITTEN, watcher.REFUSED):
                 self._check_entry(kind, text)
         self._log.write_bytes(b"")
         self._seen.clear()
@@ -71,8 +71,12 @@ class Evidence:
 
         `is_built` says that a set-up command has made the files that the base generates.
         """
-        for kind, text in self._new_entries():
-            self._check_entry(kind, text)
+        for kind, text, test in self._new_entries():
+            try:
+                self._check_entry(kind, text)
+            except CannotTell as doubt:
+                # The doubt covers all tests, since what one has read may reach the others.
+                raise CannotTell(f"in {test}, {doubt}" if test else str(doubt)) from None
         if watcher.STARTED not in self._seen:
             raise CannotTell("the base's Python did not load the code that watches its imports")
         for file in self._borrowed.accessed_suspects():
@@ -91,11 +95,13 @@ class Evidence:
                 f"longer generate{_BUILD_ADVICE}"
             )
 
-    def _new_entries(self) -> Iterator[tuple[str, str]]:
-        for entry in os.fsdecode(self._log.read_bytes()).split("\0")[:-1]:
+    def _new_entries(self) -> Iterator[tuple[str, str, str]]:
+        """Yield the kind, the text and the running test of each entry that is new to us."""
+        fields = os.fsdecode(self._log.read_bytes()).split("\0")[:-1]
+        for entry, test in zip(fields[::2], fields[1::2], strict=False):
             if entry not in self._seen:
                 self._seen.add(entry)
-                yield entry[:1], entry[1:]
+                yield entry[:1], entry[1:], test
 
     def _check_entry(self, kind: str, text: str) -> None:
         if kind == watcher.READ:
@@ -109,6 +115,10 @@ class Evidence:
             self._check_missing_module(Path(text))
         elif kind == watcher.COMMAND:
             self._check_command(*text.split("\n", 2))
+        elif kind == watcher.ASKED_ABOUT:
+            self._check_question(_real(text))
+        elif kind == watcher.REFUSED and not is_cache(Path(text).as_posix()):
+            raise CannotTell(f"the base tried to write to {text}, which is in the working tree")
         elif kind == watcher.CONNECTED:
             self._addresses.add(text)
         elif kind == watcher.UNWATCHED:
@@ -135,6 +145,27 @@ class Evidence:
                 self._check_listing(file.parent)
         else:
             self._check_for_copy(file)
+
+    def _check_question(self, file: Path) -> None:
+        """Check a path whose existence, size or permissions the base has asked for."""
+        change = self._change
+        if path := relative_to(file, change.checkout):
+            if path in change.untracked and not path.endswith(".py") and not change.is_fresh(path):
+                raise CannotTell(f"the base looked for {path}, which is not committed")
+            # Tools look for many optional files, so only a likely product of the change counts.
+            if any(Path(each).stem == file.stem for each in self._deleted):
+                self._missing.add(path)
+        elif (path := self._redirection.in_working_tree(file)) and (
+            path in change.paths
+            or (path not in change.unchanged and not is_cache(path) and self._differs_below(path))
+        ):
+            raise CannotTell(f"the base looked for the change's {path} in the working tree")
+
+    def _differs_below(self, folder: str) -> bool:
+        """Say whether the change adds or removes a whole folder."""
+        sides = (self._change.checkout, self._change.working_tree)
+        is_changed = any(path.startswith(f"{folder}/") for path in self._added | self._deleted)
+        return is_changed and not all((side / folder).is_dir() for side in sides)
 
     def _check_listing(self, folder: Path) -> None:
         inner = self._redirection.in_working_tree(folder)

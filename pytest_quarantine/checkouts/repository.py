@@ -23,6 +23,8 @@ _SHARED_SETTINGS = re.compile(
     r"(http|credential|url|filter|protocol)\..*|remote\..*\.(url|promisor|partialclonefilter|proxy)"
     r"|core\.(sshcommand|askpass|autocrlf|eol|symlinks|longpaths)|lfs\.url"
 )
+# These settings say where the user's own files are, and how they are stored.
+_LAYOUT_SETTINGS = re.compile(rb"\s*(worktree|bare|refstorage|sparse|fsmonitor)\w*\s*=", re.I)
 # With these options, git runs no hook and starts nothing in the background.
 _GIT = (
     *("git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor="),
@@ -114,7 +116,28 @@ class ScratchRepository:
         change.unchanged = files - change.paths
         for path in sorted(submodules):
             self._add_submodule(change, path, old.get(path), new.get(path))
+        self._imitate_source(commit)
         return change
+
+    def untracked_folders(self) -> list[str]:
+        """Return the folders of the working tree that hold no tracked file and are not ignored."""
+        listing = self._ask_source("ls-files", "-z", "-o", "--directory", "--exclude-standard")
+        return [path.rstrip("/") for path in _fields(listing) if path.endswith("/")]
+
+    def _imitate_source(self, commit: str) -> None:
+        """Take over the user's branch name, remotes and settings, for tests that ask git.
+
+        A test that failed for the lack of them could look just like one that the change broke.
+        """
+        if branch := self.branch():
+            self._git("update-ref", f"refs/heads/{branch}", commit)
+            self._git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        for name in ("info/exclude", "config"):
+            file = self._source / self._ask_source("rev-parse", "--git-path", name).rstrip("\r\n")
+            lines = (content_of(file) or b"").splitlines(keepends=True)
+            kept = [line for line in lines if name != "config" or not _LAYOUT_SETTINGS.match(line)]
+            (self._root / ".git/info").mkdir(exist_ok=True)
+            (self._root / ".git" / name).write_bytes(b"".join(kept))
 
     def ignored_among(self, paths: Iterable[str]) -> list[str]:
         """Return those of these paths that git would ignore in the working tree."""
@@ -176,7 +199,7 @@ class ScratchRepository:
         return set((content_of(self._root / ".git/shallow") or b"").decode().split())
 
     def _shared_settings(self) -> dict[str, str]:
-        """Return variables that give git the user's settings. A file would expose their tokens."""
+        """Return variables that give git the user's settings."""
         count = int(self._users_environ.get("GIT_CONFIG_COUNT") or 0)
         variables = {}
         for setting in _fields(self._ask_source("config", "--local", "--includes", "-l", "-z")):

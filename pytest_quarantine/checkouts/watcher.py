@@ -5,7 +5,8 @@ end. It thus runs at the start of the child and of every Python that the tests s
 may be old, or belong to another environment, so we use only the standard library, and
 as little of it as we can.
 
-Each entry of the log is a letter for its kind, a text, and a NUL. `evidence` reads the log.
+Each entry of the log has two fields that end with a NUL. The first is a letter for the entry's kind
+and a text, and the second names the test that is running. `evidence` reads the log.
 """
 
 # ruff: noqa: PTH109, PTH110, PTH118, PTH120
@@ -16,9 +17,21 @@ import sys
 from importlib.machinery import FileFinder
 
 # Tests may mock these, or change the file system under them.
-from os import O_APPEND, O_EXCL, O_TRUNC, O_WRONLY, close, fsdecode, fsencode, getcwd, write
+from os import (
+    O_APPEND,
+    O_EXCL,
+    O_RDWR,
+    O_TRUNC,
+    O_WRONLY,
+    close,
+    environ,
+    fsdecode,
+    fsencode,
+    getcwd,
+    write,
+)
 from os import open as open_descriptor
-from os.path import isabs, join, normcase, realpath
+from os.path import isabs, join, normcase, realpath, split
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +51,17 @@ COMMAND = "C"
 UNWATCHED = "U"
 # The text is a port, or the path of a Unix socket.
 CONNECTED = "P"
+# The text is a path in the working tree, or a missing one, whose status was asked for.
+ASKED_ABOUT = "A"
+# The text is a path in the working tree, which we did not let the process change.
+REFUSED = "X"
 
+# For each audit event that changes a folder's entries, these are the arguments that name them.
+_EDITS = {
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir"), (0,)),
+    **dict.fromkeys(("os.link", "os.symlink"), (1,)),
+    "os.rename": (0, 1),
+}
 _READS = ("sqlite3.connect", "ctypes.dlopen", "shutil.copyfile")
 _BINARY = getattr(os, "O_BINARY", 0)
 
@@ -57,26 +80,48 @@ class _Watcher:
         entry = kind + text.replace("\0", "")
         if entry not in self._seen:
             self._seen.add(entry)
+            test = environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
             # A descriptor that stayed open could be closed by a test, or be taken for a leak.
             descriptor = open_descriptor(self._log, O_WRONLY | O_APPEND | _BINARY)
             try:
-                write(descriptor, fsencode(entry) + b"\0")
+                write(descriptor, fsencode(entry + "\0" + test + "\0"))
             finally:
                 close(descriptor)
 
     def note_path(self, kind: str, path: Any) -> None:
-        try:
-            text = fsdecode(path)
-            text = text if isabs(text) else join(getcwd(), text)  # noqa: PTH117
-        except (TypeError, OSError):
-            # This is a file descriptor, or the current folder has been removed.
-            return
-        if text != self._log:
+        text = _full_path(path)
+        if text and text != self._log:
             self.note(kind, text)
+
+    def _refuse_in_working_tree(self, path: Any, follows_link: bool) -> None:
+        """Stop a write that would reach the working tree, by its own path or through a link."""
+        text = _full_path(path)
+        if text and text != self._log:
+            folder, name = split(text)
+            real = realpath(text) if follows_link else join(realpath(folder), name)
+            if self._is_in_working_tree(real):
+                self.note(REFUSED, real)
+                raise PermissionError(13, "the base may not write to the working tree", real)
+
+    def _is_in_working_tree(self, real: str) -> bool:
+        is_kept = any(_is_within(real, folder) for folder in self._kept)
+        return _is_within(real, self._working_tree) and not is_kept
+
+    def note_question(self, path: Any, is_there: bool) -> None:
+        """Log a question about a path's status, if the change could bear on the answer."""
+        text = _full_path(path)
+        if text and (not is_there or _is_within(text, self._working_tree)):
+            self.note(ASKED_ABOUT, text)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Receive each of Python's audit events."""
-        if event == "open":
+        for index in _EDITS.get(event, ()):
+            self._refuse_in_working_tree(arguments[index], follows_link=False)
+        if event in ("shutil.rmtree", "os.truncate", "os.chmod"):
+            self._refuse_in_working_tree(arguments[0], follows_link=True)
+        elif event == "open":
+            if arguments[2] & (O_WRONLY | O_RDWR):
+                self._refuse_in_working_tree(arguments[0], follows_link=True)
             if arguments[2] & (O_TRUNC | O_EXCL):
                 self.note_path(WRITTEN, arguments[0])
             elif not arguments[2] & O_WRONLY:
@@ -125,9 +170,7 @@ class _Watcher:
     def redirected(self, path: str) -> str:
         """Return the place in the checkout of a path into the working tree, or else the path."""
         real = realpath(path)
-        if _is_within(real, self._working_tree) and not any(
-            _is_within(real, folder) for folder in self._kept
-        ):
+        if self._is_in_working_tree(real):
             return self._checkout + real[len(self._working_tree) :]
         return path
 
@@ -175,6 +218,43 @@ class _Watcher:
                 self.note_path(NOT_FOUND, join(folder, name.rpartition(".")[2]))
 
 
+class _WatchedQuestion:
+    """Stands in for `os.stat` or `os.access`, which raise no audit event.
+
+    It is an object and not a function, so that it does not become a method if a class stores it.
+    """
+
+    def __init__(self, function: Any, watcher: _Watcher) -> None:
+        self.__wrapped__, self.__name__, self._watcher = function, function.__name__, watcher
+
+    def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            answer = self.__wrapped__(path, *arguments, **options)
+        except OSError as error:
+            self._watcher.note_question(path, is_there=False)
+            # The error must look as it does on the change, where this frame does not exist.
+            error.__traceback__ = None
+            raise
+        self._watcher.note_question(path, is_there=answer is not False)
+        return answer
+
+    def install(self) -> None:
+        setattr(os, self.__name__, self)
+        for name in ("supports_dir_fd", "supports_fd", "supports_follow_symlinks"):
+            if self.__wrapped__ in getattr(os, name):
+                getattr(os, name).add(self)
+
+
+def _full_path(path: Any) -> str:
+    """Return an absolute path, or "" for a file descriptor or if the current folder is gone."""
+    try:
+        text = fsdecode(path)
+        return text if isabs(text) else join(getcwd(), text)  # noqa: PTH117
+    except (TypeError, OSError):
+        return ""
+
+
 def _is_within(path: str, folder: str) -> bool:
     return (normcase(path) + os.sep).startswith(normcase(folder) + os.sep)
 
@@ -206,6 +286,8 @@ def install(
         if hasattr(finder, "find_spec") and not finder.__module__.startswith("_frozen_importlib"):
             watcher.redirect_finder(finder)
     sys.meta_path.append(watcher)
+    for function in (os.stat, os.access):
+        _WatchedQuestion(function, watcher).install()
     watcher.note(STARTED, "")
 
     this_module = sys.modules.pop("sitecustomize")

@@ -83,7 +83,9 @@ def test_an_ordinary_change_is_judged_with_the_usual_build_products(change_of, p
     ("built", "path", "text"),
     [
         ("rates.py", "shop/cart.py", "# A generator may import any module."),
-        ("rates.py", "docs/rates.md", ""),
+        ("gen/snippets.py", "docs/guide.md", ""),
+        ("gen/snippets.py", "README.md", "The workflow names this file."),
+        (".cache/data", "tests/test_cart.py", ""),
         ("tests/test_examples.py", "README.md", ""),
         ("shop/_version.py", "VERSION", "2"),
         ("shop/_version.py", "stamp.py", "print('version = 2')"),
@@ -104,6 +106,13 @@ def test_an_extension_from_generated_sources_may_come_from_any_module(change_of)
     assert change.source_of("shop/_fast.so") == "shop/cart.py"
 
 
-def test_nothing_is_generated_from_notes_and_tests(change_of):
-    change = change_of({"README.md": "", "docs/guide.rst": "", "tests/test_cart.py": ""})
-    assert change.source_of("rates.py") is None
+def test_nothing_is_generated_from_a_note_that_no_code_names(change_of):
+    assert change_of({"CHANGELOG.md": ""}).source_of("rates.py") is None
+
+
+def test_what_the_changes_tests_have_written_may_come_from_the_change(change_of):
+    change = change_of({"tests/test_cart.py": ""})
+    write(change.working_tree, {"built.so": ""})
+    assert change.source_of("built.so") is None
+    change.tests_started_at = 0
+    assert change.source_of("built.so") == "tests/test_cart.py"

@@ -12,7 +12,7 @@ import pytest
 from pytest_quarantine.checkouts import CannotTell, borrowing
 
 from support import posix_only
-from support.repositories import Repository, write
+from support.repositories import Repository, snapshot, write
 
 BASE = {
     ".gitignore": "build/\n*.so\n_version.py\nrates.*\n.venv/\n",
@@ -201,8 +201,39 @@ def test_reading_a_changed_file_of_the_working_tree_cannot_be_told(repo, code):
         checkout.verify()
         repo.run_in(checkout, f"CART = {str(repo.root / 'src/shop/cart.py')!r}; {code}")
         for _ in range(2):
-            with cannot_tell("the base read the change's src/shop/cart.py"):
+            with cannot_tell("the change's src/shop/cart.py in the working tree"):
                 checkout.verify()
+
+
+@pytest.mark.parametrize("name", ["src/shop/same.py", "plugins"])
+def test_asking_whether_the_working_tree_has_a_changed_path_cannot_be_told(repo, name):
+    repo.commit({"src/shop/same.py": None, "plugins/new.py": ""})
+    repo.environ["PYTEST_CURRENT_TEST"] = "test_a.py::test_b (call)"
+    with cannot_tell(f"in test_a.py::test_b, the base looked for the change's {name}"):
+        repo.run_on_base(f"import pathlib; pathlib.Path({str(repo.root / name)!r}).exists()")
+
+
+def test_asking_for_the_product_of_a_deleted_file_cannot_be_told(tmp_path):
+    repo = Repository(tmp_path / "repo", BASE | {"logo.svg": ""}).change({"logo.svg": None})
+    assert repo.run_on_base("import os; print(os.path.exists('build/other'))") == "False"
+    with cannot_tell("the base looked for build/logo.png"):
+        repo.run_on_base("import os; os.path.exists('build/logo.png')")
+
+
+def test_the_base_has_the_users_git_settings_and_empty_folders(repo):
+    repo.git("remote", "add", "origin", "somewhere")
+    repo.git("config", "my.key", "value")
+    repo.git("config", "core.worktree", str(repo.root))
+    for folder in ("out/logs", "build/empty"):
+        (repo.root / folder).mkdir(parents=True)
+    with repo.write({"added/file": ""}).base() as checkout:
+        git = Repository(checkout.root).git
+        assert git("remote", "get-url", "origin") == "somewhere"
+        assert git("config", "--local", "my.key") == "value"
+        assert git("symbolic-ref", "--short", "HEAD") == "change"
+        assert (git("rev-parse", "HEAD"), git("status", "--porcelain")) == (checkout.commit, "")
+        folders = ("out/logs", "build/empty", "added")
+        assert [(checkout.root / each).is_dir() for each in folders] == [True, True, False]
 
 
 def test_listing_a_folder_that_the_change_adds_to_cannot_be_told(repo):
@@ -269,6 +300,15 @@ def test_a_large_ignored_folder_is_linked_and_still_watched(repo, monkeypatch):
     assert repo.run_on_base("import os; print(os.path.islink('build'))") == "True"
     with cannot_tell("the base read build/one"):
         repo.run_on_base("open('build/one')")
+    before = snapshot(repo.root)
+    for edit in (
+        "open('build/one', 'a').write('x')",
+        "os.remove('build/two')",
+        "os.mkdir('build/a')",
+    ):
+        with cannot_tell("the base tried to write to"):
+            repo.run_on_base(f"import os; {edit}")
+    assert snapshot(repo.root) == before
 
 
 @posix_only
