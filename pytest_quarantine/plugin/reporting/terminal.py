@@ -155,11 +155,17 @@ class Summary:
                 stats["skipped"].remove(report)
                 stats.setdefault(data["verdict"], []).append(report)
 
-    # As the outermost wrapper, we write after pytest's own list of failures, which may be long.
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, object, object]:
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not self._listed[Verdict.FAILED]:
+            self._write(terminalreporter)
+
+    # A red run must end with what to do, and pytest's own list of failures may be long. As the
+    # outermost wrapper, this writes after that list.
+    @pytest.hookimpl(specname="pytest_terminal_summary", wrapper=True, tryfirst=True)
+    def pytest_summary_of_red_run(self, terminalreporter: Any) -> Generator[None, object, object]:
         answers = yield
-        self._write(terminalreporter)
+        if self._listed[Verdict.FAILED]:
+            self._write(terminalreporter)
         return answers
 
     def _write(self, terminalreporter: Any) -> None:
