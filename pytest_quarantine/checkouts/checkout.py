@@ -135,14 +135,18 @@ class CommitCheckout:
         return not all(map(self.change.is_fresh, paths))
 
     @file_errors_as_cannot_tell()
-    def prepare(self, setup: str = "", python: str = "") -> None:
+    def prepare(self, setup: str = "", python: str = "", may_share_packages: bool = False) -> None:
         """Complete the checkout, unless the change may have shaped the environment.
 
         `setup` is a shell command that builds the commit. `python` is the interpreter of an
         environment for the commit, which `setup` may create. Both start from the checkout's copy
         of the project's folder.
+
+        With `may_share_packages`, the commit may run with the installed packages although it asks
+        for others. That is right if commits are compared with each other, as `bisect` does.
         """
-        self._check_environment(has_python=bool(python), is_built=bool(setup or python))
+        has_packages = bool(python) or may_share_packages
+        self._check_environment(has_python=has_packages, is_built=bool(setup or python))
         copy_unchanged_files(self.change, self._workspace)
         project = Path(self.translate(str(self._folder)))
         if not project.is_dir():
@@ -162,7 +166,8 @@ class CommitCheckout:
         borrowed.add_empty_folders(self._repository.untracked_folders())
         if python:
             self._use_python(python, project)
-            self._check_environment(has_python=bool(self._python), is_built=self._is_built)
+            has_packages = bool(self._python) or may_share_packages
+            self._check_environment(has_python=has_packages, is_built=self._is_built)
             self._write_watcher()
 
     def translate(self, text: str) -> str:
@@ -190,6 +195,15 @@ class CommitCheckout:
             sys_path=sys_path,
             python=str(self._python or command.python),
         )
+
+    def with_stand_ins(self, command: ChildCommand) -> ChildCommand:
+        """Adapt a command from `command` whose Python has links to the user's installed packages.
+
+        The watcher does not know that Python's folder, so it would not put the commit's version of
+        an installed copy of the project before it.
+        """
+        folders = [command.environ["PYTHONPATH"], *self._borrowed.stand_ins.values()]
+        return command._replace(environ={**command.environ, "PYTHONPATH": os.pathsep.join(folders)})
 
     def verify(self) -> None:
         """Raise CannotTell if any child so far has touched the change, or a copy or build of it."""
