@@ -31,6 +31,7 @@ _SLOW_FIXTURES = {"pytester", "running_gitea", "forge", "fake", "github", "gitla
 _SLOW_PATHS = (
     *("process/", "checkouts/test_checkout.py", "checkouts/test_repository.py"),
     *("report/test_page.py", "history/test_database.py"),
+    *("bisection/test_investigation.py", "bisection/test_environments.py"),
     *("core/test_rule_lists.py", "diagnose/test_strategy.py", "policy/test_decide.py"),
 )
 # These start pytest too, but stand for the plugin's main job among the quick checks.

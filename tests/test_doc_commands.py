@@ -11,7 +11,14 @@ from support.commands import rules_in
 from support.forges import FakeGitHub
 
 # These have tests of their own, or are no use of the plugin.
-ELSEWHERE = ("architecture.md", "incident.md", "monorepos.md", "performance.md", "simulation.md")
+ELSEWHERE = (
+    "bisect.md",
+    "architecture.md",
+    "incident.md",
+    "monorepos.md",
+    "performance.md",
+    "simulation.md",
+)
 
 
 def commands_in(path):

@@ -31,6 +31,7 @@ COMMAND_SUMMARIES = {
     "sync": "Quarantine flaky tests and release healthy ones, based on the history.",
     "diagnose": "Find out why a test is flaky, and give a command that makes it fail.",
     "replay": "Run a failed test again, after the tests that ran before it.",
+    "bisect": "Find the commit or the version of a package that broke a test.",
     "report": "Write an HTML page about flaky, broken and quarantined tests.",
 }
 

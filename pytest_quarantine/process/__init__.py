@@ -7,6 +7,7 @@ use it to inspect a project and to run experiments. The code that runs inside a 
 - `launcher` starts and stops a child.
 - `orphan_watchdog` kills the child and removes its folder if the parent dies first.
 - `events` and `experiment_events` define the files and messages that parent and child exchange.
+  `bisect_events` has those of `bisect`.
 - `crashes` works out which test a dead child was running, and why the child died.
 - `inherited_state` undoes, in a child, changes to its parent's umask, limits and signals.
 - `unix` and `windows` hold the other code that differs between operating systems.

@@ -1,0 +1,11 @@
+"""The events that `plugin.children.bisect_run` sends to `bisection.child`.
+
+The child's instructions have one key, "test", with the id of what it is to run.
+"""
+
+# If the process dies from now on, that is a failure of the test whose id is the value.
+STARTED = "started"
+# A test has run, or could not be collected. The values are its id and the data of an `Attempt`.
+ENDED = "ended"
+# pytest has ended in an orderly way.
+FINISHED = "finished"
