@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import platform
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -13,7 +14,7 @@ from pytest_quarantine.bisection.installer import is_version
 from pytest_quarantine.bisection.search import Found
 from pytest_quarantine.bisection.steps import BisectStep, StepLog, StepRunner
 from pytest_quarantine.core import markdown, shell
-from pytest_quarantine.core.attempts import FailureKind
+from pytest_quarantine.core.attempts import Failure, FailureKind
 from pytest_quarantine.core.conditions import requirement_from_change
 from pytest_quarantine.core.error_patterns import shown
 from pytest_quarantine.core.messages import headline
@@ -24,6 +25,7 @@ from pytest_quarantine.project.status import command_line
 
 # The text shows this many steps, which are those nearest to the culprit. The JSON has them all.
 _STEPS_SHOWN = 12
+_SITE_PACKAGES = r"""[^\s'"(]{0,300}[/\\]site-packages"""
 
 
 class BlamedCommit(NamedTuple):
@@ -59,12 +61,12 @@ class Conclusion:
     def __init__(self, line: SearchedLine, runner: StepRunner, notes: Sequence[str]) -> None:
         self._line, self._runner, self._notes = line, runner, notes
         self.test = runner.test
-        self._example = next(iter(runner.failure.examples), None)
+        self._example = next(map(_without_throwaway_paths, runner.failure.examples), None)
         self._tried = [step for step in line.steps if step in runner.logs]
         # We round down, so that we never claim to be certain.
         self._confidence = min(math.floor(line.confidence * 1000), 999) / 1000
 
-    def _summary(self, quote: Any = str) -> tuple[str, str]:
+    def _summary(self, quote: Callable[[str], str] = str) -> tuple[str, str]:
         """Return a label and the main sentence. `quote` is applied to the names in it."""
         line, logs = self._line, self._runner.logs
         good, bad = quote(line.good.label), quote(line.bad.label)
@@ -229,6 +231,14 @@ class Conclusion:
                 for step, log in logs.items()
             ],
         }
+
+
+def _without_throwaway_paths(failure: Failure) -> Failure:
+    error, traceback = (
+        re.sub(_SITE_PACKAGES, "<site-packages>", text)
+        for text in (failure.error, failure.traceback)
+    )
+    return failure._replace(error=error, traceback=traceback)
 
 
 def _step_as_json(step: BisectStep) -> dict[str, Any]:

@@ -76,13 +76,7 @@ class Investigation:
         changes = self._changes_to_try(good.packages, bad.packages)
         old_pins = frozenset((change.package, change.before) for change in changes)
         new_pins = frozenset((change.package, change.after) for change in changes)
-        if not (good.commit and bad.commit):
-            self.notes.append(
-                "The history does not name the commits, so the working tree was used."
-            )
-            old_code = new_code = None
-        else:
-            old_code, new_code = map(self._graph.resolve, (good.commit, bad.commit))
+        old_code, new_code = self._recorded_commits(good.commit, bad.commit)
         if old_code == new_code and not changes:
             reason = "the good and the bad run have no difference in code or packages to try"
             advice = "Name an earlier start with --good or --package, or run `diagnose`."
@@ -105,6 +99,21 @@ class Investigation:
         if line.good.commit == line.bad.commit:
             return self._search_packages(line.bad.commit, changes)
         return self._search_commits(old_code, new_code, line.bad.pins)
+
+    def _recorded_commits(self, good: str, bad: str) -> tuple[str | None, str | None]:
+        """Return the commits of the two runs, or None twice if the working tree has to do."""
+        if not (good and bad):
+            self.notes.append(
+                "The history does not name the commits, so the working tree was used."
+            )
+            return None, None
+        try:
+            return self._graph.resolve(good), self._graph.resolve(bad)
+        except InputError:
+            if good != bad:
+                raise
+        self.notes.append(f"The runs' commit {bad[:10]} is not here, so the working tree was used.")
+        return None, None
 
     def _changes_to_try(
         self, old: Mapping[str, str], new: Mapping[str, str]
@@ -152,6 +161,12 @@ class Investigation:
         good, bad = steps[0], steps[-1]
         if len(changes) > 1:
             line = self._search(steps, "sets of packages")
+            if line.finding is Found.RANGE:
+                suspects = changes[steps.index(line.good) : steps.index(line.bad)]
+                self.notes.append(
+                    f"These changes could not be tried apart: {', '.join(map(str, suspects))}. "
+                    "With --package, a version may bring the others along."
+                )
             if line.finding is not Found.CULPRIT:
                 return line
             good, bad = line.good, line.bad

@@ -155,6 +155,15 @@ def test_new_code_that_needs_the_new_packages_is_searched_with_those(from_histor
     assert from_history(error_at, {"lib": 1}, {"lib": 2})["commit"] == commits["f"]
 
 
+def test_packages_that_only_work_together_are_named_together(from_history):
+    def error_at(_, got):
+        return "ImportError: a" if got["a"] != got["b"] else got["a"] == "2.0" and "KeyError: 1"
+
+    found = from_history(error_at, {"a": 1, "b": 1, "c": 1}, {"a": 2, "b": 2, "c": 2})
+    assert (found["result"], found["package"]) == ("range", None)
+    assert "apart: a 1.0 -> 2.0, b 1.0 -> 2.0. " in found["notes"][0]
+
+
 def test_a_removed_package_can_be_the_culprit(from_history):
     found = from_history(lambda _, got: not got["b"] and "KeyError: 1", {"a": 1, "b": 1}, {"a": 2})
     assert (found["package"], found["version"], found["pin"]) == ("b", None, "b==1.0")

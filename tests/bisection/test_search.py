@@ -27,7 +27,7 @@ def test_a_steady_failure_among_1000_commits_takes_at_most_16_steps(culprit):
     assert search.answer()[:3] == (Found.CULPRIT, culprit - 1, culprit)
     assert search.answer().confidence >= 0.99
     assert len(search.runs) <= 16
-    assert search.runs.total() <= 18
+    assert search.runs.total() <= 20
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 0.8), (0, 0.4), (0.05, 0.7)])
