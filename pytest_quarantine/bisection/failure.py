@@ -34,9 +34,8 @@ class FailureInQuestion:
         """
         if not self._is_fixed and (seen := error_patterns.error_pattern(failures)):
             seen = _with_any_version(seen, packages)
-            widened = error_patterns.widen(self.pattern or seen, seen)
-            if widened and widened != self.pattern:
-                # A value that differs from the history's may well be steady on this machine.
+            if widened := error_patterns.widen(self.pattern or seen, seen):
+                # The history says which error is meant, but its values may be steady here.
                 self.pattern = widened if self.examples else seen
         elif failures and not self.pattern:
             self.pattern = failures[0].error

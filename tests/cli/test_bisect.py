@@ -100,8 +100,9 @@ def test_the_history_leads_to_the_package_when_the_code_changed_too(tmp_path):
     test = "import lib, cart\ndef test_it(): assert lib.TOTAL == cart.WANTED\n"
     shop = Repository(tmp_path / "shop", FILES | {"test_it.py": test, "src/cart.py": "WANTED = 6"})
     old, new = shop.git("rev-parse", "HEAD"), shop.commit({"src/cart.py": "WANTED = 2 * 3"})
-    # The project is installed as a copy, which an old commit must not run.
-    user.publish("cart", "1.0", {"cart.py": "WANTED = 2 * 3"}, install=True)
+    # A later commit is installed as a copy, which the recorded commits must not run.
+    shop.commit({"src/cart.py": "WANTED = 7000"})
+    user.publish("cart", "1.0", {"cart.py": "WANTED = 7000"}, install=True)
     user.publish("lib", "1.0", {"lib.py": "TOTAL = 6"})
     user.publish("lib", "2.0", {"lib.py": "TOTAL = 0"})
     user.publish("lib", "3.0", {"lib.py": "TOTAL = 0"}, install=True)
@@ -111,7 +112,7 @@ def test_the_history_leads_to_the_package_when_the_code_changed_too(tmp_path):
     user.run("-m", "pytest_quarantine", "ingest", runs.save(tmp_path / "records"), cwd=shop.root)
     found = json.loads(user.bisect(TEST, "--json", cwd=shop.root).stdout)
     assert (found["commit"], found["package"], found["version"]) == (None, "lib", "2.0")
-    assert {step["commit"] for step in found["steps"]} == {old, new}
+    assert found["first_bad"] == {"commit": new, "packages": {"lib": "2.0"}}
     assert not any(step["passed_over"] for step in found["steps"])
 
 
