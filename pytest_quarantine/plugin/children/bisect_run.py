@@ -34,7 +34,7 @@ _OPTIONS = {
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "usepdb", "trace"), False),
     "log_file": os.devnull,
     "maxfail": 1,
-    "tbstyle": "native",
+    "tbstyle": "short",
     "no_summary": True,
 }
 
