@@ -21,12 +21,6 @@ CASES = {
         "tests/test_basic.py::test_options_work",
         "werkzeug>=2.2",
     ),
-    "flask-import": (
-        "Flask==2.2.2",
-        ["pytest<9", "click<8.2", "werkzeug==3.1.3"],
-        "tests/test_json.py::test_json_attr",
-        "werkzeug>=2.2",
-    ),
     "toolbelt": (
         "requests-toolbelt==0.10.1",
         ["pytest<9", "betamax", "urllib3==2.2.3"],

@@ -162,7 +162,7 @@ class Conclusion:
             other = "the packages with --package" if line.bad.commit else "the commits with --good"
             return f"Start further back, or search {other}. If the test is flaky, run `diagnose`."
         if line.finding is Found.UNFINISHED:
-            return "Run this again with a larger --budget."
+            return "Run this again, and give it more time; --budget sets the limit."
         if self._runner.logs[line.bad].problem:
             return ""
         return (
