@@ -156,6 +156,8 @@ class Attempt:
     gave_up: tuple[str, ...] = ()
     # This is true if the attempt ran alone in a new process.
     fresh: bool = False
+    # A failed attempt started at this time, in seconds since 1970. It is 0 if that is not known.
+    started: float = 0.0
 
     @property
     def error(self) -> str | None:
@@ -173,13 +175,14 @@ class Attempt:
 
     def to_data(self) -> list[Any]:
         failures = [failure.to_data() for failure in self.failures]
-        return [self.outcome.value, self.duration, failures, list(self.gave_up), self.fresh]
+        gave_up = list(self.gave_up)
+        return [self.outcome.value, self.duration, failures, gave_up, self.fresh, self.started]
 
     @classmethod
     def from_data(cls, data: list[Any]) -> Attempt:
-        outcome, duration, failure_data, gave_up, fresh = data
+        outcome, duration, failure_data, gave_up, fresh, started = data
         failures = tuple(map(Failure.from_data, failure_data))
-        return cls(Outcome(outcome), duration, failures, tuple(gave_up), fresh)
+        return cls(Outcome(outcome), duration, failures, tuple(gave_up), fresh, started)
 
 
 def is_same_test(fingerprint: str, other: str) -> bool:

@@ -11,7 +11,7 @@ import datetime
 
 # This module, `shell` and `messages` run while a test's mocks are active, and the test may have
 # replaced a function such as `re.sub`. Importing the functions by name keeps the real ones.
-from re import Match, fullmatch, sub
+from re import Match, fullmatch, search, sub
 
 # This text is shown in place of a secret.
 MASK = "***"
@@ -141,6 +141,12 @@ def parse_time(text: str) -> float:
     text = sub(r"(:\d\d[+-]\d\d)(\d\d)$", r"\1:\2", text)
     moment = datetime.datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()
+
+
+def parse_exact_time(text: str) -> float:
+    """Do what `parse_time` does, but keep the fraction of a second."""
+    fraction = search(r"[.,](\d+)", text)
+    return parse_time(text) + (float(f"0.{fraction[1]}") if fraction else 0.0)
 
 
 def _is_secret_name(name: str, may_be_key: bool = False) -> bool:

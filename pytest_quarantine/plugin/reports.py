@@ -47,6 +47,8 @@ FAULTS = "quarantine_faults"
 
 REPRO_TITLE = "repro"
 _MAX_TRACEBACK_LENGTH = 30_000
+# This is the year 3000 in seconds since 1970. Windows cannot format a much later time.
+_LATEST_START = 32_503_680_000
 
 
 def plain_id(nodeid: str, config: pytest.Config) -> str:
@@ -211,9 +213,17 @@ def attempt_of(reports: Sequence[pytest.TestReport], with_tracebacks: bool = Tru
             outcome = Outcome.XFAILED
         elif not subtest and outcome is Outcome.PASSED:
             outcome = Outcome.SKIPPED
+    started = 0.0
     if failures:
         outcome = Outcome.FAILED
-    return Attempt(outcome, duration_of(reports), tuple(failures), tuple(gave_up))
+        started = start_of(reports[0])
+    return Attempt(outcome, duration_of(reports), tuple(failures), tuple(gave_up), started=started)
+
+
+def start_of(report: pytest.TestReport) -> float:
+    """Return when a phase started, or 0 if a plugin or a mocked clock has left no usable time."""
+    start = report.__dict__.get("start")
+    return start if type(start) is float and 0 < start < _LATEST_START else 0.0
 
 
 def standing_for(item: pytest.Item, attempt: Attempt) -> list[pytest.TestReport]:
@@ -233,7 +243,9 @@ def standing_for(item: pytest.Item, attempt: Attempt) -> list[pytest.TestReport]
         if attempt.outcome is Outcome.XFAILED:
             call.wasxfail = ""
     call.duration = attempt.duration
-    return [report("setup"), call, report("teardown")]
+    setup = report("setup")
+    setup.start = attempt.started
+    return [setup, call, report("teardown")]
 
 
 def _failure_from_text(report: Report, text: str) -> Failure:

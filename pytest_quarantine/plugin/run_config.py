@@ -29,7 +29,7 @@ from pytest_quarantine.core.settings import Settings
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.plugin import options
 from pytest_quarantine.process import inherited_state
-from pytest_quarantine.system import clock, environment
+from pytest_quarantine.system import clock, environment, local_settings
 from pytest_quarantine.system.files import find_default_list, relative
 
 if TYPE_CHECKING:
@@ -110,6 +110,12 @@ class ProcessInfo:
         self._rootdir = config.rootpath
         self.started = clock.now()
         self.environ = dict(os.environ)
+        # While pytest captures the file descriptors, a test cannot see the terminal.
+        sees_terminal = getattr(config.option, "capture", "no") != "fd"
+        self._local_settings = local_settings.read(
+            config.stash[STARTUP][0],
+            local_settings.TERMINAL_WIDTH if sees_terminal else 0,
+        )
         built_in = conditions.built_in_tags(_PLATFORM, environment.is_ci(self.environ))
         # These tags do not depend on a variable or a hook, so they never change.
         self.fixed_tags = frozenset(built_in.union(settings.platforms))
@@ -121,7 +127,7 @@ class ProcessInfo:
 
     def for_record(self, with_packages: bool) -> dict[str, Any]:
         """Return the fields that describe this process in the run's record."""
-        fields: dict[str, Any] = {"tags": sorted(self.tags)}
+        fields: dict[str, Any] = {"tags": sorted(self.tags), **self._local_settings._asdict()}
         if seed := self.environ.get("PYTHONHASHSEED"):
             fields["hash_seed"] = seed
         if self.files:

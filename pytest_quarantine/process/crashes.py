@@ -19,6 +19,7 @@ from typing import Any
 
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome, is_same_test
 from pytest_quarantine.core.text import clip
+from pytest_quarantine.system import clock
 
 # The progress events follow.
 # A collector has started, and the value is its id. The value None means that it has finished.
@@ -179,7 +180,8 @@ class ChildProgress:
     def attempt_ending_in(self, crash: Failure) -> Attempt:
         """Return the attempt that was running, with its failures so far and then the crash."""
         failures = (*self._failures, *self._unreported_failures, crash)
-        return Attempt(Outcome.FAILED, monotonic() - self._start_time, failures)
+        duration = monotonic() - self._start_time
+        return Attempt(Outcome.FAILED, duration, failures, started=clock.timestamp() - duration)
 
     def record_crash(self, crash: Failure) -> bool:
         """Add the crash to `earlier`, as an attempt of the running test or collector.

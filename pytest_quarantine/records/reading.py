@@ -25,11 +25,12 @@ from pytest_quarantine.core.attempts import (
     mark_statement_end,
 )
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.text import parse_time
+from pytest_quarantine.core.text import parse_exact_time, parse_time
 from pytest_quarantine.core.verdicts import Mode, Verdict
 from pytest_quarantine.records import writing
 from pytest_quarantine.records.rootdirs import parse_rootdir
 from pytest_quarantine.system.environment import Provenance
+from pytest_quarantine.system.local_settings import LocalSettings
 
 Tags = frozenset[str]
 
@@ -81,6 +82,7 @@ class RecordedWorker(NamedTuple):
     tags: Tags
     packages: Mapping[str, str]
     hash_seed: str | None = None
+    settings: LocalSettings = LocalSettings()
 
 
 @dataclass
@@ -302,6 +304,12 @@ def _parse_worker(line: Any, default_packages: Mapping[str, str]) -> RecordedWor
         frozenset(map(conditions.parse_tag, line["tags"])),
         _string_mapping(line.get("packages") or default_packages),
         _optional_string(line.get("hash_seed")),
+        LocalSettings(
+            str(line.get("zone") or ""),
+            str(line.get("locale") or ""),
+            str(line.get("encoding") or ""),
+            int(line.get("width") or 0),
+        ),
     )
 
 
@@ -337,6 +345,7 @@ def _parse_attempt(fields: Any) -> Attempt:
         parse_seconds(fields["duration"]),
         tuple(map(parse_failure, fields.get("failures", ()))),
         fresh=bool(fields.get("fresh")),
+        started=parse_exact_time(fields["started"]) if fields.get("started") else 0.0,
     )
 
 

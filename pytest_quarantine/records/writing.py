@@ -103,6 +103,9 @@ def _attempt_fields(attempt: Attempt) -> dict[str, Any]:
     if attempt.fresh:
         fields["fresh"] = True
     if attempt.failures:
+        if attempt.started:
+            moment = datetime.fromtimestamp(attempt.started, timezone.utc)
+            fields["started"] = f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"
         fields["error"] = attempt.error
         fields["failures"] = [_failure_fields(failure) for failure in attempt.failures]
     return fields

@@ -180,7 +180,12 @@ def _attempts_in(logged: list[pytest.TestReport]) -> tuple[Attempt, ...]:
     """Return the test's one attempt, or several if another retry plugin has logged its retries."""
     retried = [index for index, report in enumerate(logged) if reports.is_retried(report)]
     earlier = (
-        Attempt(Outcome.FAILED, logged[index].duration, tuple(reports.failures_of(logged[index])))
+        Attempt(
+            Outcome.FAILED,
+            logged[index].duration,
+            tuple(reports.failures_of(logged[index])),
+            started=reports.start_of(logged[index]),
+        )
         for index in retried
     )
     return (*earlier, reports.attempt_of(logged[retried[-1] + 1 :] if retried else logged))
