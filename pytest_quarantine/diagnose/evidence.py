@@ -20,6 +20,7 @@ from pytest_quarantine.experiments.recipes import (
     Scheduler,
     count_failures,
 )
+from pytest_quarantine.process.experiment_events import Use, UseKind
 
 # This recipe runs the test once, with no other test and with new seeds.
 ALONE = Recipe()
@@ -35,6 +36,11 @@ _PAIRS_BETWEEN_LOOKS = 6
 _SIGNIFICANCE = 0.0005
 _MAX_PAIRS = 48
 
+# The command for a test that fails at less than this rate repeats it, within these two limits.
+_RARE = 0.2
+_SECONDS_FOR_REPEATS = 1.0
+_MAX_REPEATS = 20
+
 
 class Cause(StrEnum):
     """The conclusions that a diagnosis can reach. docs/diagnosis.md describes each of them."""
@@ -45,7 +51,16 @@ class Cause(StrEnum):
     HASH_SEED = "hash-seed"
     RANDOM = "random"
     TIMING = "timing"
+    CLOCK = "clock"
+    TIME_ZONE = "time-zone"
+    LOCALE = "locale"
+    TERMINAL_WIDTH = "terminal-width"
+    LISTING_ORDER = "listing-order"
+    SHARED_RESOURCE = "shared-resource"
+    THREAD_RACE = "thread-race"
+    ASYNCIO_RACE = "asyncio-race"
     INTERMITTENT = "intermittent"
+    UNFINISHED = "unfinished"
     BROKEN = "broken"
     NOT_REPRODUCED = "not-reproduced"
 
@@ -59,7 +74,8 @@ class Diagnosis(NamedTuple):
     # The test failed this often with the recipe.
     recipe_count: ExperimentCount
     # The test failed this often in the control. NOT_REPRODUCED has no control, and uses this field
-    # to count every single run of the test, repeats within a process included.
+    # to count every single run of the test, repeats within a process included. INTERMITTENT and
+    # UNFINISHED use it to count the experiments of the search, whatever their recipes.
     control_count: ExperimentCount = ExperimentCount()
     # A culprit is a test that changes the outcome by running first, or a file whose import does.
     culprits: tuple[str, ...] = ()
@@ -69,6 +85,30 @@ class Diagnosis(NamedTuple):
     without_culprits: Sequence[ExperimentResult] = ()
     # This is set if the diagnosis stopped early, as it does when the budget runs out.
     is_partial: bool = False
+    # If the cause came from a `Suspicion`, this is its condition.
+    condition: str = ""
+
+
+class Suspicion(NamedTuple):
+    """A condition that may make the test fail, as a recipe with it and a control without it."""
+
+    cause: Cause
+    # These words complete the sentence "It fails ...".
+    condition: str
+    suspect: Recipe
+    control: Recipe
+    # The record, the error or what the test uses points to this condition, so it is tried early.
+    is_likely: bool = False
+    # The condition is worth trying even on a test that both passes and fails on this machine.
+    comes_and_goes: bool = False
+    # If this is the cause, the suspect fails every time and the control never does.
+    is_exact: bool = True
+    # A failure counts even if its error differs from the one that is to be explained.
+    allows_any_error: bool = False
+    # This other test is part of the condition.
+    culprit: str = ""
+    # The test must pass with this recipe too.
+    second_control: Recipe | None = None
 
 
 class PairedResults(NamedTuple):
@@ -152,10 +192,11 @@ class ExperimentLog:
         purpose: str,
         mode: ExperimentMode = ExperimentMode.PLAIN,
         only_clean: bool = False,
+        clean_pairs: int = CLEAN_PAIRS,
     ) -> PairedResults | None:
         """Run two recipes in pairs, and return the results if `suspect` fails more than `control`.
 
-        `only_clean` is explained in `differs_from_control`.
+        `only_clean` and `clean_pairs` are explained in `differs_from_control`.
         """
         results = PairedResults([], [])
 
@@ -166,7 +207,7 @@ class ExperimentLog:
             # A control in which the test did not run counts against the suspected cause.
             return suspect_result.failed, not control_result.passed
 
-        return results if differs_from_control(run_pair, only_clean=only_clean) else None
+        return results if differs_from_control(run_pair, clean_pairs, only_clean) else None
 
     def samples_of(self, recipe: Recipe) -> list[ExperimentResult]:
         """Return the results so far that show how a recipe without seeds tends to end.
@@ -185,6 +226,26 @@ class ExperimentLog:
             and (len(result.failed_by_run) >= times or result.failed)
         ]
 
+    def failures_alone(self, with_load: bool = False) -> list[ExperimentResult]:
+        """Return the results in which the test failed with no other test and no disturbance."""
+        return [
+            result
+            for result in self._results
+            if result.failed
+            and not (result.recipe.before or result.recipe.files or result.recipe.is_disturbed)
+            and (with_load or not result.recipe.load)
+        ]
+
+    def uses_of(self, test: str) -> set[Use]:
+        """Return what a test was seen to use in any experiment so far."""
+        return {use for result in self._results for use in result.uses.get(test, ())}
+
+    def tests_with_uses(self) -> list[str]:
+        return list(dict.fromkeys(test for result in self._results for test in result.uses))
+
+    def test_uses(self, kind: UseKind) -> bool:
+        return any(use.kind is kind for use in self.uses_of(self.test))
+
     def forget_all_but_first(self) -> None:
         """Drop the results that files left by earlier experiments may have distorted."""
         del self._results[1:]
@@ -193,10 +254,16 @@ class ExperimentLog:
     def diagnosis_without_cause(self) -> Diagnosis:
         """Sum up the results when no check has found a cause.
 
-        The test is NOT_REPRODUCED if it never failed, BROKEN if it never passed, and otherwise
-        INTERMITTENT, with the simplest recipe that was seen to fail.
+        The test is NOT_REPRODUCED if it never failed, and BROKEN if it never passed. Otherwise it
+        is UNFINISHED, with the simplest recipe that was seen to fail. That recipe has no count yet,
+        because the runs for which it was chosen would overstate its failure rate.
         """
-        results = [result for result in self._results if result.failed_by_run]
+        # A disturbance that was not confirmed as a cause may simply have been unfair to the test.
+        results = [
+            result
+            for result in self._results
+            if result.failed_by_run and not result.recipe.is_disturbed
+        ]
         failed = [result for result in results if result.failed]
         if not failed:
             processes = ExperimentCount(0, len(results))
@@ -214,8 +281,12 @@ class ExperimentLog:
         if not count.failed:
             # The recipe has never failed with new seeds, so we give the seeds that it failed with.
             recipe = simplest.recipe
-            count = count_failures([result for result in results if result.recipe == recipe])
-        return Diagnosis(Cause.INTERMITTENT, recipe, count, error=simplest.error)
+        elif recipe == ALONE and count.failed < _RARE * count.runs:
+            # A command that runs the test only once would seldom fail.
+            affordable = int(_SECONDS_FOR_REPEATS / max(simplest.seconds, 0.001))
+            recipe = recipe._replace(times=min(max(affordable, 1), _MAX_REPEATS))
+        search = count_failures(results)
+        return Diagnosis(Cause.UNFINISHED, recipe, ExperimentCount(), search, error=simplest.error)
 
 
 def _complexity(failed: ExperimentResult) -> tuple[int, bool, int]:

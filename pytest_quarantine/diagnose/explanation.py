@@ -20,7 +20,16 @@ _MEANINGS = {
     Cause.HASH_SEED: "its outcome depends on PYTHONHASHSEED",
     Cause.RANDOM: "its outcome depends on a random generator that has no seed",
     Cause.TIMING: "it fails more often when the processor is busy",
+    Cause.CLOCK: "its outcome depends on the date or the time",
+    Cause.TIME_ZONE: "its outcome depends on the time zone",
+    Cause.LOCALE: "its outcome depends on the locale or the default encoding",
+    Cause.TERMINAL_WIDTH: "its outcome depends on the width of the terminal",
+    Cause.LISTING_ORDER: "its outcome depends on the order in which a folder's files are listed",
+    Cause.SHARED_RESOURCE: "it shares a port or a file with a test in another process",
+    Cause.THREAD_RACE: "it races with a thread",
+    Cause.ASYNCIO_RACE: "it races with an asyncio task or timer",
     Cause.INTERMITTENT: "it sometimes fails, and no experiment explains why",
+    Cause.UNFINISHED: "the budget ran out before a cause was found",
     Cause.BROKEN: "it fails every time",
     Cause.NOT_REPRODUCED: "it never failed",
 }
@@ -39,9 +48,29 @@ _FIXES = {
         "Make the test wait until its condition holds instead of waiting for a fixed time, or use "
         "a fake clock."
     ),
-    Cause.INTERMITTENT: (
-        "Check whether the test depends on threads, the network, the time of day or os.urandom."
+    Cause.CLOCK: (
+        "Freeze the clock in the test, or read it once and pass that time on. If the code under "
+        "test is wrong at this moment, fix that code."
     ),
+    Cause.TIME_ZONE: "Use datetimes that have a time zone, or set TZ in the test.",
+    Cause.LOCALE: (
+        "Name the encoding wherever text is read or written, or set the locale in the test."
+    ),
+    Cause.TERMINAL_WIDTH: "Set the variable COLUMNS in the test, for example with monkeypatch.",
+    Cause.LISTING_ORDER: "Sort the listing, or use a comparison that ignores order.",
+    Cause.SHARED_RESOURCE: (
+        "Bind port 0 to get a free port, and keep files under tmp_path. If the tests must share, "
+        "put them in one xdist_group."
+    ),
+    Cause.THREAD_RACE: (
+        "Wait for the thread with an Event or with join, instead of sleeping or assuming that it "
+        "has run."
+    ),
+    Cause.ASYNCIO_RACE: "Await the task or an Event, instead of relying on how long a sleep takes.",
+    Cause.INTERMITTENT: (
+        "Check whether the test depends on the network, another process or os.urandom."
+    ),
+    Cause.UNFINISHED: "Run diagnose again with a larger --budget.",
     Cause.BROKEN: (
         "The test is not flaky on this machine. Fix the failure, or check whether the test needs "
         "something that this machine lacks."
@@ -51,11 +80,17 @@ _FIXES = {
         "or raise --budget."
     ),
 }
+_FIX_FOR_A_RECORDED_FAILURE = (
+    "Run diagnose on the machine where the test failed, or raise --budget. The replay command "
+    "lists how that machine differs from this one."
+)
 # The Markdown is meant for an issue that may be a rule. A label such as "Error:" would be read as a
 # field of that rule, so each label here has several words.
 _MARKDOWN_LABELS = {
     "cause": "The cause is",
     "culprit": "A culprit is",
+    "fails": "The test fails",
+    "recorded": "In the recorded run it failed with",
     "evidence": "In experiments it",
     "changed": "What changed:",
     "error": "It failed with",
@@ -77,6 +112,8 @@ class Explanation(NamedTuple):
     # The diagnosis started this many pytest processes.
     experiment_count: int
     was_interrupted: bool
+    # The test failed with this error in the record. It is empty if no failure is on record.
+    recorded_error: str = ""
 
     @property
     def only_passed(self) -> bool:
@@ -87,9 +124,11 @@ class Explanation(NamedTuple):
     def labelled_lines(self) -> Iterator[tuple[str, str]]:
         """Yield each line of the explanation as a label, such as "cause", and a text."""
         diagnosis = self.diagnosis
-        yield "cause", f"{diagnosis.cause}: {_MEANINGS[diagnosis.cause]}"
-        # A test that is not repeatable is its own culprit, which needs no line.
-        if diagnosis.cause is not Cause.NOT_REPEATABLE:
+        yield "cause", f"{diagnosis.cause}: {self._meaning()}"
+        # A condition names its own culprit. A test that is not repeatable is its own culprit.
+        if diagnosis.condition:
+            yield "fails", diagnosis.condition
+        elif diagnosis.cause is not Cause.NOT_REPEATABLE:
             for culprit in diagnosis.culprits:
                 yield "culprit", culprit if "::" in culprit else f"importing {culprit}"
         yield "evidence", self._evidence()
@@ -97,9 +136,11 @@ class Explanation(NamedTuple):
             yield "changed", change
         if diagnosis.error:
             yield "error", messages.headline(diagnosis.error)
+        elif self.recorded_error:
+            yield "recorded", messages.headline(self.recorded_error)
         if self.repro:
             yield "repro", self.repro
-        yield "fix", _FIXES[diagnosis.cause]
+        yield "fix", self._fix()
         for note in self.notes:
             yield "note", note
 
@@ -127,17 +168,33 @@ class Explanation(NamedTuple):
             "test": self.test,
             "cause": diagnosis.cause.value,
             "culprits": list(diagnosis.culprits),
+            "condition": diagnosis.condition or None,
             "repro": self.repro,
             "failed": diagnosis.recipe_count.failed,
             "runs": diagnosis.recipe_count.runs,
             "evidence": self._evidence(),
             "changed": self.changes,
             "error": diagnosis.error or None,
-            "fix": _FIXES[diagnosis.cause],
+            "recorded_error": self.recorded_error or None,
+            "fix": self._fix(),
             "notes": self.notes,
             "complete": not diagnosis.is_partial,
             "experiments": self.experiment_count,
         }
+
+    def _meaning(self) -> str:
+        cause = self.diagnosis.cause
+        if cause is Cause.UNFINISHED and self.was_interrupted:
+            return "the diagnosis was interrupted before a cause was found"
+        if cause is Cause.NOT_REPRODUCED and self.recorded_error:
+            return "the recorded failure did not come back"
+        return _MEANINGS[cause]
+
+    def _fix(self) -> str:
+        cause = self.diagnosis.cause
+        if cause is Cause.NOT_REPRODUCED and self.recorded_error:
+            return _FIX_FOR_A_RECORDED_FAILURE
+        return _FIXES[cause]
 
     def _evidence(self) -> str:
         """Return the counts that support the cause. They name no test, so need no escaping."""
@@ -148,7 +205,19 @@ class Explanation(NamedTuple):
                 return "no experiment was finished"
             runs = plural(control.runs, "run")
             processes = "1 process" if count.runs == 1 else f"{count.runs:,} processes"
-            return f"passed {runs} in {processes}, which {messages.ruled_out(count.runs)}"
+            if self.recorded_error:
+                # The test may fail every time in some setting that only the recorded run had.
+                return (
+                    f"passed {runs} in {processes} here, which gives no rate for the recorded run"
+                )
+            ruled_out = messages.ruled_out(count.runs)
+            return f"passed {runs} in {processes}, which {ruled_out} on this machine"
+        if diagnosis.cause is Cause.UNFINISHED:
+            return f"failed in {control} experiments of several kinds; no rate was measured"
+        if diagnosis.cause is Cause.INTERMITTENT and not count.failed:
+            return f"failed {count} with this command, but {control} experiments before those"
+        if diagnosis.condition:
+            return f"failed {count} under that condition, {control} without"
         culprits = "the culprits" if len(diagnosis.culprits) > 1 else "the culprit"
         comparisons = {
             Cause.POLLUTED: f"after {culprits}, {control} without",

@@ -15,11 +15,12 @@ from pathlib import Path
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.shell import LOCAL_SHELL
-from pytest_quarantine.diagnose.evidence import Diagnosis
+from pytest_quarantine.diagnose.clues import Clues, gather_clues
+from pytest_quarantine.diagnose.evidence import Cause, Diagnosis
 from pytest_quarantine.diagnose.explanation import Explanation
 from pytest_quarantine.diagnose.state_changes import describe_changes
 from pytest_quarantine.diagnose.strategy import Strategy
-from pytest_quarantine.experiments.context import ExperimentContext
+from pytest_quarantine.experiments.context import TIME_MACHINE_HINT, ExperimentContext
 from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.experiments.scheduler import ProcessScheduler, ProgressCallback, new_seed
 from pytest_quarantine.system.files import relative
@@ -29,6 +30,7 @@ ProgressDisplay = Callable[[str, float], contextlib.AbstractContextManager[Progr
 
 _MAX_REMOVED_FILES_SHOWN = 5
 _COMPARED_ERROR_LENGTH = 60
+_UNEXPLAINED = (Cause.INTERMITTENT, Cause.UNFINISHED, Cause.BROKEN, Cause.NOT_REPRODUCED)
 
 
 def diagnose_tests(
@@ -63,9 +65,10 @@ def _diagnose_test(
         recorded = recorded._replace(hash_seed=hash_seed, seed=context.seed)
     # If the record names earlier tests, we run no others unless the user gave pytest arguments.
     may_run_suite = bool(context.pytest_args) or not (recorded and recorded.before)
+    clues = gather_clues(context)
     with display(context.test.rpartition("::")[2], budget) as on_progress:
         scheduler = ProcessScheduler(context, budget, jobs, on_progress)
-        strategy = Strategy(scheduler, context.test, seeds, recorded, may_run_suite)
+        strategy = Strategy(scheduler, context.test, seeds, recorded, may_run_suite, clues)
         with contextlib.closing(scheduler):
             diagnosis = strategy.diagnose()
     if context.ran_another_case and not diagnosis.recipe and not strategy.was_interrupted:
@@ -74,7 +77,9 @@ def _diagnose_test(
             "has in the record, so that says nothing about the recorded failure"
         )
     removed_files = list(scheduler.created_files.removed)
-    notes = _notes(context, diagnosis, strategy.was_interrupted, removed_files)
+    notes = list(_notes(context, diagnosis, strategy.was_interrupted, removed_files))
+    if diagnosis.cause in _UNEXPLAINED:
+        notes += [*strategy.other_failures, *_untried_conditions(clues)]
     return Explanation(
         context.test,
         diagnosis,
@@ -83,7 +88,19 @@ def _diagnose_test(
         notes=list(dict.fromkeys(notes)),
         experiment_count=scheduler.started_count,
         was_interrupted=strategy.was_interrupted,
+        recorded_error=clues.failures[0].error if clues.failures else "",
     )
+
+
+def _untried_conditions(clues: Clues) -> Iterator[str]:
+    """Yield a note on each condition that this machine cannot give the test."""
+    recorded = clues.recorded
+    if not clues.can_set_clock:
+        yield f"the clock was not tried as a cause; {TIME_MACHINE_HINT}"
+    if not clues.can_set_zone and recorded.zone not in ("", clues.here.zone):
+        yield f"the recorded run had the time zone {recorded.zone}, which cannot be set on Windows"
+    if recorded.locale not in ("", clues.here.locale, *clues.installed_locales):
+        yield f"the recorded run had the locale {recorded.locale}, which is not installed here"
 
 
 def _notes(

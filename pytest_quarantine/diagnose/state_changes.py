@@ -9,13 +9,18 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from os.path import commonprefix
 from typing import NamedTuple
 
 from pytest_quarantine.experiments.recipes import ExperimentResult, State
 from pytest_quarantine.process.experiment_events import PROCESS, VARIABLES
 
 _MAX_CHANGES = 4
-_MAX_VALUE_LENGTH = 70
+_MAX_WHOLE_LENGTH = 70
+_MAX_VALUE_LENGTH = 400
+# This many characters are kept on each side of a part that has changed.
+_CONTEXT_LENGTH = 24
 _UNSET = "(not set)"
 # pytest and the scheduler set these variables, so a difference says nothing about the culprits.
 _IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST", "PYTHONHASHSEED")
@@ -90,7 +95,7 @@ def _changes(old_states: list[State], new_states: list[State]) -> Iterator[_Stat
 
 def _value_change(module: str, name: str, old: str, new: str) -> _StateChange:
     """Classify and describe one value that changed from `old` to `new`."""
-    values = f"{_shorten(old, new)} -> {_shorten(new, old)}"
+    values = " -> ".join(_shorten(old, new))
     if module == VARIABLES:
         return _StateChange(_ChangeKind.VARIABLE_OR_FOLDER, name, f"the variable {name}: {values}")
     if module == PROCESS:
@@ -101,14 +106,27 @@ def _value_change(module: str, name: str, old: str, new: str) -> _StateChange:
     return _StateChange(kind, name.rpartition(".")[2], f"{module}.{name}: {values}")
 
 
-def _shorten(text: str, other: str) -> str:
-    """Cut a long value down to the part around its first difference from the other value."""
-    if len(text) <= _MAX_VALUE_LENGTH:
-        return text
-    pairs = enumerate(zip(text, other, strict=False))
-    first_difference = next((index for index, (ours, theirs) in pairs if ours != theirs), 0)
-    start = min(max(first_difference - _MAX_VALUE_LENGTH // 3, 0), len(text) - _MAX_VALUE_LENGTH)
+def _shorten(old: str, new: str) -> tuple[str, str]:
+    """Shorten two long values, by leaving out most of each stretch that they have in common."""
+    if max(len(old), len(new)) <= _MAX_WHOLE_LENGTH:
+        return old, new
+    old_words, new_words = (re.findall(r"\w+|\W+", text) for text in (old, new))
+    short_old = short_new = ""
+    blocks = SequenceMatcher(None, old_words, new_words).get_opcodes()
+    for index, (action, old_start, old_end, new_start, new_end) in enumerate(blocks):
+        old_part = "".join(old_words[old_start:old_end])
+        new_part = "".join(new_words[new_start:new_end])
+        if action == "equal":
+            head = old_part[:_CONTEXT_LENGTH] if index > 0 else ""
+            tail = old_part[-_CONTEXT_LENGTH:] if index < len(blocks) - 1 else ""
+            old_part = new_part = min(old_part, f"{head}...{tail}", key=len)
+        short_old, short_new = short_old + old_part, short_new + new_part
+    return _limited(short_old, short_new), _limited(short_new, short_old)
+
+
+def _limited(text: str, other: str) -> str:
+    """Cut a value that is still too long, but keep its first difference from the other value."""
+    same_start = commonprefix([text, other])  # noqa: RUF071 (these are texts, not paths)
+    start = max(len(same_start) - 2 * _CONTEXT_LENGTH, 0)
     end = start + _MAX_VALUE_LENGTH
-    prefix = "..." if start > 0 else ""
-    suffix = "..." if end < len(text) else ""
-    return prefix + text[start:end] + suffix
+    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")

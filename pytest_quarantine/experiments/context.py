@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_quarantine.core import shell
@@ -21,6 +24,7 @@ from pytest_quarantine.core.values import is_variable_name
 from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.records.reading import Record, RecordedTest
 from pytest_quarantine.system.files import relative
+from pytest_quarantine.system.local_settings import LocalSettings
 
 HASH_SEED = "PYTHONHASHSEED"
 # pytest-randomly and pytest-random-order take their seeds from these options.
@@ -29,6 +33,10 @@ _SEED_FLAGS = ("--randomly-seed", "--random-order-seed")
 _FLAGS_WITH_A_SEPARATE_VALUE = ("-o", "-W", "-p")
 # A repro command for this many files or more names them all, without looking for a shorter list.
 _TOO_MANY_FILES_TO_SHORTEN = 50
+# A worker's result may reach the record this much later than its test has ended.
+_SECONDS_TO_REPORT = 0.1
+_MAX_OVERLAPPING_TESTS = 200
+TIME_MACHINE_HINT = "install time-machine, for example with: pip install 'pytest-quarantine[clock]'"
 
 
 @dataclass
@@ -51,6 +59,9 @@ class ExperimentContext:
     # This recipe repeats the order of the recorded run.
     recorded_recipe: Recipe | None = None
     recorded_test: RecordedTest | None = None
+    recorded_settings: LocalSettings = field(default_factory=LocalSettings)
+    # These tests ran in other workers at about the same time as the test.
+    overlapping_tests: tuple[str, ...] = ()
     # The slowest attempt of any test in the recorded run took this long.
     slowest_recorded_seconds: float = 0.0
 
@@ -90,6 +101,9 @@ class ExperimentContext:
         hash_seed = worker.hash_seed or record.variables.get(HASH_SEED, "")
         if hash_seed.isdecimal():
             self.hash_seed = int(hash_seed)
+        self.recorded_settings = worker.settings
+        overlapping = _tests_run_meanwhile(record, recorded_test)
+        self.overlapping_tests = tuple(filter(self._file_exists, overlapping))
         self.slowest_recorded_seconds = max(
             attempt.duration for entry in record.entries for attempt in entry.attempts
         )
@@ -159,7 +173,7 @@ class ExperimentContext:
         options = [word for argument in self.repro_options or () for word in argument.words()]
         if recipe.seed is not None:
             options += self.seed_options_for(recipe)
-        variables = dict(self.repro_variables)
+        variables = {**self.repro_variables, **dict(recipe.variables)}
         variables.pop(HASH_SEED, None)
         if recipe.hash_seed is not None:
             variables[HASH_SEED] = str(recipe.hash_seed)
@@ -224,6 +238,16 @@ class ExperimentContext:
             yield f"--seed={recipe.seed}"
         if recipe.load:
             yield "--load"
+        if recipe.clock is not None:
+            yield f"--at={format_moment(recipe.clock)}"
+        if recipe.listing_order is not None:
+            yield f"--shuffle-listings={recipe.listing_order}"
+        if recipe.thread_delay is not None:
+            yield f"--delay-threads={recipe.thread_delay}"
+        if recipe.loop_stall is not None:
+            yield f"--stall-loop={recipe.loop_stall}"
+        if recipe.beside:
+            yield from ("--beside", self._as_argument(recipe.beside))
 
     def _files_to_name(self, recipe: Recipe) -> list[str]:
         """Return the fewest files that `--import` must name to keep the order of collection.
@@ -246,6 +270,36 @@ def _tests_in_order(record: Record, worker: str) -> list[RecordedTest]:
     for entry in sorted(late, key=lambda entry: entry.position or 0):
         in_order.insert(entry.position or 0, entry)
     return in_order
+
+
+def can_set_clock() -> bool:
+    """Return whether time-machine is installed, which a recipe with a `clock` needs."""
+    return find_spec("time_machine") is not None
+
+
+def format_moment(moment: float) -> str:
+    """Return a time in seconds since 1970 as `replay --at` takes it."""
+    return datetime.fromtimestamp(moment, timezone.utc).isoformat().replace("+00:00", "Z")
+
+
+def _tests_run_meanwhile(record: Record, recorded_test: RecordedTest) -> list[str]:
+    """Return the tests of other workers that may have overlapped this one.
+
+    A record has no start time for a test that passed, but its lines are in the order in which the
+    tests ended. So we take each worker's next tests, and its previous ones for as long as this ran.
+    """
+    entries = record.entries
+    position = next(index for index, entry in enumerate(entries) if entry is recorded_test)
+    own_seconds = sum(attempt.duration for attempt in recorded_test.attempts)
+    found = []
+    for nearest_first, seconds in ((entries[position:], 0.0), (entries[position::-1], own_seconds)):
+        seconds_by_worker: defaultdict[str, float] = defaultdict(float)
+        for entry in nearest_first:
+            is_near = seconds_by_worker[entry.worker] <= seconds + _SECONDS_TO_REPORT
+            if is_near and entry.worker != recorded_test.worker and "::" in entry.test:
+                found.append(entry.test)
+                seconds_by_worker[entry.worker] += sum(each.duration for each in entry.attempts)
+    return list(dict.fromkeys(found))[:_MAX_OVERLAPPING_TESTS]
 
 
 def _tests_run_before(record: Record, recorded_test: RecordedTest) -> list[str]:

@@ -6,14 +6,17 @@ the real scheduler with one that starts no process.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
 from pytest_quarantine.core.values import StrEnum
+from pytest_quarantine.process.experiment_events import Use
 
 # A snapshot of a process. It maps each module's name to its globals, whose values are given as
 # text. The environment variables and the working folder appear as two more modules.
 State = Mapping[str, Mapping[str, str]]
+
+_SECONDS_BETWEEN_PHASES = 0.002
 
 
 class Recipe(NamedTuple):
@@ -32,6 +35,25 @@ class Recipe(NamedTuple):
     seed: int | None = None
     # If this is set, other processes keep every core busy while the test runs.
     load: bool = False
+    # The process gets these environment variables, as pairs of a name and a value.
+    variables: tuple[tuple[str, str], ...] = ()
+    # The clock shows this time, in seconds since 1970, when the test first reads it.
+    clock: float | None = None
+    # Folders are listed in the order that this seed gives. `experiment_events` has two more values.
+    listing_order: int | str | None = None
+    # Threads start up to this many seconds late.
+    thread_delay: float | None = None
+    # asyncio's event loops stall for this many seconds whenever a timer is set.
+    loop_stall: float | None = None
+    # This test runs again and again in a second process meanwhile, and both tests pause when they
+    # open a port or a shared file. With "", the test makes those pauses without a neighbour.
+    beside: str | None = None
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether the recipe changes the test's surroundings in any way other than by load."""
+        plain = Recipe(self.before, self.files, self.times, self.hash_seed, self.seed, self.load)
+        return self != plain
 
     def without_seeds(self) -> Recipe:
         """Return a copy for which the scheduler picks new seeds each time."""
@@ -66,9 +88,15 @@ class ExperimentResult(NamedTuple):
     error: str = ""
     # The slowest run of the test took this long.
     seconds: float = 0.0
-    # The last two fields are filled in only in the mode CAPTURE_STATE.
+    # The next two fields are filled in only in the mode CAPTURE_STATE.
     state: State | None = None
     source_and_traceback: str = ""
+    # If `error` is that of an assertion, this is the assertion's source.
+    statement: str = ""
+    # This is set if a new second of the clock began during the first run that failed.
+    failed_across_seconds: bool = False
+    # This holds what the test has used, and the ports and files that each earlier test has taken.
+    uses: Mapping[str, Set[Use]] = {}
 
     @property
     def failed(self) -> bool:
@@ -83,6 +111,12 @@ class ExperimentResult(NamedTuple):
     def has_outcome(self, *, failed: bool) -> bool:
         """Return `self.failed` if the caller looks for a failure, and `self.passed` otherwise."""
         return self.failed if failed else self.passed
+
+
+def spans_two_seconds(started: float, duration: float) -> bool:
+    """Return whether a new second of the clock began during a run."""
+    # pytest does not count the time between the phases of a test as part of its duration.
+    return started % 1 + duration + _SECONDS_BETWEEN_PHASES >= 1
 
 
 class ExperimentCount(NamedTuple):

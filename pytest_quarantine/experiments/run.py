@@ -1,11 +1,13 @@
 """Run one experiment in a child pytest, and collect what the child reports.
 
 `experiments.scheduler` uses this for `diagnose`, and `replay` uses it directly. An `Interpreter` is
-the process, and a `RunningExperiment` gives that process a recipe and reads its events.
+the process, and a `RunningExperiment` gives that process a recipe and reads its events. If the
+recipe names a test to run beside this one, that neighbour is a second `RunningExperiment`.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import time
@@ -15,9 +17,9 @@ from typing import Any
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.shell import Argument
 from pytest_quarantine.experiments.context import HASH_SEED, ExperimentContext
-from pytest_quarantine.experiments.recipes import Recipe, State
+from pytest_quarantine.experiments.recipes import Recipe, State, spans_two_seconds
 from pytest_quarantine.process import experiment_events
-from pytest_quarantine.process.experiment_events import ExperimentInstructions
+from pytest_quarantine.process.experiment_events import ExperimentInstructions, Use, UseKind
 from pytest_quarantine.process.launcher import RUN_PYTEST, ChildCommand, ChildMode, ChildProcess
 
 # This program imports pytest, and then waits for pytest's arguments on its stdin.
@@ -26,6 +28,8 @@ import json, sys, pytest
 sys.argv[1:] = json.loads(sys.stdin.readline() or sys.exit())
 {RUN_PYTEST}
 """
+# When the test is over, its neighbour gets this long to finish before it is killed.
+_SECONDS_FOR_NEIGHBOUR = 4
 
 
 class Interpreter:
@@ -37,11 +41,15 @@ class Interpreter:
     """
 
     def __init__(
-        self, context: ExperimentContext, hash_seed: int | None, is_shown: bool = False
+        self,
+        context: ExperimentContext,
+        hash_seed: int | None,
+        variables: Sequence[tuple[str, str]] = (),
+        is_shown: bool = False,
     ) -> None:
         self.hash_seed = hash_seed
         self._is_shown = is_shown
-        environ = {**os.environ, **context.recorded_variables}
+        environ = {**os.environ, **context.recorded_variables, **dict(variables)}
         if hash_seed is not None:
             environ[HASH_SEED] = str(hash_seed)
         mode = ChildMode.SHOWN if is_shown else ChildMode.BACKGROUND
@@ -86,8 +94,10 @@ class RunningExperiment:
         self.outcomes: list[str] = []
         # This is false if the test could not be shown to have the parameters that the record has.
         self.is_recorded_case = True
-        # This is the test's first error.
+        # These three describe the test's first failure, as `ExperimentResult` does.
         self.error = ""
+        self.statement = ""
+        self.failed_across_seconds = False
         # This is the duration of the test's slowest run.
         self.slowest_seconds = 0.0
         # If `watch` was set, these hold the global variables before the test, and then the test's
@@ -106,6 +116,10 @@ class RunningExperiment:
         self.collection_problem: tuple[bool, str] | None = None
         # Each side effect is the test or file that caused it, and the path that it created, if any.
         self.side_effects: list[tuple[str | None, str | None]] = []
+        # These are the things that each test has used.
+        self.uses: dict[str, set[Use]] = {}
+        # This runs the test that the recipe's `beside` names.
+        self.neighbour: RunningExperiment | None = None
         # This is the test that is running, or the file that is being imported.
         self.in_progress: str | None = None
         self.start_time = time.monotonic()
@@ -119,10 +133,18 @@ class RunningExperiment:
             times=recipe.times,
             seed=recipe.seed,
             load=recipe.load,
+            clock=recipe.clock,
+            listing_order=recipe.listing_order,
+            thread_delay=recipe.thread_delay,
+            loop_stall=recipe.loop_stall,
+            pauses_at_resources=recipe.beside is not None,
+            waits_for_neighbour=bool(recipe.beside),
             **fields,
         )
         try:
             process.run_pytest(instructions, self._pytest_arguments(instructions.whole_suite))
+            if recipe.beside:
+                self.neighbour = self._start_neighbour(recipe.beside)
         except BaseException:
             self.close()
             raise
@@ -132,7 +154,16 @@ class RunningExperiment:
         has_ended = self._child.has_ended()
         for name, *values in self._child.new_events():
             self._handle_event(name, values)
-        return has_ended
+        if self.neighbour is None:
+            return has_ended
+        neighbour_has_ended = self.neighbour.is_over()
+        if neighbour_has_ended or self.neighbour.uses or self.neighbour.outcomes:
+            (self._child.folder / experiment_events.START_FILE).touch()
+        if has_ended:
+            # The neighbour may finish its run, so that it leaves no more files than usual.
+            (self.neighbour._child.folder / experiment_events.STOP_FILE).touch()
+        has_waited_enough = time.monotonic() - self.last_progress_time > _SECONDS_FOR_NEIGHBOUR
+        return has_ended and (neighbour_has_ended or has_waited_enough)
 
     @property
     def returncode(self) -> int | None:
@@ -143,7 +174,18 @@ class RunningExperiment:
         return self._child.last_output()
 
     def close(self) -> None:
-        self._child.close()
+        with self._child:
+            if self.neighbour:
+                self.neighbour.close()
+
+    def _start_neighbour(self, test: str) -> RunningExperiment:
+        context = dataclasses.replace(self._context, test=test, ids_by_seeds={})
+        if test != self._context.test:
+            context.recorded_test = None
+        recipe = Recipe(hash_seed=self.recipe.hash_seed, seed=self.recipe.seed, beside="")
+        return RunningExperiment(
+            context, recipe, Interpreter(context, recipe.hash_seed), is_neighbour=True
+        )
 
     def _pytest_arguments(self, whole_suite: bool) -> list[str]:
         context = self._context
@@ -161,7 +203,7 @@ class RunningExperiment:
         return [*arguments, own_file]
 
     def _handle_event(self, name: str, values: list[Any]) -> None:
-        if name != experiment_events.EFFECT:
+        if name not in (experiment_events.EFFECT, experiment_events.USED):
             self.last_progress_time = time.monotonic()
         if name == experiment_events.READY and self._context.repro_options is None:
             self._remember_options(*values)
@@ -180,16 +222,20 @@ class RunningExperiment:
             self.in_progress = None
             self.earlier_tests, self.tests_in_file, self.tags = values
         elif name == experiment_events.RAN:
-            outcome, error, seconds, source_and_traceback = values
+            outcome, error, statement, started, seconds, source_and_traceback = values
             self.in_progress = None
             self.outcomes.append(outcome)
-            self.error = self.error or error
+            if error and not self.error:
+                self.error, self.statement = error, statement
+                self.failed_across_seconds = spans_two_seconds(started, seconds)
             self.slowest_seconds = max(self.slowest_seconds, seconds)
             self.source_and_traceback = self.source_and_traceback or source_and_traceback
         elif name == experiment_events.STATE:
             self.state = values[0]
         elif name == experiment_events.EFFECT:
             self.side_effects.append((self.in_progress, values[0]))
+        elif name == experiment_events.USED and self.in_progress:
+            self.uses.setdefault(self.in_progress, set()).add(Use(UseKind(values[0]), values[1]))
 
     def _remember_options(
         self, options: list[list[str]], variables: dict[str, str], has_retry_plugin: bool

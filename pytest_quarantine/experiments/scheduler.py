@@ -164,15 +164,18 @@ class ProcessScheduler:
         if time.monotonic() > self._deadline:
             raise OutOfBudgetError
 
-    def _take_interpreter(self, hash_seed: int | None) -> Interpreter:
+    def _take_interpreter(
+        self, hash_seed: int | None, variables: Sequence[tuple[str, str]] = ()
+    ) -> Interpreter:
         """Return the spare interpreter for this hash seed, or start one. None means any seed."""
-        if spare := self._spare_interpreters.pop(hash_seed, None):
+        if not variables and (spare := self._spare_interpreters.pop(hash_seed, None)):
             return spare
-        return Interpreter(self._context, new_seed() if hash_seed is None else hash_seed)
+        return Interpreter(self._context, new_seed() if hash_seed is None else hash_seed, variables)
 
     def _start(self, recipe: Recipe, mode: ExperimentMode) -> RunningExperiment:
         """Start an experiment, with its seeds filled in and the excluded tests left out."""
-        excluded, interpreter = self._excluded, self._take_interpreter(recipe.hash_seed)
+        excluded = self._excluded
+        interpreter = self._take_interpreter(recipe.hash_seed, recipe.variables)
         before = (test for test in recipe.before if excluded.isdisjoint((test, file_of(test))))
         completed = recipe._replace(
             before=tuple(before),
@@ -276,7 +279,7 @@ class ProcessScheduler:
         if experiment.outcomes:
             context.ran_another_case |= not experiment.is_recorded_case
             self._observed.update(experiment.earlier_tests or (), experiment.imported_files)
-            seconds = 0 if recipe.load else experiment.slowest_seconds
+            seconds = 0 if recipe.load or recipe.is_disturbed else experiment.slowest_seconds
             self._test_seconds = max(self._test_seconds or 0, seconds)
         if mode is ExperimentMode.TIME_LIMITED and failures:
             recipe = recipe._replace(times=len(failures))
@@ -287,6 +290,9 @@ class ProcessScheduler:
             experiment.slowest_seconds,
             experiment.state,
             experiment.source_and_traceback,
+            experiment.statement,
+            experiment.failed_across_seconds,
+            experiment.uses,
         )
 
     def _remember_side_effects(self, experiment: RunningExperiment) -> None:
@@ -294,6 +300,8 @@ class ProcessScheduler:
             self._with_side_effects.add(test_or_file)
             if created_path:
                 self.created_files.add_if_new(created_path)
+        if experiment.neighbour:
+            self._remember_side_effects(experiment.neighbour)
 
     def _repeat(
         self, experiment: RunningExperiment, purpose: str, mode: ExperimentMode
@@ -321,8 +329,8 @@ class ProcessScheduler:
 
 
 def _needs_all_cores(recipes: Sequence[Recipe], mode: ExperimentMode) -> bool:
-    """Return whether the experiments test CPU load, which any other process would distort."""
-    return mode is ExperimentMode.EXCLUSIVE or any(recipe.load for recipe in recipes)
+    """Return whether the experiments test load or a neighbour, which others would distort."""
+    return mode is ExperimentMode.EXCLUSIVE or any(each.load or each.beside for each in recipes)
 
 
 def _crash_or_hang(experiment: RunningExperiment, abandon_reason: str | None) -> str:

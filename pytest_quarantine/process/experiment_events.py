@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_quarantine.core.values import StrEnum
+
 # The child loads this module with `-p`.
 PLUGIN = "pytest_quarantine.plugin.children.experiment"
 
@@ -29,18 +31,53 @@ COLLECTED = "collected"
 IDENTIFIED = "identified"
 # The test or an earlier one has started. The value is its id.
 STARTED = "started"
-# The test has run once. The values are its outcome, its error, its duration in seconds, and its
-# source and traceback as one text (empty unless the instructions set `watch`).
+# The test has run once. The values are its outcome, its error, the source of its failed assertion,
+# its start time, its duration in seconds, and its source and traceback as one text (empty unless
+# the instructions set `watch`).
 RAN = "ran"
 # The test is about to start. The value maps each module to the values of its global variables.
 STATE = "state"
 # Code has done something that another process could notice. The value is the path of a new file or
 # folder, or None for any other side effect.
 EFFECT = "effect"
+# The running test has used something that may make it flaky. The values are those of a `Use`.
+USED = "used"
+
+# The parent creates these files in a child's folder. The first tells the test that its neighbour is
+# running, and the second tells the neighbour that the test is over.
+START_FILE = "start"
+STOP_FILE = "stop"
+
+# Pauses add at most this many seconds to one run of the test. Longer ones could outlast a fair
+# timeout, and so fail a test that has no race.
+LONGEST_PAUSE = 0.25
+# Besides a seed, `listing_order` may be one of these.
+SORTED_LISTINGS = "sorted"
+UNCHANGED_LISTINGS = "unchanged"
 
 # A STATE event lists the environment variables and the working folder as two made-up modules.
 VARIABLES = "<variables>"
 PROCESS = "<process>"
+
+
+class UseKind(StrEnum):
+    """The things that a test may use, of which each calls for experiments of its own."""
+
+    THREAD = "thread"
+    EVENT_LOOP = "event-loop"
+    LISTING = "listing"
+    BINDS_PORT = "binds-port"
+    CONNECTS_TO_PORT = "connects-to-port"
+    CHANGES_FILE = "changes-file"
+    READS_FILE = "reads-file"
+
+
+class Use(NamedTuple):
+    """One thing that a test has used."""
+
+    kind: UseKind
+    # This is the number of the port or the full path of the file. Other kinds have no name.
+    name: str = ""
 
 
 class ExperimentInstructions(NamedTuple):
@@ -72,6 +109,17 @@ class ExperimentInstructions(NamedTuple):
     seed: int | None = None
     # If this is set, every core is kept busy from the test's first run on.
     load: bool = False
+    # `Recipe` describes the next four fields.
+    clock: float | None = None
+    listing_order: int | str | None = None
+    thread_delay: float | None = None
+    loop_stall: float | None = None
+    # If this is set, the test pauses whenever it has opened a port or a shared file.
+    pauses_at_resources: bool = False
+    # If this is set, the test does not start until START_FILE exists.
+    waits_for_neighbour: bool = False
+    # If this is set, the test runs again and again until STOP_FILE exists.
+    is_neighbour: bool = False
     # If this is set, the child sends a STATE event, and adds source and traceback to RAN events.
     watch: bool = False
     # If this is set, a person reads the child's output, so pytest's display options are left alone.

@@ -18,7 +18,12 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.experiments.context import ExperimentContext
+from pytest_quarantine.experiments.context import (
+    TIME_MACHINE_HINT,
+    ExperimentContext,
+    can_set_clock,
+    format_moment,
+)
 from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.experiments.run import Interpreter, RunningExperiment
 from pytest_quarantine.experiments.scheduler import not_reached_error
@@ -27,7 +32,7 @@ from pytest_quarantine.project import failed_tests
 from pytest_quarantine.project.failed_tests import FailureQuery
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.records.reading import Record
-from pytest_quarantine.system import environment, git
+from pytest_quarantine.system import environment, git, local_settings
 
 _MAX_PACKAGES_SHOWN = 15
 _POLL_SECONDS = 0.02
@@ -43,6 +48,11 @@ class ReplayOptions(NamedTuple):
     times: int | None = None
     seed: int | None = None
     load: bool | None = None
+    clock: float | None = None
+    listing_order: int | None = None
+    thread_delay: float | None = None
+    loop_stall: float | None = None
+    beside: str | None = None
 
 
 class ReplayPlan(NamedTuple):
@@ -85,6 +95,8 @@ def plan_replay(query: FailureQuery, options: ReplayOptions) -> ReplayPlan:
     A named test with any of the options uses no record unless one is named too. The repro commands
     of `diagnose` rely on that to run the same way, whatever failed last.
     """
+    if options.clock is not None and not can_set_clock():
+        raise InputError(f"--at cannot set the clock; {TIME_MACHINE_HINT}")
     project = failed_tests.locate_project(query)
     is_self_contained = query.test and not query.record_path and options != ReplayOptions()
     record = None if is_self_contained else failed_tests.choose_record(query, project)
@@ -116,7 +128,8 @@ def _recipe(options: ReplayOptions, project: Project, context: ExperimentContext
     recorded = context.recorded_recipe or Recipe()
     after = [project.relative_to_rootdir(test) for test in options.after or ()]
     imports = [project.relative_to_rootdir(file) for file in options.imports or ()]
-    for file in map(file_of, (*after, *imports)):
+    beside = project.relative_to_rootdir(options.beside) if options.beside else None
+    for file in map(file_of, (*after, *imports, *filter(None, [beside]))):
         if not os.path.isfile(project.rootdir / file):  # noqa: PTH113 (never raises)
             raise InputError(f"{file}: no such file")
     return Recipe(
@@ -126,6 +139,11 @@ def _recipe(options: ReplayOptions, project: Project, context: ExperimentContext
         hash_seed=context.hash_seed,
         seed=options.seed,
         load=bool(options.load),
+        clock=options.clock,
+        listing_order=options.listing_order,
+        thread_delay=options.thread_delay,
+        loop_stall=options.loop_stall,
+        beside=beside,
     )
 
 
@@ -153,6 +171,9 @@ def _outcome(plan: ReplayPlan, experiment: RunningExperiment) -> ReplayOutcome |
             return InputError(f"no test has the id {min(missing)}")
     if not outcomes:
         return not_reached_error(experiment, plan.context.test)
+    neighbour = experiment.neighbour
+    if neighbour and plan.recipe.beside and not (neighbour.outcomes or neighbour.uses):
+        return not_reached_error(neighbour, plan.recipe.beside)
     if failures := outcomes.count("failed"):
         how_often = f" in {failures} of {len(outcomes)} runs" if len(outcomes) > 1 else ""
         return ReplayOutcome(False, f"It failed{how_often}: {headline(experiment.error)}")
@@ -184,7 +205,15 @@ def _differences_from_record(plan: ReplayPlan, experiment: RunningExperiment) ->
     yield from _tag_differences(worker.tags, set(experiment.tags))
     if "failed" in experiment.outcomes:
         return
-    # The failure did not come back, so we also mention what a record cannot tell us.
+    # The failure did not come back, so we also mention the differences that rarely matter, and what
+    # a record cannot tell us.
+    here = local_settings.read({**os.environ, **context.recorded_variables})
+    for name, recorded, local in zip(here._fields, worker.settings, here, strict=True):
+        if recorded and recorded != local:
+            yield f"{name} {recorded} there, {local} here"
+    started = next((each.started for each in context.recorded_test.attempts if each.started), 0)
+    if started and plan.recipe.clock is None:
+        yield f"to set the clock to the time of that failure, add --at={format_moment(started)}"
     yield (
         "that run may have had other environment variables; a record has only those that "
         "repro commands keep (see the repro_env setting)"

@@ -22,9 +22,10 @@ DESCRIPTION = """\
 Find out why a test is flaky, and print a command that makes it fail.
 
 The test runs many times in new processes: alone, after other tests, with
-different seeds and under CPU load. Arguments after -- go to pytest, and select
-the other tests to try. Without them, the tests that came earlier in the record
-are tried, or the whole suite if there are none.
+different seeds, under CPU load, at awkward times, with other settings, with
+late threads, and beside tests that use the same port or file. Arguments after
+-- go to pytest, and select the other tests to try. Without them, the tests that
+came earlier in the record are tried, or the whole suite if there are none.
 
 The exit code is 0 if the test passed every time, and 1 if it failed or could
 not be run."""

@@ -7,10 +7,12 @@ and the result around pytest's own output.
 from __future__ import annotations
 
 import argparse
+import contextlib
 
 from pytest_quarantine.cli import console, experiment_commands
 from pytest_quarantine.core.errors import InputError, UsageError
-from pytest_quarantine.core.text import plural
+from pytest_quarantine.core.text import parse_exact_time, plural
+from pytest_quarantine.process.experiment_events import LONGEST_PAUSE
 from pytest_quarantine.project.replay import ReplayOptions, ReplayPlan, plan_replay, run_replay
 
 DESCRIPTION = """\
@@ -25,6 +27,7 @@ The exit code is 0 only if the test passed and no test before it failed."""
 EXAMPLE = "tests/test_api.py::test_resume --record run.jsonl -- --pdb"
 
 _MAX_TIMES = 100_000
+_YEAR_3000 = 32_503_680_000
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -61,13 +64,68 @@ def declare(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--load", action="store_const", const=True, help="Keep every core busy while the test runs."
     )
+    group.add_argument(
+        "--at",
+        type=_moment,
+        metavar="TIME",
+        help="Start the test with the clock at this time, such as 2027-01-31T12:00:00Z. This "
+        "needs time-machine.",
+    )
+    group.add_argument(
+        "--shuffle-listings",
+        type=int,
+        metavar="N",
+        help="List the files of each folder in an order that the seed N decides.",
+    )
+    group.add_argument(
+        "--delay-threads",
+        type=_pause,
+        metavar="SECONDS",
+        help="Start each thread up to this much later.",
+    )
+    group.add_argument(
+        "--stall-loop",
+        type=_pause,
+        metavar="SECONDS",
+        help="Block asyncio's event loop for this long whenever a timer is set.",
+    )
+    group.add_argument(
+        "--beside",
+        metavar="TEST",
+        help="Meanwhile, run this test again and again in a second process.",
+    )
+
+
+def _moment(text: str) -> float:
+    with contextlib.suppress(ValueError, OverflowError):
+        if 0 <= (moment := parse_exact_time(text)) < _YEAR_3000:
+            return moment
+    raise argparse.ArgumentTypeError("give a time from 1970 to 2999, such as 2027-01-31T12:00:00Z")
+
+
+def _pause(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (seconds := float(text)) <= LONGEST_PAUSE:
+            return seconds
+    raise argparse.ArgumentTypeError(f"give a number of seconds from 0 to {LONGEST_PAUSE}")
 
 
 def run(args: argparse.Namespace) -> int:
     """Replay the chosen test, print how that ended, and return the exit code."""
     if args.times is not None and not 1 <= args.times <= _MAX_TIMES:
         raise UsageError(f"--times must be from 1 to {_MAX_TIMES:,}")
-    options = ReplayOptions(args.after, args.imports, args.times, args.seed, args.load)
+    options = ReplayOptions(
+        args.after,
+        args.imports,
+        args.times,
+        args.seed,
+        args.load,
+        args.at,
+        args.shuffle_listings,
+        args.delay_threads,
+        args.stall_loop,
+        args.beside,
+    )
     plan = plan_replay(experiment_commands.failure_query(args), options)
     _print_plan(plan)
     with experiment_commands.sigterm_as_interrupt():
@@ -86,6 +144,8 @@ def _print_plan(plan: ReplayPlan) -> None:
         console.print_note(f"{others} failed too; to replay another test, name it")
     earlier_tests = len(plan.recipe.before)
     position = f"after {plural(earlier_tests, 'test')}" if earlier_tests else "alone"
+    if plan.recipe.beside:
+        position = f"{position}, beside {plan.recipe.beside}".removeprefix("alone, ")
     console.print_line(f"Replaying {plan.context.test} {position}.")
     if plan.taken_from_record:
         console.print_line(f"From the record: {' '.join(plan.taken_from_record)}")

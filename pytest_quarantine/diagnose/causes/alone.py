@@ -147,12 +147,9 @@ def check_load(log: ExperimentLog, times: int) -> Diagnosis | None:
     return _diagnosis(Cause.TIMING, loaded, results) if results else None
 
 
-def sample_failure_rate(log: ExperimentLog) -> None:
-    """Run the test alone until the log has enough results to state how often it fails."""
-    while len(log.samples_of(ALONE)) < _SAMPLES_FOR_A_RATE:
-        result = log.run_one(_REPEATED, "measuring the failure rate", ExperimentMode.TIME_LIMITED)
-        if not result.failed_by_run:
-            break
+def measure_failure_rate(log: ExperimentLog, recipe: Recipe) -> ExperimentCount:
+    """Run a recipe many more times, and count only those new results."""
+    return count_failures(log.run([recipe] * _SAMPLES_FOR_A_RATE, "measuring the failure rate"))
 
 
 def remove_files_if_outcome_changed(log: ExperimentLog) -> bool:

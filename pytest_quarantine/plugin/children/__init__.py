@@ -7,7 +7,7 @@ There are four kinds of child, and `process.launcher` starts them all:
   `failure_details`.
 - `project_query` reports a project's settings, rules and tests to a command, and runs no test.
 - `experiment` runs tests in a given order for `diagnose` and `replay`. It uses
-  `experiment_runner`, `fixed_seeds`, `instruments` and `shared_state`.
+  `experiment_runner`, `disturbances`, `fixed_seeds`, `instruments` and `shared_state`.
 
 `main_plugin` loads our plugin for the last three kinds, where pytest has not loaded it.
 

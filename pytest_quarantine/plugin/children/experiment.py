@@ -12,6 +12,7 @@ from collections.abc import Generator
 import pytest
 
 from pytest_quarantine.plugin.children import fixed_seeds
+from pytest_quarantine.plugin.children.disturbances import Disturbances
 from pytest_quarantine.plugin.compat import private_names, xdist_and_coverage
 from pytest_quarantine.plugin.faults import MissingNameError
 from pytest_quarantine.process import events
@@ -19,6 +20,7 @@ from pytest_quarantine.process.experiment_events import ExperimentInstructions
 
 pytest_plugins = ["pytest_quarantine.plugin.children.main_plugin"]
 
+_DISTURBANCES = "quarantine-disturbances"
 _FOLDER, _DATA = events.take_instructions()
 _INSTRUCTIONS = ExperimentInstructions(**_DATA)
 if _INSTRUCTIONS.seed is not None:
@@ -28,6 +30,8 @@ if _INSTRUCTIONS.seed is not None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
     xdist_and_coverage.measure_no_coverage(early_config)
+    # This may import time-machine. pytest would warn if that happened before it loads its plugins.
+    early_config.pluginmanager.register(Disturbances(_INSTRUCTIONS), _DISTURBANCES)
     return (yield)
 
 
@@ -39,6 +43,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
         raise pytest.UsageError(str(error)) from None
     from pytest_quarantine.plugin.children.experiment_runner import ExperimentRunner
 
-    runner = ExperimentRunner(config, _FOLDER, _INSTRUCTIONS)
+    disturbances = config.pluginmanager.get_plugin(_DISTURBANCES)
+    assert isinstance(disturbances, Disturbances)
+    runner = ExperimentRunner(config, _FOLDER, _INSTRUCTIONS, disturbances)
     config.pluginmanager.register(runner, "quarantine-experiment")
     return (yield)

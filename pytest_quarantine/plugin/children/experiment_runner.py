@@ -8,9 +8,11 @@ investigation.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator
-from os import getpid
+from collections.abc import Generator, Iterator
+from itertools import zip_longest
+from os import F_OK, access, getpid
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import pytest
@@ -19,6 +21,7 @@ from pytest_quarantine.core.attempts import Attempt, FailureKind, is_same_test
 from pytest_quarantine.core.matching import Target
 from pytest_quarantine.plugin import fingerprints, reports, retry_plugins
 from pytest_quarantine.plugin.children import instruments, shared_state
+from pytest_quarantine.plugin.children.disturbances import Disturbances
 from pytest_quarantine.plugin.children.supervised import CHILD_OPTIONS, override_options
 from pytest_quarantine.plugin.compat import running
 from pytest_quarantine.plugin.compat.options import set_ini
@@ -27,7 +30,12 @@ from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
 from pytest_quarantine.plugin.running.reset import SavedItemState
 from pytest_quarantine.plugin.wiring import SESSION
 from pytest_quarantine.process import events, experiment_events
-from pytest_quarantine.process.experiment_events import ExperimentInstructions, argument_to_collect
+from pytest_quarantine.process.experiment_events import (
+    ExperimentInstructions,
+    Use,
+    UseKind,
+    argument_to_collect,
+)
 
 # An experiment must see each test's own outcome, so our plugin applies no rule and writes no file.
 _SETTINGS = {
@@ -56,17 +64,25 @@ _UNATTENDED_OPTIONS = {
     "trace": False,
 }
 _LINES_OF_SOURCE = 60
+_EXCLUSIVE_USES = (UseKind.BINDS_PORT, UseKind.CHANGES_FILE)
+_MAX_USES = 20_000
+_POLL_SECONDS = 0.002
 
 
 class ExperimentRunner:
     """The plugin that takes over pytest's choice of tests and its test loop."""
 
     def __init__(
-        self, config: pytest.Config, folder: Path, instructions: ExperimentInstructions
+        self,
+        config: pytest.Config,
+        folder: Path,
+        instructions: ExperimentInstructions,
+        disturbances: Disturbances,
     ) -> None:
         self._config = config
         self._folder = folder
         self._instructions = instructions
+        self._disturbances = disturbances
         self._journal = events.JournalWriter(folder)
         config.add_cleanup(self._journal.close)
         self._pid = getpid()
@@ -78,6 +94,8 @@ class ExperimentRunner:
         self._must_confirm_case = False
         # These are the reports of the item that ran last.
         self._reports: list[pytest.TestReport] = []
+        self._running: pytest.Item | None = None
+        self._sent_uses: set[tuple[pytest.Item, Use]] = set()
         self._ignores_effects = False
         self._last_event_was_effect = False
         self._override_configuration()
@@ -121,6 +139,17 @@ class ExperimentRunner:
         if not (self._ignores_effects or is_redundant):
             self._send(experiment_events.EFFECT, new_path)
 
+    def _note_use(self, use: Use) -> None:
+        item = self._running
+        # Of the other tests, the parent needs to know only what they could take from the test.
+        if item is None or not (item is self._test or use.kind in _EXCLUSIVE_USES):
+            return
+        if (item, use) not in self._sent_uses and len(self._sent_uses) < _MAX_USES:
+            self._sent_uses.add((item, use))
+            self._send(experiment_events.USED, *use)
+        if use.name and self._instructions.pauses_at_resources:
+            self._disturbances.pause_after_this_call()
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         invocation = self._config.stash[SESSION].invocation
@@ -129,8 +158,8 @@ class ExperimentRunner:
         options.remove(["-p", experiment_events.PLUGIN])
         options.remove(["--rootdir", str(self._config.rootpath)])
         self._send(experiment_events.READY, options, invocation.variables, self._has_retry_plugin)
-        if not self._instructions.is_shown:
-            instruments.SideEffectWatcher(str(self._folder), self._send_effect)
+        if self._instructions.pauses_at_resources or not self._instructions.is_shown:
+            instruments.SideEffectWatcher(str(self._folder), self._send_effect, self._note_use)
         return (yield)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -213,8 +242,7 @@ class ExperimentRunner:
         saved_states: dict[pytest.Item, SavedItemState] = {}
         runs, total_seconds = 0, 0.0
         with contextlib.ExitStack() as cleanup:
-            for next_index, item in enumerate(items, 1):
-                next_item = items[next_index] if next_index < len(items) else None
+            for item, next_item in self._with_next_items(items):
                 if item in saved_states:
                     saved_states[item].restore()
                 else:
@@ -224,6 +252,7 @@ class ExperimentRunner:
                     continue
                 if runs == 0:
                     self._start_instruments(cleanup)
+                self._disturbances.start_run()
                 self._run_item(item, next_item)
                 attempt = self._report_attempt(item)
                 if self._must_confirm_case:
@@ -236,11 +265,27 @@ class ExperimentRunner:
                     break
         return True
 
+    def _with_next_items(
+        self, items: list[pytest.Item]
+    ) -> Iterator[tuple[pytest.Item, pytest.Item | None]]:
+        """Yield each item that is to run, together with the one that will run after it."""
+        if not self._instructions.is_neighbour:
+            yield from zip_longest(items, items[1:])
+            return
+        while items and not self._has_file(experiment_events.STOP_FILE):
+            yield items[0], items[0]
+
+    def _has_file(self, name: str) -> bool:
+        return access(f"{self._folder}/{name}", F_OK)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
 
     def _start_instruments(self, cleanup: contextlib.ExitStack) -> None:
-        """Start the CPU load and send the global variables, if the instructions ask for that."""
+        """Wait for the neighbour, start the CPU load and send the global variables, if asked to."""
+        if self._instructions.waits_for_neighbour:
+            while not self._has_file(experiment_events.START_FILE):
+                sleep(_POLL_SECONDS)
         if self._instructions.load:
             # The processes that make the load are ours, and no side effect of the project.
             self._ignores_effects = True
@@ -253,6 +298,7 @@ class ExperimentRunner:
     def _run_item(self, item: pytest.Item, next_item: pytest.Item | None) -> None:
         self._send(experiment_events.STARTED, self._exchanged_ids.get(item, item.nodeid))
         self._reports.clear()
+        self._running = item
         with contextlib.ExitStack() as stack:
             if next_item is item:
                 # pytest keeps every fixture that the next item needs. For a repeat that would
@@ -262,6 +308,7 @@ class ExperimentRunner:
                 )
                 stack.enter_context(own_teardown)
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
+        self._running = None
         # pytest counts failed subtests by the test's id, and the count would fail the next repeat.
         running.swap_failed_subtests(item, 0)
 
@@ -273,7 +320,9 @@ class ExperimentRunner:
         attempt = reports.attempt_of(counted or self._reports)
         text = f"{_source_of(item)} {attempt.traceback}" if self._instructions.watch else ""
         error = attempt.error or ""
-        self._send(experiment_events.RAN, attempt.outcome.value, error, attempt.duration, text)
+        statement = attempt.failures[0].statement if attempt.failures else ""
+        times = (attempt.started, attempt.duration)
+        self._send(experiment_events.RAN, attempt.outcome.value, error, statement, *times, text)
         return attempt
 
 

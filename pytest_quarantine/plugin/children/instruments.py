@@ -1,7 +1,9 @@
 """Two tools for an experiment's child: one adds CPU load, and one watches for side effects.
 
 Load shows whether a test depends on timing. Side effects tell the parent which experiments may run
-at the same time, and which files they have left behind. `experiment_runner` uses both.
+at the same time, and which files they have left behind. The watcher also reports what a test uses,
+such as threads or a port, so that `diagnose` can choose its experiments. `experiment_runner` uses
+both tools.
 """
 
 from __future__ import annotations
@@ -14,6 +16,8 @@ from os import fsdecode
 from os.path import abspath, lexists
 from subprocess import PIPE, Popen
 from typing import Any
+
+from pytest_quarantine.process.experiment_events import Use, UseKind
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _BUSY_PROCESSES_PER_CORE = 4
@@ -40,7 +44,25 @@ _EXTERNAL_EVENTS = frozenset(
 _CREATING_EVENTS = frozenset({"open", "os.mkdir", "sqlite3.connect"})
 _REMOVING_EVENTS = frozenset({"os.remove", "os.rmdir", "os.rename", "shutil.rmtree"})
 _TEMPFILE_EVENTS = frozenset({"tempfile.mkdtemp", "tempfile.mkstemp"})
-_WATCHED_EVENTS = _EXTERNAL_EVENTS | _CREATING_EVENTS | _REMOVING_EVENTS | _TEMPFILE_EVENTS
+# These events are no side effects, but show what a test uses. Some differ by version of Python.
+_USE_EVENTS = {
+    "_thread.start_new_thread": UseKind.THREAD,
+    "_thread.start_joinable_thread": UseKind.THREAD,
+    "sys.set_asyncgen_hook_firstiter": UseKind.EVENT_LOOP,
+    "sys.set_asyncgen_hooks_firstiter": UseKind.EVENT_LOOP,
+    "os.listdir": UseKind.LISTING,
+    "os.scandir": UseKind.LISTING,
+}
+_SOCKET_USES = {"socket.bind": UseKind.BINDS_PORT, "socket.connect": UseKind.CONNECTS_TO_PORT}
+_WATCHED_EVENTS = frozenset(
+    {*_EXTERNAL_EVENTS, *_CREATING_EVENTS, *_REMOVING_EVENTS, *_TEMPFILE_EVENTS, *_USE_EVENTS}
+)
+# These packages list folders on behalf of their callers.
+_LISTING_HELPERS = ("os", "glob", "pathlib", "pytest_quarantine")
+# These packages list folders in nearly every test, and never make it flaky.
+_ROUTINE_CALLERS = ("_pytest", "importlib", "_frozen_importlib_external", "shutil")
+# Tests do not change the files of Python and its packages, so reading them is not reported.
+_INSTALLED = tuple(prefix + os.sep + "lib" for prefix in (sys.prefix, sys.base_prefix))
 
 
 @contextlib.contextmanager
@@ -64,11 +86,17 @@ class SideEffectWatcher:
     remove an audit hook, so a watcher works until the process ends.
     """
 
-    def __init__(self, own_folder: str, report: Callable[[str | None], None]) -> None:
+    def __init__(
+        self,
+        own_folder: str,
+        report: Callable[[str | None], None],
+        report_use: Callable[[Use], None],
+    ) -> None:
         """`report` gets the path of a new file or folder, or None for any other side effect."""
         # No other process uses these paths, so changes at or below them are not reported.
         self._private_paths = [own_folder, os.devnull]
         self._report = report
+        self._report_use = report_use
         # Our own code raises audit events too, which must not call the hook again.
         self._is_in_hook = False
         sys.addaudithook(self._audit_hook)
@@ -78,8 +106,13 @@ class SideEffectWatcher:
             return
         self._is_in_hook = True
         try:
-            if event in _EXTERNAL_EVENTS:
+            if kind := _USE_EVENTS.get(event):
+                if kind is not UseKind.LISTING or not _is_routine():
+                    self._report_use(Use(kind))
+            elif event in _EXTERNAL_EVENTS:
                 self._report(None)
+                if event in _SOCKET_USES:
+                    self._check_address(_SOCKET_USES[event], arguments[1])
             else:
                 self._check_file_event(event, arguments)
         except Exception:
@@ -89,6 +122,23 @@ class SideEffectWatcher:
         finally:
             self._is_in_hook = False
 
+    def _check_address(self, kind: UseKind, address: Any) -> None:
+        """Report the use of a port or a socket's file. Port 0 asks for any free port."""
+        if isinstance(address, tuple):
+            if address[1]:
+                self._report_use(Use(kind, str(address[1])))
+        elif not (path := abspath(fsdecode(address))).startswith(tuple(self._private_paths)):  # noqa: PTH100
+            binds = kind is UseKind.BINDS_PORT
+            self._report_use(Use(UseKind.CHANGES_FILE if binds else UseKind.READS_FILE, path))
+
+    def _check_read(self, target: Any) -> None:
+        # A mock that breaks this code must not turn a mere read into a side effect.
+        with contextlib.suppress(Exception):
+            if not (name := fsdecode(target)).endswith((".py", ".pyc")):
+                path = abspath(name)  # noqa: PTH100
+                if not path.startswith((*_INSTALLED, *self._private_paths)):
+                    self._report_use(Use(UseKind.READS_FILE, path))
+
     def _check_file_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Report an operation on a file or folder, unless it is private to this process."""
         target = arguments[0]
@@ -97,6 +147,7 @@ class SideEffectWatcher:
         if event == "open":
             _path, _mode, flags = arguments
             if not _writes_named_file(flags):
+                self._check_read(target)
                 return
         path = abspath(fsdecode(target))  # noqa: PTH100 (`resolve` would follow links)
         if event in _TEMPFILE_EVENTS:
@@ -113,6 +164,19 @@ class SideEffectWatcher:
             return
         is_new = event in _CREATING_EVENTS and not lexists(path)
         self._report(path if is_new else None)
+        self._report_use(Use(UseKind.CHANGES_FILE, path))
+        if event == "os.rename":
+            self._report_use(Use(UseKind.CHANGES_FILE, abspath(fsdecode(arguments[1]))))  # noqa: PTH100
+
+
+def _is_routine() -> bool:
+    """Say whether the folder that is being listed is wanted by pytest or Python, and not a test."""
+    frame = sys._getframe()
+    while True:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _LISTING_HELPERS or frame.f_back is None:
+            return package in _ROUTINE_CALLERS
+        frame = frame.f_back
 
 
 def _writes_named_file(flags: int) -> bool:

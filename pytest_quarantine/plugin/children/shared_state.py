@@ -20,8 +20,10 @@ from pytest_quarantine.process import experiment_events
 
 _SCALAR_TYPES = (type(None), bool, int, float, str, bytes)
 _NAMED_TYPES = (types.FunctionType, types.BuiltinFunctionType, type)
-_MAX_ITEMS = 30
-_MAX_LENGTH = 2000
+# A change beyond these limits cannot be seen. A container inside another gets the lower one.
+_MAX_ITEMS = 500
+_MAX_INNER_ITEMS = 30
+_MAX_LENGTH = 20_000
 # The state of the test runner itself differs between any two runs.
 _IGNORED_MODULES = ("_pytest", "pytest", "pluggy", "xdist", "__main__")
 
@@ -78,19 +80,22 @@ def _attributes_of(value: object) -> dict[Any, Any]:
     return attributes if type(attributes) is dict else {}
 
 
-def _describe_masked(name: str, value: object, depth: int) -> str:
+def _describe_masked(name: str, value: object, depth: int, limit: int = _MAX_ITEMS) -> str:
     """Describe a value, and mask a string if its name or its content suggests a secret."""
     if type(value) is str:
         value = mask_secrets(name, value[:_MAX_LENGTH])
     try:
-        return _describe(value, depth)[:_MAX_LENGTH]
+        return _describe(value, depth, limit)[:_MAX_LENGTH]
     except (RuntimeError, ValueError):
         # Another thread has changed the value, or it is a number too large for `repr`.
         return "?"
 
 
-def _describe(value: Any, depth: int) -> str:
-    """Describe a value, looking into containers and objects for `depth` levels."""
+def _describe(value: Any, depth: int, limit: int = _MAX_INNER_ITEMS) -> str:
+    """Describe a value, looking into containers and objects for `depth` levels.
+
+    Only the first `limit` items of the outermost container are described.
+    """
     kind = type(value)
     if kind in _SCALAR_TYPES:
         return repr(value[:_MAX_LENGTH] if kind in (str, bytes) else value)
@@ -101,24 +106,26 @@ def _describe(value: Any, depth: int) -> str:
     if issubclass(kind, dict):
         pairs = list(dict.items(value))
         items = []
-        for key, item in pairs[:_MAX_ITEMS]:
+        for key, item in pairs[:limit]:
             key_text = _describe(key, 0)
-            items.append(f"{key_text}: {_describe_masked(key_text, item, depth - 1)}")
+            items.append(
+                f"{key_text}: {_describe_masked(key_text, item, depth - 1, _MAX_INNER_ITEMS)}"
+            )
         return "{" + _join_items(items, len(pairs)) + "}"
     if kind in (list, tuple):
-        items = [_describe(item, depth - 1) for item in value[:_MAX_ITEMS]]
+        items = [_describe(item, depth - 1) for item in value[:limit]]
         return "[" + _join_items(items, len(value)) + "]"
     if kind in (set, frozenset):
         # The order of a set differs between processes, so we sort all its items before we cut.
         items = sorted(_describe(item, depth - 1) for item in list(value))
-        return "{" + _join_items(items[:_MAX_ITEMS], len(value)) + "}"
+        return "{" + _join_items(items[:limit], len(value)) + "}"
     attributes = _attributes_of(value)
     if attributes:
-        return f"{kind.__name__}({_describe(attributes, depth)})"
+        return f"{kind.__name__}({_describe(attributes, depth, limit)})"
     return f"<{kind.__name__}>"
 
 
 def _join_items(items: list[str], total: int) -> str:
-    if total > _MAX_ITEMS:
+    if total > len(items):
         items = [*items, f"... {total} in all"]
     return ", ".join(items)

@@ -1,0 +1,138 @@
+"""Check whether a condition around the test, such as the clock or a late thread, makes it fail.
+
+`clock`, `machine` and `races` list the suspicions. Each gets one experiment, and only one that
+changes the outcome is then compared with its control. `diagnose.strategy` decides when to check
+the suspicions that some clue makes likely, and when to check the rest.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from pytest_quarantine.core.messages import headline
+from pytest_quarantine.diagnose import evidence
+from pytest_quarantine.diagnose.causes import clock, machine, races
+from pytest_quarantine.diagnose.clues import Clues
+from pytest_quarantine.diagnose.evidence import Cause, Diagnosis, ExperimentLog, Suspicion
+from pytest_quarantine.experiments.recipes import ExperimentResult, Recipe, count_failures
+
+# Luck gives clean pairs most easily to a test that also fails by itself, and many suspicions are
+# tried. Such a test therefore needs more pairs.
+_CLEAN_PAIRS_IF_FLAKY = 7
+
+
+class ConditionChecks:
+    """Checks the suspicions in turn. Each call goes on with those that are still untried."""
+
+    def __init__(self, log: ExperimentLog, clues: Clues) -> None:
+        self._log = log
+        self._clues = clues
+        self._tried: set[tuple[Recipe, Recipe]] = set()
+        # These describe the failures that were not counted, with one for each cause.
+        self.other_failures: dict[Cause, str] = {}
+
+    def find_failing_condition(self, *, only_likely: bool) -> Diagnosis | None:
+        """Look for a condition that fails a test which has passed here."""
+        log = self._log
+        is_flaky_here = bool(log.failures_alone())
+        for suspicion in self._suspicions():
+            # A setting or a date stays the same from run to run, and so cannot explain such a test.
+            if is_flaky_here and not suspicion.comes_and_goes:
+                continue
+            if not self._take(suspicion, only_likely):
+                continue
+            result = log.run_one(suspicion.suspect, f"trying the cause {suspicion.cause}")
+            if not (result.failed and self._is_failure_in_question(suspicion, result)):
+                continue
+            pairs = _CLEAN_PAIRS_IF_FLAKY if is_flaky_here else evidence.CLEAN_PAIRS
+            if found := self._confirm(suspicion, pairs):
+                return found
+        return None
+
+    def find_passing_condition(self, *, only_likely: bool) -> Diagnosis | None:
+        """Look for what to change about this machine, so that a test that always fails passes."""
+        log, clues = self._log, self._clues
+        for suspicion in (
+            *machine.unusual_settings_here(clues),
+            *clock.present_moment(clues),
+            *machine.other_settings_here(clues, log),
+        ):
+            if not self._take(suspicion, only_likely):
+                continue
+            controls = filter(None, (suspicion.control, suspicion.second_control))
+            purpose = f"trying the cause {suspicion.cause}"
+            passes = all(log.run_one(control, purpose).passed for control in controls)
+            if passes and (found := self._confirm(suspicion, evidence.CLEAN_PAIRS)):
+                return found
+        return None
+
+    def _suspicions(self) -> Iterator[Suspicion]:
+        clues, log = self._clues, self._log
+        yield from machine.recorded_settings(clues)
+        yield from clock.recorded_moment(clues)
+        yield from races.neighbours(clues, log)
+        yield from races.late_threads_and_stalled_loops(clues, log)
+        yield from machine.listing_orders(log)
+        # A far time zone also changes the hour and the date, so the clock must be cleared first.
+        yield from clock.boundaries(clues, log)
+        yield from clock.notorious_moments(clues)
+        yield from machine.far_settings(clues)
+
+    def _take(self, suspicion: Suspicion, only_likely: bool) -> bool:
+        """Return whether a suspicion is to be tried now, and if so remember that it was."""
+        recipes = (suspicion.suspect, suspicion.control)
+        if recipes in self._tried or (only_likely and not suspicion.is_likely):
+            return False
+        self._tried.add(recipes)
+        return True
+
+    def _is_failure_in_question(self, suspicion: Suspicion, result: ExperimentResult) -> bool:
+        """Return whether an experiment has failed the test in the way that is to be explained.
+
+        A test may have a second weakness, which has nothing to do with the failure that was seen.
+        """
+        known = [(failure.error, failure.statement) for failure in self._clues.failures]
+        known += [(each.error, each.statement) for each in self._log.failures_alone(with_load=True)]
+        if known:
+            counts = suspicion.allows_any_error or any(_is_alike(result, *each) for each in known)
+        else:
+            # A delay can outlast any time limit. That shows a flaw only if it has happened before.
+            limits = f"{races.STOPWATCH_WORDS}|{races.TIMEOUT_WORDS}"
+            is_delay = suspicion.cause in (Cause.THREAD_RACE, Cause.ASYNCIO_RACE)
+            text = f"{result.error} {result.statement}"
+            counts = not (is_delay and re.search(limits, text, re.IGNORECASE))
+        if not counts:
+            reason = "is not the failure in question" if known else "the delay alone may explain"
+            self.other_failures.setdefault(
+                suspicion.cause,
+                f"it failed once {suspicion.condition}, with an error that {reason}: "
+                + headline(result.error),
+            )
+        return counts
+
+    def _confirm(self, suspicion: Suspicion, clean_pairs: int) -> Diagnosis | None:
+        results = self._log.compare(
+            suspicion.suspect,
+            suspicion.control,
+            f"confirming the cause {suspicion.cause}",
+            only_clean=suspicion.is_exact,
+            clean_pairs=clean_pairs,
+        )
+        if results is None:
+            return None
+        return Diagnosis(
+            suspicion.cause,
+            suspicion.suspect,
+            count_failures(results.suspect),
+            count_failures(results.control),
+            culprits=(suspicion.culprit,) if suspicion.culprit else (),
+            error=next(result.error for result in results.suspect if result.failed),
+            condition=suspicion.condition,
+        )
+
+
+def _is_alike(result: ExperimentResult, error: str, statement: str) -> bool:
+    """Return whether two errors have one type, and come from one assertion where that is known."""
+    statements = {result.statement, statement} - {""}
+    return result.error.partition(":")[0] == error.partition(":")[0] and len(statements) < 2
