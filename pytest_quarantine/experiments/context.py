@@ -240,6 +240,8 @@ class ExperimentContext:
             yield "--load"
         if recipe.clock is not None:
             yield f"--at={format_moment(recipe.clock)}"
+        if recipe.clock_skips_setup:
+            yield "--past-setup"
         if recipe.listing_order is not None:
             yield f"--shuffle-listings={recipe.listing_order}"
         if recipe.thread_delay is not None:

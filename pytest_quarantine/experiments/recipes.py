@@ -39,6 +39,8 @@ class Recipe(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()
     # The clock shows this time, in seconds since 1970, when the test first reads it.
     clock: float | None = None
+    # If this is set, the readings of fixtures do not count as the first, and show an earlier time.
+    clock_skips_setup: bool = False
     # Folders are listed in the order that this seed gives. `experiment_events` has two more values.
     listing_order: int | str | None = None
     # Threads start up to this many seconds late.

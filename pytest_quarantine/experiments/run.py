@@ -134,6 +134,7 @@ class RunningExperiment:
             seed=recipe.seed,
             load=recipe.load,
             clock=recipe.clock,
+            clock_skips_setup=recipe.clock_skips_setup,
             listing_order=recipe.listing_order,
             thread_delay=recipe.thread_delay,
             loop_stall=recipe.loop_stall,

@@ -109,8 +109,9 @@ class ExperimentInstructions(NamedTuple):
     seed: int | None = None
     # If this is set, every core is kept busy from the test's first run on.
     load: bool = False
-    # `Recipe` describes the next four fields.
+    # `Recipe` describes the next five fields.
     clock: float | None = None
+    clock_skips_setup: bool = False
     listing_order: int | str | None = None
     thread_delay: float | None = None
     loop_stall: float | None = None

@@ -49,6 +49,7 @@ class ReplayOptions(NamedTuple):
     seed: int | None = None
     load: bool | None = None
     clock: float | None = None
+    clock_skips_setup: bool | None = None
     listing_order: int | None = None
     thread_delay: float | None = None
     loop_stall: float | None = None
@@ -140,6 +141,7 @@ def _recipe(options: ReplayOptions, project: Project, context: ExperimentContext
         seed=options.seed,
         load=bool(options.load),
         clock=options.clock,
+        clock_skips_setup=bool(options.clock_skips_setup),
         listing_order=options.listing_order,
         thread_delay=options.thread_delay,
         loop_stall=options.loop_stall,

@@ -205,3 +205,35 @@ def test_a_pass_counts_only_with_the_recorded_parameters(project):
     done = project.command("replay", "test_it.py::test_new_value[case0]")
     assert (done.returncode, "may not be the case that failed" in done.stdout) == (1, True)
     assert project.command("replay", "test_it.py::test_changes_its_value[case0]").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "message"),
+    [
+        ("--at=soon", 2, "give a time from 1970 to 2999"),
+        ("--at=9999-12-31", 2, "give a time from 1970 to 2999"),
+        ("--past-setup", 2, "--past-setup needs --at"),
+        ("--delay-threads=9", 2, "seconds from 0 to 0.25"),
+        ("--stall-loop=nan", 2, "seconds from 0 to 0.25"),
+        ("--beside=nowhere.py::test_a", 1, "nowhere.py: no such file"),
+        ("--beside=test_it.py::test_b", 1, "no test has the id test_it.py::test_b"),
+    ],
+)
+def test_a_bad_condition_gets_a_helpful_error(project, option, code, message):
+    project.tests("def test_a(): pass")
+    done = project.command("replay", "test_it.py::test_a", option)
+    assert (done.returncode, message in done.stderr) == (code, True)
+
+
+def test_pauses_add_at_most_a_quarter_of_a_second_to_a_run(project):
+    project.run_at_python_start("import time\ntime.naps = []\ntime.sleep = time.naps.append")
+    project.tests("""
+        import asyncio, time
+        async def set_timers():
+            for _ in range(20):
+                await asyncio.sleep(0.03)
+        def test_a():
+            asyncio.run(set_timers())
+            assert sum(time.naps) == pytest.approx(0.25)
+    """)
+    assert project.command("replay", "test_it.py::test_a", "--stall-loop=0.02").returncode == 0

@@ -1,5 +1,7 @@
 """Each cause is found in a real suite, and the repro command fails when a shell runs it."""
 
+import socket
+
 import pytest
 
 from support import posix_only
@@ -62,6 +64,18 @@ def test_a_polluter_is_named_with_what_it_changed(project, pollution, check, cha
     answer = diagnose(project)
     assert cause(answer) == ("polluted", "test_polluter")
     assert change in answer["changed"][0]
+
+
+def test_a_change_far_inside_a_long_value_is_shown(project):
+    project.write("shop.py", "STOCK = {f'item{n}': n for n in range(100)}")
+    project.tests("""
+        import shop
+        def test_victim(): assert shop.STOCK["item90"]
+        def test_polluter(): shop.STOCK.update(item3="gone", item90=None, extra=1)
+    """)
+    old, new = diagnose(project, check_repro=False)["changed"][0].split(" -> ")
+    assert all(part in old for part in ("'item3': 3,", "'item90': 90,")) and len(old) < 200
+    assert all(part in new for part in ("'item3': 'gone'", "'item90': None", "'extra': 1}"))
 
 
 def test_diagnosis_ignores_reordering_retries_and_rules_and_writes_no_file(project):
@@ -224,3 +238,119 @@ def test_experiments_that_write_a_shared_file_never_run_in_parallel(project):
     """)
     assert cause(diagnose(project, "--jobs=4")) == ("hash-seed",)
     assert set(project.events[::2]) == {"in"}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected", "condition"),
+    [
+        pytest.param(
+            "assert time.localtime(0).tm_hour == 0 or time.tzname[0] != 'JST'",
+            "time-zone",
+            "JST-9",
+            marks=posix_only,
+        ),
+        pytest.param("open(__file__).read()  # \xe9", "locale", "ASCII", marks=posix_only),
+        ("assert shutil.get_terminal_size().columns != 61", "terminal-width", "61 columns"),
+    ],
+)
+def test_a_setting_of_the_recorded_run_is_named(project, source, expected, condition):
+    project.tests(f"import shutil, time\ndef test_victim(): {source}")
+    settings = {"TZ": "JST-9", "LC_ALL": "C", "PYTHONUTF8": "0", "COLUMNS": "61"}
+    assert project.run(bare=True, env=settings).exit == 1
+    answer = diagnose(project, TZ="UTC", LC_ALL="C.UTF-8")
+    assert (answer["cause"], condition in answer["condition"]) == (expected, True)
+
+
+@posix_only
+def test_a_test_that_fails_only_in_this_shells_zone_is_not_broken(project):
+    project.tests("import time\ndef test_victim(): assert time.localtime(0).tm_hour == 0")
+    answer = diagnose(project, check_repro=False, TZ="JST-9")
+    assert answer["cause"] == "time-zone"
+    assert project.shell(answer["repro"], TZ="UTC").returncode == 1
+
+
+def test_a_second_that_begins_between_two_readings_of_the_clock_is_named(project):
+    # The victim looks only at its first reading, so that a busy machine cannot fail it.
+    project.tests("""
+        import time
+        @pytest.fixture
+        def logged(): time.time()
+        def test_victim(logged): assert count() > 1 and time.time() % 1 < 0.999998, "the date"
+    """)
+    assert project.run(bare=True).exit == 1
+    answer = diagnose(project)
+    assert (answer["cause"], "a new second begins" in answer["condition"]) == ("clock", True)
+
+
+def test_two_folders_with_the_same_names_are_listed_in_different_orders(project):
+    project.tests("""
+        def test_victim(tmp_path):
+            for folder in ("in", "out"):
+                (tmp_path / folder).mkdir()
+                for name in "abcd": (tmp_path / folder / name).touch()
+            names = [path.name for path in (tmp_path / "in").glob("*")]
+            if names != os.listdir(tmp_path / "in"): pytest.skip("a folder must keep its order")
+            assert names == os.listdir(tmp_path / "out")
+    """)
+    assert cause(diagnose(project)) == ("listing-order",)
+
+
+@pytest.mark.parametrize(
+    ("expected", "action"),
+    [
+        ("thread-race", "thread = threading.Thread(); thread.start(); thread.join()"),
+        ("asyncio-race", "asyncio.run(asyncio.sleep(1e-9))"),
+    ],
+)
+def test_a_race_is_named(project, expected, action):
+    # The victim detects the pause directly. One that measured time would also react to load.
+    project.run_at_python_start(
+        "import time\nreal, time.naps = time.sleep, []\n"
+        "time.sleep = lambda seconds: (time.naps.append(seconds), real(seconds))[1]"
+    )
+    project.tests(f"""
+        import asyncio, threading, time
+        def test_victim():
+            time.naps.clear()
+            {action}
+            assert not time.naps
+    """)
+    assert cause(diagnose(project)) == (expected,)
+
+
+@posix_only
+def test_a_port_that_another_worker_held_is_named(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    # The holder keeps the port until its process ends, so the collision needs no luck. Under xdist,
+    # the two tests also wait for each other.
+    project.tests(f"""
+        import socket, time
+        held = []
+        def meet(mine, theirs):
+            if "PYTEST_XDIST_WORKER" in os.environ:
+                open(mine, "w").close()
+                while not os.path.exists(theirs): time.sleep(0.01)
+        def test_holder():
+            held or held.append(socket.create_server(("127.0.0.1", {port})))
+            meet("held", "tried")
+        def test_victim():
+            meet("waiting", "held")
+            try: held or socket.create_server(("127.0.0.1", {port})).close()
+            finally: meet("tried", "held")
+    """)
+    assert project.run("-pxdist.plugin", "-n2", bare=True).exit == 1
+    answer = diagnose(project)
+    assert cause(answer) == ("shared-resource", "test_holder")
+    assert f"uses port {port} at the same time" in answer["condition"]
+
+
+def test_a_recorded_failure_that_does_not_come_back_is_shown_and_rules_out_no_rate(project):
+    project.tests("def test_victim(): assert count() > 1, 'only in CI'")
+    assert project.run(bare=True).exit == 1
+    project.run_at_python_start("import sys; sys.modules['time_machine'] = None")
+    done = project.command("diagnose", "--budget=20")
+    assert (done.returncode, "recorded  AssertionError: only in CI" in done.stdout) == (0, True)
+    assert "pip install 'pytest-quarantine[clock]'" in done.stdout
+    assert "rules out" not in done.stdout and "--record" not in done.stdout
+    assert "pytest-quarantine[clock]" in project.command("replay", "--at=2027-01-01").stderr

@@ -6,65 +6,9 @@ from collections import Counter
 import pytest
 
 from pytest_quarantine.core import statistics
-from pytest_quarantine.diagnose.strategy import Strategy
-from pytest_quarantine.experiments.recipes import (
-    ExperimentMode,
-    ExperimentResult,
-    OutOfBudgetError,
-    Recipe,
-)
+from pytest_quarantine.process.experiment_events import Use, UseKind
 
-TEST = "t.py::test_it"
-
-
-class SimulatedScheduler:
-    """A scheduler that calls `fails` in place of running the test. Its budget is 600 experiments.
-
-    `fails` gets the tests that have run in the simulated process, the recipe, and `luck`, which is
-    a random number from 0 to 1 that is drawn once for each process.
-    """
-
-    def __init__(self, fails, others, rng, jobs=1, seconds=0.0):
-        self._fails, self._rng, self._jobs, self._seconds = fails, rng, jobs, seconds
-        self.others = tuple(f"t.py::test_{n}" for n in range(others))
-        self.started_count = 0
-
-    def run(self, recipes, purpose, mode=ExperimentMode.PLAIN):
-        return [self._run_one(recipe, mode) for recipe in recipes]
-
-    def _run_one(self, recipe, mode):
-        self.started_count += 1
-        if self.started_count > 600:
-            raise OutOfBudgetError
-        if recipe.hash_seed is None:
-            recipe = recipe._replace(hash_seed=self._rng.randrange(9999))
-        if recipe.seed is None:
-            recipe = recipe._replace(seed=self._rng.randrange(9999))
-        if mode is ExperimentMode.WHOLE_SUITE:
-            recipe = recipe._replace(before=self.others)
-        ran, failures, luck = [], [], self._rng.random()
-        for test in (*recipe.before, *[TEST] * recipe.times):
-            if test == TEST and not (mode is ExperimentMode.CHECKPOINTS and any(failures)):
-                failures.append(bool(self._fails(ran, recipe, luck)))
-            ran.append(test)
-        error = "Error" if any(failures) else ""
-        return ExperimentResult(recipe, tuple(failures), error, self._seconds)
-
-    def parallelism(self):
-        return self._jobs
-
-    def has_leftover_files(self):
-        return False
-
-
-def diagnose(fails, others=30, seed=0, is_recorded=False, **options):
-    """Return the diagnosis of a simulated test, and the number of experiments that it took."""
-    scheduler = SimulatedScheduler(fails, others, random.Random(seed), **options)
-    seeds = Recipe(hash_seed=seed, seed=seed)
-    recorded = seeds._replace(before=scheduler.others) if is_recorded else None
-    return Strategy(
-        scheduler, TEST, seeds, recorded, not is_recorded
-    ).diagnose(), scheduler.started_count
+from support.diagnosis import TEST, diagnose
 
 
 @pytest.mark.parametrize("decided_per_process", [False, True])
@@ -75,8 +19,14 @@ def test_chance_failures_get_a_false_cause_less_than_once_in_a_hundred(rate, dec
     def fails(ran, recipe, luck):
         return (luck if decided_per_process else rng.random()) < rate
 
-    found = (diagnose(fails, 200, n, n % 2, jobs=n % 3 or 2)[0] for n in range(600))
+    # Every fifth test uses threads, an event loop and listings, and so is tried for more causes.
+    busy = {TEST: {Use(UseKind.THREAD), Use(UseKind.EVENT_LOOP), Use(UseKind.LISTING)}}
+    found = (
+        diagnose(fails, 200, n, n % 2, jobs=n % 3 or 2, uses={} if n % 5 else busy)[0]
+        for n in range(600)
+    )
     causes = Counter(diagnosis.cause.value for diagnosis in found)
+    causes["intermittent"] += causes.pop("unfinished", 0)
     blamed = 600 - causes["intermittent"] - causes["not-reproduced"] - causes["broken"]
     print(rate, decided_per_process, blamed, causes)
     assert blamed < 6
@@ -86,7 +36,20 @@ def test_chance_failures_get_a_false_cause_less_than_once_in_a_hundred(rate, dec
 def test_a_healthy_test_is_not_reproduced():
     diagnosis, count = diagnose(lambda *_: False)
     assert (diagnosis.cause, diagnosis.culprits, diagnosis.recipe) == ("not-reproduced", (), None)
-    assert diagnosis.recipe_count == (0, count)
+    # The experiments that changed the clock or a setting say nothing about the usual failure rate.
+    assert 0 == diagnosis.recipe_count.failed < diagnosis.recipe_count.runs < count - 20
+
+
+def test_a_budget_that_runs_out_is_not_called_intermittent():
+    diagnosis, _ = diagnose(lambda ran, recipe, luck: luck < 0.5, budget=15)
+    assert (diagnosis.cause, diagnosis.is_partial) == ("unfinished", True)
+    assert diagnosis.recipe_count == (0, 0)
+
+
+def test_the_rate_of_an_intermittent_test_leaves_out_the_runs_that_were_chosen_for_failing():
+    found = [diagnose(lambda ran, recipe, luck: luck < 0.02, seed=n)[0] for n in range(200)]
+    counts = [each.recipe_count for each in found if each.cause == "intermittent"]
+    assert 0.01 < sum(count.failed for count in counts) / sum(count.runs for count in counts) < 0.03
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

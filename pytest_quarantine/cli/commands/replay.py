@@ -72,6 +72,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "needs time-machine.",
     )
     group.add_argument(
+        "--past-setup",
+        action="store_const",
+        const=True,
+        help="Reach the time of --at only when the fixtures have been set up.",
+    )
+    group.add_argument(
         "--shuffle-listings",
         type=int,
         metavar="N",
@@ -114,6 +120,8 @@ def run(args: argparse.Namespace) -> int:
     """Replay the chosen test, print how that ended, and return the exit code."""
     if args.times is not None and not 1 <= args.times <= _MAX_TIMES:
         raise UsageError(f"--times must be from 1 to {_MAX_TIMES:,}")
+    if args.past_setup and args.at is None:
+        raise UsageError("--past-setup needs --at")
     options = ReplayOptions(
         args.after,
         args.imports,
@@ -121,6 +129,7 @@ def run(args: argparse.Namespace) -> int:
         args.seed,
         args.load,
         args.at,
+        args.past_setup,
         args.shuffle_listings,
         args.delay_threads,
         args.stall_loop,

@@ -24,7 +24,7 @@ TIME_WORDS = (
 _HOUR, _DAY = 3600, 86400
 # Most of the world that changes its clocks does so on the days on which one of these zones does.
 _ZONES_WITH_DAYLIGHT_SAVING = ("America/New_York", "Europe/Berlin")
-# A test that is faster than this gets only one experiment for each boundary.
+# A test that is faster than this is too short to aim a boundary at its middle.
 _INSTANT_SECONDS = 0.003
 
 
@@ -46,25 +46,37 @@ def boundaries(clues: Clues, log: ExperimentLog) -> Iterator[Suspicion]:
     ordinary = _ordinary_moment(clues.now, zone, direction=1)
     day = datetime.fromtimestamp(ordinary, _zone_info(zone))
     midnight = day.replace(hour=0, minute=0, second=0).timestamp() + _DAY
-    # With the first of these, the boundary comes right after the test's first reading of the clock.
-    seconds = log.first.seconds
-    leads = [1e-6, *([seconds / 3, 2 * seconds / 3] if seconds > _INSTANT_SECONDS else [])]
     spans = [spans_two_seconds(each.started, each.duration) for each in clues.failed_attempts]
     spans += [result.failed_across_seconds for result in log.failures_alone(with_load=True)]
-    for lead in leads:
-        if lead < 1:
-            suspicion = _at(clues, ordinary + 1 - lead, zone, "when a new second begins during it")
-            is_likely = suspicion.is_likely or (bool(spans) and all(spans))
-            yield suspicion._replace(is_likely=is_likely, comes_and_goes=True, is_exact=False)
-    others = {
+    for suspicion in _crossings(clues, log, ordinary + 1, zone, "a new second begins"):
+        is_likely = suspicion.is_likely or (bool(spans) and all(spans))
+        yield suspicion._replace(is_likely=is_likely, comes_and_goes=True)
+    events = {
         ordinary - day.second + 60: "a new minute begins",
         (ordinary // _DAY + 1) * _DAY: "midnight in UTC passes",
+        midnight: "midnight passes",
     }
-    for boundary, event in {**others, midnight: "midnight passes"}.items():
-        for lead in leads if boundary == midnight else leads[:1]:
-            yield _at(clues, boundary - lead, zone, f"when {event} during it")._replace(
-                is_exact=False
-            )
+    for boundary, event in events.items():
+        yield from _crossings(clues, log, boundary, zone, event)
+
+
+def _crossings(
+    clues: Clues, log: ExperimentLog, boundary: float, zone: str, event: str
+) -> Iterator[Suspicion]:
+    """Yield experiments in which a boundary comes at different points of the test."""
+    condition = f"when {event} during it"
+    # The boundary comes right after the first reading of the clock, by a fixture or by the test.
+    at_once = _at(clues, boundary - 1e-6, zone, condition)._replace(is_exact=False)
+    yield at_once
+    yield at_once._replace(
+        suspect=at_once.suspect._replace(clock_skips_setup=True),
+        control=at_once.control._replace(clock_skips_setup=True),
+    )
+    # That reading may not matter, as when it is only for a log. These two depend on some luck.
+    if log.first.seconds > _INSTANT_SECONDS:
+        for share in (1 / 3, 2 / 3):
+            moment = boundary - share * log.first.seconds
+            yield _at(clues, moment, zone, condition)._replace(is_exact=False)
 
 
 def notorious_moments(clues: Clues) -> Iterator[Suspicion]:

@@ -48,7 +48,7 @@ class Disturbances:
         self._thread_numbers = count()
         self._traveller: Any = None
         self._must_set_clock = False
-        self._has_set_clock = False
+        self._has_run = False
         if instructions.clock is not None:
             import time_machine
 
@@ -64,7 +64,8 @@ class Disturbances:
         """Prepare for one run of the test. Until the first, nothing is paused."""
         self._pauses.renew()
         self._thread_numbers = count()
-        self._must_set_clock = self._traveller is not None and not self._has_set_clock
+        self._must_set_clock = self._traveller is not None and not self._has_run
+        self._has_run = True
 
     def pause_after_this_call(self) -> None:
         """Pause this thread when it has opened the file or port that it is about to open.
@@ -87,9 +88,8 @@ class Disturbances:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None, object, object]:
         moment = self._instructions.clock
-        if moment is None or not self._must_set_clock:
+        if moment is None or not self._must_set_clock or self._instructions.clock_skips_setup:
             return (yield)
-        self._has_set_clock = True
         self._traveller.move_to(moment)
         result = yield
         self._must_set_clock = abs(time() - moment) < 1e-6

@@ -1,6 +1,9 @@
 import json
+import time
 
 import pytest
+
+from pytest_quarantine.core.text import parse_exact_time
 
 
 def test_the_record_describes_the_run_and_each_attempt(project):
@@ -122,3 +125,26 @@ def test_the_repro_file_replaces_an_earlier_one(project):
         project.run("--quarantine-repro-file=repro.sh", "-k", name)
     text = (project.path / "repro.sh").read_text()
     assert ("::test_a" in text, "::test_b" in text) == (False, True)
+
+
+@pytest.mark.parametrize("options", [[], ["-n1"]])
+def test_the_record_has_the_settings_and_the_start_of_each_failed_attempt(project, options):
+    project.tests("""
+        import time
+        from unittest import mock
+        @pytest.fixture
+        def mocked():
+            note(time.time())
+            with mock.patch("time.time", side_effect=OSError), mock.patch("datetime.datetime"):
+                yield
+        def test_a(mocked): assert count() > 1
+    """)
+    project.rules({"test": "test_a", "action": "rerun"})
+    settings = {"TZ": "JST-9", "LC_ALL": "C", "PYTHONUTF8": "1", "COLUMNS": "61"}
+    before = time.time()
+    _, worker, flaky, _ = project.run(*options, env=settings).record
+    recorded = [worker[key] for key in ("zone", "locale", "encoding", "width")]
+    assert recorded == ["JST-9", "C", "utf-8", 61]
+    failed, passed = flaky["attempts"]
+    assert before < parse_exact_time(failed["started"]) <= float(project.events[0]) + 1e-6
+    assert "started" not in passed
