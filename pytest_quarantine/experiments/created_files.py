@@ -2,6 +2,8 @@
 
 A test may delete one of the user's files and write it again, which looks like creating it. We
 therefore list the folders before the first experiment, and never remove a path that was there then.
+
+`restoring` protects existing files from the experiments that run two tests at the same time.
 """
 
 from __future__ import annotations
@@ -10,11 +12,37 @@ import contextlib
 import os
 import tempfile
 from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 # Listing stops after about this many names, so that a huge project does not delay the start.
 _MAX_LISTED_NAMES = 50_000
 _UNLISTED_FOLDERS = (".git", "__pycache__", "node_modules", "site-packages")
+_MAX_RESTORED_BYTES = 20_000_000
+
+
+@contextlib.contextmanager
+def restoring(paths: Iterable[str]) -> Iterator[None]:
+    """Give these files their present content back after the block, unless they have only grown.
+
+    A test may change a file and then put it back. If two such tests overlap, one can take the
+    other's change for the original, and the user's file would be lost.
+    """
+    saved = {}
+    for path in map(Path, paths):
+        with contextlib.suppress(OSError):
+            if path.is_file() and path.stat().st_size <= _MAX_RESTORED_BYTES:
+                saved[path] = (path.read_bytes(), path.stat().st_mode)
+    try:
+        yield
+    finally:
+        for path, (content, mode) in saved.items():
+            with contextlib.suppress(OSError):
+                # A file that has grown may be a log, to which another program writes as well.
+                if not (path.exists() and path.read_bytes().startswith(content)):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                    path.chmod(mode)
 
 
 class CreatedFiles:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.selectors import file_of
 from pytest_quarantine.experiments.context import ExperimentContext
-from pytest_quarantine.experiments.created_files import CreatedFiles
+from pytest_quarantine.experiments.created_files import CreatedFiles, restoring
 from pytest_quarantine.experiments.recipes import (
     ExperimentMode,
     ExperimentResult,
@@ -25,6 +25,7 @@ from pytest_quarantine.experiments.recipes import (
 )
 from pytest_quarantine.experiments.run import Interpreter, RunningExperiment
 from pytest_quarantine.process import crashes
+from pytest_quarantine.process.experiment_events import UseKind
 
 # This callback gets the number of experiments started so far, and the purpose of the latest.
 ProgressCallback = Callable[[int, str], None]
@@ -88,6 +89,8 @@ class ProcessScheduler:
         self._observed: set[str] = set()
         # These tests and files had side effects. None stands for code outside any test or file.
         self._with_side_effects: set[str | None] = set()
+        # Each test was seen to change these files.
+        self._changed_files: dict[str, set[str]] = {}
         # These interpreters were started ahead of time, to import pytest on an idle core. The key
         # is the hash seed that a recipe asks for, so the one under None has a new random seed.
         self._spare_interpreters: dict[int | None, Interpreter] = {}
@@ -138,6 +141,9 @@ class ProcessScheduler:
             for recipe in recipes:
                 self._check_budget()
                 self.started_count += 1
+                if recipe.beside:
+                    for test in {self._context.test, recipe.beside}:
+                        stack.enter_context(restoring(self._changed_files.get(test, ())))
                 experiments.append(
                     stack.enter_context(contextlib.closing(self._start(recipe, mode)))
                 )
@@ -300,6 +306,9 @@ class ProcessScheduler:
             self._with_side_effects.add(test_or_file)
             if created_path:
                 self.created_files.add_if_new(created_path)
+        for test, uses in experiment.uses.items():
+            changed = (use.name for use in uses if use.kind is UseKind.CHANGES_FILE)
+            self._changed_files.setdefault(test, set()).update(changed)
         if experiment.neighbour:
             self._remember_side_effects(experiment.neighbour)
 

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Failure, Outcome
+from pytest_quarantine.experiments.created_files import restoring
 from pytest_quarantine.process.experiment_events import Use, UseKind
 from pytest_quarantine.system.local_settings import LocalSettings
 
@@ -166,3 +167,14 @@ def test_a_test_that_shares_nothing_is_not_blamed_on_a_neighbour():
         "t.py::test_0": {Use(UseKind.CHANGES_FILE, "/b")},
     }
     assert diagnose(lambda ran, recipe, _: bool(recipe.beside), uses=uses)[0].recipe is None
+
+
+def test_files_that_overlapping_tests_have_damaged_are_restored(tmp_path):
+    changed, removed, log = paths = [tmp_path / name for name in ("changed", "removed", "log")]
+    for path in paths:
+        path.write_text("mine")
+    with restoring(map(str, [*paths, tmp_path, tmp_path / "absent"])):
+        changed.write_text("theirs")
+        removed.unlink()
+        log.write_text("mine and more")
+    assert [path.read_text() for path in paths] == ["mine", "mine", "mine and more"]

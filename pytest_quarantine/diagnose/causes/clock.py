@@ -26,6 +26,7 @@ _HOUR, _DAY = 3600, 86400
 _ZONES_WITH_DAYLIGHT_SAVING = ("America/New_York", "Europe/Berlin")
 # A test that is faster than this is too short to aim a boundary at its middle.
 _INSTANT_SECONDS = 0.003
+_SHORT_SECONDS = 0.15
 
 
 def recorded_moment(clues: Clues) -> Iterator[Suspicion]:
@@ -48,8 +49,10 @@ def boundaries(clues: Clues, log: ExperimentLog) -> Iterator[Suspicion]:
     midnight = day.replace(hour=0, minute=0, second=0).timestamp() + _DAY
     spans = [spans_two_seconds(each.started, each.duration) for each in clues.failed_attempts]
     spans += [result.failed_across_seconds for result in log.failures_alone(with_load=True)]
+    # A new second often begins during a slow test, so that is a clue only for a short one.
+    always_failed_across_seconds = bool(spans) and all(spans) and log.first.seconds < _SHORT_SECONDS
     for suspicion in _crossings(clues, log, ordinary + 1, zone, "a new second begins"):
-        is_likely = suspicion.is_likely or (bool(spans) and all(spans))
+        is_likely = suspicion.is_likely or always_failed_across_seconds
         yield suspicion._replace(is_likely=is_likely, comes_and_goes=True)
     events = {
         ordinary - day.second + 60: "a new minute begins",
