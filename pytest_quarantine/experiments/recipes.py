@@ -43,7 +43,8 @@ class Recipe(NamedTuple):
     clock_skips_setup: bool = False
     # Folders are listed in the order that this seed gives. `experiment_events` has two more values.
     listing_order: int | str | None = None
-    # Threads start up to this many seconds late.
+    # Threads start up to this many seconds late. With a negative value, whoever starts a thread
+    # pauses instead, which gives the thread a head start.
     thread_delay: float | None = None
     # asyncio's event loops stall for this many seconds whenever a timer is set.
     loop_stall: float | None = None

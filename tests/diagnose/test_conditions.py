@@ -139,15 +139,16 @@ def test_a_delay_that_outlasts_a_time_limit_counts_only_if_that_is_on_record(
     error, is_recorded, cause
 ):
     def fails(ran, recipe, luck):
-        return recipe.thread_delay and error
+        return (recipe.thread_delay or 0) > 0 and error
 
     clues = recorded(error) if is_recorded else CLUES
     assert diagnose(fails, clues=clues, uses=THREADS)[0].cause == cause
 
 
-def test_a_race_that_is_often_lost_anyway_is_still_named():
+@pytest.mark.parametrize("rate", [0.25, 0.8, 1])
+def test_a_race_that_is_often_lost_anyway_is_still_named(rate):
     def fails(ran, recipe, luck):
-        return recipe.thread_delay or luck < 0.25
+        return recipe.thread_delay > 0 if recipe.thread_delay else luck < rate
 
     causes = [diagnose(fails, seed=seed, uses=THREADS)[0].cause for seed in range(40)]
     assert causes.count("thread-race") >= 38

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.diagnose import evidence
@@ -57,6 +58,7 @@ class ConditionChecks:
             *machine.unusual_settings_here(clues),
             *clock.present_moment(clues),
             *machine.other_settings_here(clues, log),
+            *races.late_threads(log, with_head_start=True),
         ):
             if not self._take(suspicion, only_likely):
                 continue
@@ -76,8 +78,12 @@ class ConditionChecks:
         yield from machine.listing_orders(log)
         # A far time zone also changes the hour and the date, so the clock must be cleared first.
         yield from clock.boundaries(clues, log)
-        yield from clock.notorious_moments(clues)
-        yield from machine.far_settings(clues)
+        if not log.failures_alone():
+            yield from self._steady_suspicions
+
+    @cached_property
+    def _steady_suspicions(self) -> list[Suspicion]:
+        return [*clock.notorious_moments(self._clues), *machine.far_settings(self._clues)]
 
     def _take(self, suspicion: Suspicion, only_likely: bool) -> bool:
         """Return whether a suspicion is to be tried now, and if so remember that it was."""

@@ -20,6 +20,7 @@ _SHARING_WORDS = r"already in use|WinError (32|10048)|File(Exists|NotFound)Error
 # The shortest pause that fails the test is the most convincing. Short ones also reach more threads
 # and timers before the limit for all pauses is used up.
 _PAUSES = (0.02, 0.08, LONGEST_PAUSE)
+_HEAD_START = 0.08
 _PORT_USES = (UseKind.BINDS_PORT, UseKind.CONNECTS_TO_PORT)
 _MAX_NEIGHBOURS = 4
 _MAX_RESOURCES_NAMED = 3
@@ -29,7 +30,7 @@ _MIN_REPEATS, _MAX_REPEATS = 3, 8
 
 
 def late_threads_and_stalled_loops(clues: Clues, log: ExperimentLog) -> Iterator[Suspicion]:
-    """Yield delays of the test's event loops and threads. The control has a delay of 0."""
+    """Yield delays of the test's event loops and threads."""
     # CPU load is the better explanation for a test that measures its speed, so it gets to go first.
     texts = [f"{result.error} {result.statement}" for result in log.failures_alone()]
     is_likely = not clues.error_mentions(STOPWATCH_WORDS, *texts)
@@ -44,18 +45,20 @@ def late_threads_and_stalled_loops(clues: Clues, log: ExperimentLog) -> Iterator
             )
             for seconds in _PAUSES
         ]
-    if log.test_uses(UseKind.THREAD):
-        races += [
-            Suspicion(
-                Cause.THREAD_RACE,
-                f"when its threads start up to {seconds} s late",
-                ALONE._replace(thread_delay=seconds),
-                ALONE._replace(thread_delay=0.0),
-            )
-            for seconds in _PAUSES
-        ]
+    # A test that often loses its race anyway would fail a control without any delay too.
+    races += late_threads(log, with_head_start=bool(log.failures_alone()))
     for race in races:
         yield race._replace(is_likely=is_likely, comes_and_goes=True, is_exact=False)
+
+
+def late_threads(log: ExperimentLog, *, with_head_start: bool) -> Iterator[Suspicion]:
+    """Yield delays of the test's threads. In the control, they have no delay or a head start."""
+    if log.test_uses(UseKind.THREAD):
+        control = ALONE._replace(thread_delay=-_HEAD_START if with_head_start else 0.0)
+        for seconds in _PAUSES:
+            condition = f"when its threads start up to {seconds} s late"
+            suspect = ALONE._replace(thread_delay=seconds)
+            yield Suspicion(Cause.THREAD_RACE, condition, suspect, control)
 
 
 def neighbours(clues: Clues, log: ExperimentLog) -> Iterator[Suspicion]:

@@ -55,10 +55,15 @@ class Disturbances:
             self._traveller = time_machine.travel(instructions.clock - _SECONDS_FOR_IMPORTS).start()
         if instructions.listing_order is not None:
             _Listings(instructions.listing_order).install()
-        if instructions.thread_delay is not None:
+        if instructions.thread_delay is not None and instructions.thread_delay < 0:
+            self._pause_after(threading.Thread, "start", -instructions.thread_delay)
+        elif instructions.thread_delay is not None:
             threading.setprofile(self._start_late)
         if instructions.loop_stall is not None:
-            self._stall_event_loops(instructions.loop_stall)
+            import asyncio
+
+            # Every timer is set through this method, as for `asyncio.sleep`.
+            self._pause_after(asyncio.BaseEventLoop, "call_at", instructions.loop_stall)
 
     def start_run(self) -> None:
         """Prepare for one run of the test. Until the first, nothing is paused."""
@@ -108,19 +113,16 @@ class Disturbances:
         share = _SHARES_OF_DELAY[next(self._thread_numbers) % len(_SHARES_OF_DELAY)]
         self._pauses.take(share * (self._instructions.thread_delay or 0))
 
-    def _stall_event_loops(self, seconds: float) -> None:
-        """Block an event loop each time that a timer is set, as `asyncio.sleep` does."""
-        import asyncio
+    def _pause_after(self, owner: type, name: str, seconds: float) -> None:
+        """Patch a method of a class, so that it blocks its caller before it returns."""
+        real_method = getattr(owner, name)
 
-        loop_class: Any = asyncio.BaseEventLoop
-        real_call_at = loop_class.call_at
-
-        def call_at(*args: Any, **kwargs: Any) -> Any:
-            timer = real_call_at(*args, **kwargs)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = real_method(*args, **kwargs)
             self._pauses.take(seconds)
-            return timer
+            return result
 
-        loop_class.call_at = call_at
+        setattr(owner, name, method)
 
 
 class _Pauses:
