@@ -37,6 +37,8 @@ _SHARES_OF_DELAY = (1.0, 0.75, 0.5)
 # The two processes of a pair pause for different times, so that they do not fall into step.
 _PAUSE_OF_TEST = 0.05
 _PAUSE_OF_NEIGHBOUR = 0.03
+# After a port has been bound, we look for a call of `listen` among this many calls and returns.
+_EVENTS_UNTIL_LISTENING = 5000
 
 
 class Disturbances:
@@ -72,20 +74,26 @@ class Disturbances:
         self._must_set_clock = self._traveller is not None and not self._has_run
         self._has_run = True
 
-    def pause_after_this_call(self) -> None:
+    def pause_after_this_call(self, is_binding: bool) -> None:
         """Pause this thread when it has opened the file or port that it is about to open.
 
         That gives another process the time to get in the way, as a busy machine does by chance.
         """
         seconds = _PAUSE_OF_NEIGHBOUR if self._instructions.is_neighbour else _PAUSE_OF_TEST
 
-        def pause(*_: object) -> None:
-            sys.setprofile(None)
-            self._pauses.take(seconds)
+        event_numbers = count()
+
+        def pause(_frame: object, event: str, function: Any) -> None:
+            number = next(event_numbers)
+            # Most servers let others bind their port too, for as long as they do not listen.
+            has_listened = event == "c_return" and function.__name__ == "listen"
+            if has_listened or not is_binding or number > _EVENTS_UNTIL_LISTENING:
+                sys.setprofile(None)
+            if has_listened or number == 0:
+                self._pauses.take(seconds)
 
         # An audit event comes before its operation. The next profiling event comes after it.
-        if sys.getprofile() is None:
-            sys.setprofile(pause)
+        sys.setprofile(pause)
 
     # time-machine's clock stands still from `move_to` until it is first read. The test's first
     # reading is therefore the chosen moment exactly, however busy the machine is. pytest reads the

@@ -148,7 +148,7 @@ class ExperimentRunner:
             self._sent_uses.add((item, use))
             self._send(experiment_events.USED, *use)
         if use.name and self._instructions.pauses_at_resources:
-            self._disturbances.pause_after_this_call()
+            self._disturbances.pause_after_this_call(use.kind is UseKind.BINDS_PORT)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
