@@ -42,7 +42,8 @@ def check(case, folder, budget):
         sys.exit(done.stderr)
     found = json.loads(done.stdout)
     repro_runs = REPRO_RUNS if found["repro"] else 0
-    failed = sum(f"FAILED {test}" in run(found["repro"]).stdout for _ in range(repro_runs))
+    outputs = [run(found["repro"]).stdout for _ in range(repro_runs)]
+    failed = sum(f"FAILED {test}" in output or f"ERROR {test}" in output for output in outputs)
     print(
         f"| {case['name']} | {case['cause']} | {found['cause']} | {found['condition'] or ''} "
         f"| {found['failed']} of {found['runs']} | {failed} of {repro_runs} "

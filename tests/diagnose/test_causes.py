@@ -349,7 +349,7 @@ def test_a_recorded_failure_that_does_not_come_back_is_shown_and_rules_out_no_ra
     project.tests("def test_victim(): assert count() > 1, 'only in CI'")
     assert project.run(bare=True).exit == 1
     project.run_at_python_start("import sys; sys.modules['time_machine'] = None")
-    done = project.command("diagnose", "--budget=20")
+    done = project.command("diagnose", "--budget=8")
     assert (done.returncode, "recorded  AssertionError: only in CI" in done.stdout) == (0, True)
     assert "pip install 'pytest-quarantine[clock]'" in done.stdout
     assert "rules out" not in done.stdout and "--record" not in done.stdout
