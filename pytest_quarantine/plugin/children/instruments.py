@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from os import fsdecode
 from os.path import abspath, lexists
@@ -46,8 +47,6 @@ _REMOVING_EVENTS = frozenset({"os.remove", "os.rmdir", "os.rename", "shutil.rmtr
 _TEMPFILE_EVENTS = frozenset({"tempfile.mkdtemp", "tempfile.mkstemp"})
 # These events are no side effects, but show what a test uses. Some differ by version of Python.
 _USE_EVENTS = {
-    "_thread.start_new_thread": UseKind.THREAD,
-    "_thread.start_joinable_thread": UseKind.THREAD,
     "sys.set_asyncgen_hook_firstiter": UseKind.EVENT_LOOP,
     "sys.set_asyncgen_hooks_firstiter": UseKind.EVENT_LOOP,
     "os.listdir": UseKind.LISTING,
@@ -100,6 +99,18 @@ class SideEffectWatcher:
         # Our own code raises audit events too, which must not call the hook again.
         self._is_in_hook = False
         sys.addaudithook(self._audit_hook)
+        self._watch_threads()
+
+    def _watch_threads(self) -> None:
+        """Patch `Thread.start`, because not every version of Python has an audit event for it."""
+        thread_class: Any = threading.Thread
+        real_start = thread_class.start
+
+        def start(thread: threading.Thread) -> None:
+            self._report_use(Use(UseKind.THREAD))
+            real_start(thread)
+
+        thread_class.start = start
 
     def _audit_hook(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED_EVENTS or self._is_in_hook:
