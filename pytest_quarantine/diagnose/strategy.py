@@ -29,6 +29,8 @@ from pytest_quarantine.experiments.recipes import (
 # A test that has not failed yet gets this many rounds of new seeds, load and more orders.
 _ROUNDS = 6
 _ORDERS_PER_ROUND = 4
+# The conditions that no clue points to take about 40 experiments, so they come after this round.
+_ROUND_FOR_ALL_CONDITIONS = 2
 
 
 class Strategy:
@@ -117,7 +119,7 @@ class Strategy:
         log, orders, conditions = self._log, self._orders, self._conditions
         if self._clues.failed_attempts and (found := self._follow_the_record()):
             return found
-        for _ in range(_ROUNDS):
+        for number in range(1, _ROUNDS + 1):
             if found := orders.check_next_orders(1, want_failure=True):
                 return found
             if failed := alone.provoke_with_new_seeds(log):
@@ -133,7 +135,8 @@ class Strategy:
                     return found
             if found := orders.check_next_orders(_ORDERS_PER_ROUND - 1, want_failure=True):
                 return found
-            if found := conditions.find_failing_condition(only_likely=False):
+            is_due = number == _ROUND_FOR_ALL_CONDITIONS
+            if is_due and (found := conditions.find_failing_condition(only_likely=False)):
                 return found
         return None
 
