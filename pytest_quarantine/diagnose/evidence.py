@@ -35,6 +35,8 @@ CLEAN_PAIRS = 5
 _PAIRS_BETWEEN_LOOKS = 6
 _SIGNIFICANCE = 0.0005
 _MAX_PAIRS = 48
+_STRICT_CLEAN_PAIRS = 7
+_STRICT_SIGNIFICANCE = 0.00002
 
 # The command for a test that fails at less than this rate repeats it, within these two limits.
 _RARE = 0.2
@@ -122,6 +124,7 @@ def differs_from_control(
     run_pair: Callable[[], tuple[bool, bool]],
     clean_pairs: int = CLEAN_PAIRS,
     only_clean: bool = False,
+    significance: float = _SIGNIFICANCE,
 ) -> bool:
     """Run pairs until it is clear whether an experiment shows an effect more than its control.
 
@@ -142,7 +145,7 @@ def differs_from_control(
         elif only_clean:
             return False
         elif pairs % _PAIRS_BETWEEN_LOOKS == 0:
-            if statistics.fisher(in_experiment, in_control, pairs) < _SIGNIFICANCE:
+            if statistics.fisher(in_experiment, in_control, pairs) < significance:
                 return True
             if lead < pairs / 8:
                 # So small a lead is unlikely to become significant in the remaining pairs.
@@ -192,11 +195,12 @@ class ExperimentLog:
         purpose: str,
         mode: ExperimentMode = ExperimentMode.PLAIN,
         only_clean: bool = False,
-        clean_pairs: int = CLEAN_PAIRS,
+        is_strict: bool = False,
     ) -> PairedResults | None:
         """Run two recipes in pairs, and return the results if `suspect` fails more than `control`.
 
-        `only_clean` and `clean_pairs` are explained in `differs_from_control`.
+        `only_clean` is explained in `differs_from_control`. `is_strict` asks for more evidence,
+        which suits one comparison among many.
         """
         results = PairedResults([], [])
 
@@ -207,7 +211,10 @@ class ExperimentLog:
             # A control in which the test did not run counts against the suspected cause.
             return suspect_result.failed, not control_result.passed
 
-        return results if differs_from_control(run_pair, clean_pairs, only_clean) else None
+        clean_pairs = _STRICT_CLEAN_PAIRS if is_strict else CLEAN_PAIRS
+        significance = _STRICT_SIGNIFICANCE if is_strict else _SIGNIFICANCE
+        differs = differs_from_control(run_pair, clean_pairs, only_clean, significance)
+        return results if differs else None
 
     def samples_of(self, recipe: Recipe) -> list[ExperimentResult]:
         """Return the results so far that show how a recipe without seeds tends to end.

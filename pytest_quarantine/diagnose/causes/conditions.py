@@ -12,15 +12,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from pytest_quarantine.core.messages import headline
-from pytest_quarantine.diagnose import evidence
 from pytest_quarantine.diagnose.causes import clock, machine, races
 from pytest_quarantine.diagnose.clues import Clues
 from pytest_quarantine.diagnose.evidence import Cause, Diagnosis, ExperimentLog, Suspicion
 from pytest_quarantine.experiments.recipes import ExperimentResult, Recipe, count_failures
-
-# Luck gives clean pairs most easily to a test that also fails by itself, and many suspicions are
-# tried. Such a test therefore needs more pairs.
-_CLEAN_PAIRS_IF_FLAKY = 7
 
 
 class ConditionChecks:
@@ -46,8 +41,8 @@ class ConditionChecks:
             result = log.run_one(suspicion.suspect, f"trying the cause {suspicion.cause}")
             if not (result.failed and self._is_failure_in_question(suspicion, result)):
                 continue
-            pairs = _CLEAN_PAIRS_IF_FLAKY if is_flaky_here else evidence.CLEAN_PAIRS
-            if found := self._confirm(suspicion, pairs):
+            # With so many suspicions, luck could confirm one for a test that also fails by itself.
+            if found := self._confirm(suspicion, is_strict=is_flaky_here):
                 return found
         return None
 
@@ -65,7 +60,7 @@ class ConditionChecks:
             controls = filter(None, (suspicion.control, suspicion.second_control))
             purpose = f"trying the cause {suspicion.cause}"
             passes = all(log.run_one(control, purpose).passed for control in controls)
-            if passes and (found := self._confirm(suspicion, evidence.CLEAN_PAIRS)):
+            if passes and (found := self._confirm(suspicion)):
                 return found
         return None
 
@@ -117,13 +112,13 @@ class ConditionChecks:
             )
         return counts
 
-    def _confirm(self, suspicion: Suspicion, clean_pairs: int) -> Diagnosis | None:
+    def _confirm(self, suspicion: Suspicion, is_strict: bool = False) -> Diagnosis | None:
         results = self._log.compare(
             suspicion.suspect,
             suspicion.control,
             f"confirming the cause {suspicion.cause}",
             only_clean=suspicion.is_exact,
-            clean_pairs=clean_pairs,
+            is_strict=is_strict,
         )
         if results is None:
             return None
