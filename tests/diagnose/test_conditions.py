@@ -72,7 +72,8 @@ def test_the_kind_of_moment_is_named(condition, fails):
 )
 def test_a_test_that_any_distant_clock_fails_is_not_blamed_on_a_moment(fails):
     clues = recorded(started=CLUES.now - 3600)
-    assert diagnose(at_local_time(fails), clues=clues)[0].cause == "not-reproduced"
+    diagnosis, count = diagnose(at_local_time(fails), clues=clues)
+    assert (diagnosis.cause, count < 200) == ("not-reproduced", True)
 
 
 def test_the_recorded_moment_comes_first_and_is_tried_in_the_recorded_zone():

@@ -41,6 +41,11 @@ class ConditionChecks:
             result = log.run_one(suspicion.suspect, f"trying the cause {suspicion.cause}")
             if not (result.failed and self._is_failure_in_question(suspicion, result)):
                 continue
+            # A test that any wrong clock fails would otherwise cost six pairs for each boundary.
+            is_boundary = suspicion.cause is Cause.CLOCK and not suspicion.is_exact
+            checks_control = is_boundary and not is_flaky_here
+            if checks_control and log.run_one(suspicion.control, "at an ordinary moment").failed:
+                continue
             # With so many suspicions, luck could confirm one for a test that also fails by itself.
             if found := self._confirm(suspicion, is_strict=is_flaky_here):
                 return found
