@@ -79,6 +79,9 @@ def main():
     # The peer assumes that there is a culprit, so without one it would only use up the runs.
     for before, after in RISES if args.peer else RISES + NO_CULPRIT:
         cases = args.cases if after > 0.25 else args.cases // 3
+        # An answer comes quickly in these cases, so we can afford a closer estimate of the errors.
+        if before == after == 0.5:
+            cases *= 10
         culprits = random.Random(f"{before} {after}").choices(range(1, length), k=cases)
         # A steady failure has no randomness, so we try it at every commit.
         culprits = range(1, length) if after == 1 else culprits
