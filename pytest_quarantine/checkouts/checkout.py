@@ -290,6 +290,8 @@ class CommitCheckout:
         _prepend(result, "PYTHONPATH", self._watcher_folder)
         # The log could not tell which source a bytecode file in such a folder belongs to.
         result.pop("PYTHONPYCACHEPREFIX", None)
+        # The log names the running test, and must not name one of a pytest that has started us.
+        result.pop("PYTEST_CURRENT_TEST", None)
         if self._python:
             _prepend(result, "PATH", self._python.parent)
             result.pop("VIRTUAL_ENV", None)
