@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytest_quarantine
 from pytest_quarantine.core.attempts import Attempt, Failure, Outcome
@@ -24,6 +24,7 @@ from pytest_quarantine.plugin.children.bisect_run import main
 main()
 """
 _SECONDS_FOR_TEARDOWN = 3
+NOT_COLLECTED = "pytest does not collect the test"
 
 
 class RunEnding(NamedTuple):
@@ -37,14 +38,22 @@ class RunEnding(NamedTuple):
 
 
 def run_once(
-    command: ChildCommand, rootdir: Path, test: str, pytest_args: Sequence[str], seconds: float
+    command: ChildCommand,
+    rootdir: Path,
+    test: str,
+    pytest_args: Sequence[str],
+    seconds: float,
+    note_write: Callable[[str], None] | None = None,
 ) -> RunEnding:
-    """Run `test`, whose id starts at `rootdir`, for at most `seconds`."""
+    """Run `test`, whose id starts at `rootdir`, for at most `seconds`.
+
+    `note_write` gets each path that the run has written to, also if the run is interrupted.
+    """
     file = rootdir / file_of(test)
     if not file.exists():
         return RunEnding(problem=f"there is no {file_of(test)}")
     with ChildProcess(command, ChildMode.BACKGROUND) as child:
-        child.write_instructions({"test": test})
+        child.write_instructions({"test": test, "watch_files": note_write is not None})
         arguments = [*pytest_args, f"--rootdir={rootdir}", str(file)]
         child.start(_PROGRAM, arguments, {"COVERAGE_FILE": str(child.folder / "coverage")})
         child.send_input("")
@@ -54,14 +63,18 @@ def run_once(
             if is_late := not child.has_ended():
                 child.interrupt()
                 child.wait(_SECONDS_FOR_TEARDOWN)
+            sent = list(child.new_events())
+            for name, *values in sent:
+                if note_write and name == bisect_events.WROTE:
+                    note_write(values[0])
         if is_late:
             return RunEnding(problem=f"the test was still running after {seconds:.0f} s")
-        return _read_ending(child)
+        return _read_ending(child, sent)
 
 
-def _read_ending(child: ChildProcess) -> RunEnding:
+def _read_ending(child: ChildProcess, sent: Sequence[Sequence[Any]]) -> RunEnding:
     running, outcomes = None, set()
-    for name, *values in child.new_events():
+    for name, *values in sent:
         if name == bisect_events.STARTED:
             running = values[0]
         elif name == bisect_events.FINISHED:
@@ -79,4 +92,4 @@ def _read_ending(child: ChildProcess) -> RunEnding:
     if outcomes:
         return RunEnding(problem="the test is skipped, or is marked as an expected failure")
     errors = [line.strip() for line in child.last_output() if re.search(r"(?i)error\b", line)]
-    return RunEnding(problem=errors[-1] if errors else "pytest does not collect the test")
+    return RunEnding(problem=errors[-1] if errors else NOT_COLLECTED)

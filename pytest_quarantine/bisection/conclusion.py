@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from pytest_quarantine.bisection.child import NOT_COLLECTED
 from pytest_quarantine.bisection.installer import is_version
 from pytest_quarantine.bisection.search import Found
 from pytest_quarantine.bisection.steps import BisectStep, StepLog, StepRunner
@@ -59,7 +60,12 @@ class Conclusion:
     """The answer of the last stage, with its evidence and what to do about it."""
 
     def __init__(self, line: SearchedLine, runner: StepRunner, notes: Sequence[str]) -> None:
-        self._line, self._runner, self._notes = line, runner, notes
+        self._line, self._runner, self._notes = line, runner, list(notes)
+        if changed := sorted(file.as_posix() for file in runner.changed_files):
+            self._notes.append(
+                f"The test has written to {plural(len(changed), 'file')} of yours, which may now "
+                f"hold the results of another version: {', '.join(changed)}"
+            )
         self.test = runner.test
         self._example = next(map(_without_throwaway_paths, runner.failure.examples), None)
         self._tried = [step for step in line.steps if step in runner.logs]
@@ -129,17 +135,13 @@ class Conclusion:
             return None
         if not (after and is_version(after)) or Version(before).public == Version(after).public:
             return f"{package}=={before}"
+        # The pin names the good version, because versions that we have not tried may lie between.
         old, new = Version(before), Version(after)
-        if new < old:
-            return f"{package}>={old.public}"
-        # `<2.0` would also keep out 2.0rc1, and in a range we do not know the first bad version.
-        if self._line.finding is Found.RANGE or old.base_version == new.base_version:
-            return f"{package}<={old.public}"
-        return f"{package}<{new.public}"
+        return f"{package}{'>=' if new < old else '<='}{old.public}"
 
     def _mute_command(self) -> str | None:
         """Return the command that mutes this failure with the bad versions, if a rule can."""
-        pattern, blamed = self._runner.failure.pattern, self._line.package
+        pattern, blamed = self._runner.failure.pattern_for_rule, self._line.package
         if not (blamed and pattern and self._example) or self._example.kind is FailureKind.FINAL:
             return None
         package, before, after = blamed.change
@@ -154,6 +156,8 @@ class Conclusion:
         line = self._line
         if line.commit:
             return f"Fix or revert it. To see what it changed: git show {line.commit.hash[:10]}"
+        if line.finding is Found.CULPRIT and line.package and not line.package.change.after:
+            return "The test needs this package, so add it to your requirements."
         if line.finding is Found.CULPRIT:
             return "Run this again with --markdown for a report to the package's maintainers."
         if line.finding is Found.RANGE:
@@ -162,7 +166,9 @@ class Conclusion:
             other = "the packages with --package" if line.bad.commit else "the commits with --good"
             return f"Start further back, or search {other}. If the test is flaky, run `diagnose`."
         if line.finding is Found.UNFINISHED:
-            return "Run this again, and give it more time; --budget sets the limit."
+            return "Run this again, and let it run for longer. --budget limits its time."
+        if self._runner.logs[line.bad].problem == NOT_COLLECTED:
+            return "Check the test's id. `pytest --collect-only -q` lists the ids."
         if self._runner.logs[line.bad].problem:
             return ""
         return (

@@ -7,7 +7,7 @@ an older bug that fails the same assertion with another value would take the bla
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from pytest_quarantine.core import error_patterns
 from pytest_quarantine.core.attempts import Failure
@@ -26,21 +26,37 @@ class FailureInQuestion:
         self._is_fixed = is_fixed
         # These are the failures at the bad end. They come from this machine, unlike the history's.
         self.examples: list[Failure] = []
+        # This pattern covers all the failures of those runs, as a rule must. It may be unknown.
+        self.pattern_for_rule: str | None = None
 
-    def learn(self, failures: Sequence[Failure], packages: Iterable[str] = ()) -> None:
+    def learn(self, failures: Sequence[Failure], packages: Collection[str] = ()) -> None:
         """Take in the failures of a run at the bad end. Values that vary become wildcards.
 
         `packages` are the names of those whose versions are being searched.
         """
-        if not self._is_fixed and (seen := error_patterns.error_pattern(failures)):
-            seen = _with_any_version(seen, packages)
-            if widened := error_patterns.widen(self.pattern or seen, seen):
-                # The history says which error is meant, but its values may be steady here.
-                self.pattern = widened if self.examples else seen
-        elif failures and not self.pattern:
-            self.pattern = failures[0].error
+        if not (self._is_fixed or (self.examples and self.find(failures))):
+            self._choose_or_widen(failures, packages)
         if example := self.find(failures):
             self.examples.append(example)
+            if seen := error_patterns.error_pattern(failures):
+                known = self.pattern_for_rule or seen
+                self.pattern_for_rule = error_patterns.widen(known, seen) or known
+
+    def _choose_or_widen(self, failures: Sequence[Failure], packages: Collection[str]) -> None:
+        """Make the pattern cover the first failure that is of its kind.
+
+        The other failures of the run, such as one in a teardown, may have other culprits.
+        """
+        for failure in failures:
+            if seen := error_patterns.error_pattern([failure]):
+                seen = _with_any_version(seen, packages)
+                if widened := error_patterns.widen(self.pattern or seen, seen):
+                    # The history says which error is meant, but its values may be steady here.
+                    self.pattern = widened if self.examples else seen
+                    return
+            elif not self.pattern:
+                self.pattern = failure.error
+                return
 
     def find(self, failures: Sequence[Failure]) -> Failure | None:
         """Return the failure in question, if it is among these."""
@@ -52,8 +68,8 @@ class FailureInQuestion:
         """Say whether more runs at the bad end could show that these differ only by chance."""
         if self._is_fixed or not self.pattern or len(self.examples) >= _FAILURES_TO_COMPARE:
             return False
-        return not self.find(failures) and error_patterns.differs_only_in_values(
-            self.pattern, failures
+        return not self.find(failures) and any(
+            error_patterns.differs_only_in_values(self.pattern, [each]) for each in failures
         )
 
 

@@ -171,6 +171,12 @@ class Investigation:
                 return line
             good, bad = line.good, line.bad
         package, before, after = changes[steps.index(good)]
+        if held_back := changes[steps.index(bad) :]:
+            self.notes.append(
+                f"{package} was searched without these other changes: "
+                f"{', '.join(map(str, held_back))}. If the test still fails with the pin, one of "
+                "them breaks it too, and --package finds its version."
+            )
         between: list[Version] = []
         if before and after and is_version(before) and is_version(after):
             low, high = sorted([Version(before), Version(after)])

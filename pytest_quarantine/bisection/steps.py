@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from pytest_quarantine.checkouts import CannotTell, CommitCheckout
 from pytest_quarantine.checkouts.programs import Workspace
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.text import plural
+from pytest_quarantine.experiments.created_files import CreatedFiles
 from pytest_quarantine.process.launcher import ChildCommand
 from pytest_quarantine.project.loading import Project
 
@@ -98,6 +99,8 @@ class StepRunner:
         self.failure = FailureInQuestion()
         self.logs: dict[BisectStep, StepLog] = {}
         self.run_count = 0
+        # The runs in the working tree have written to these files, which were there before.
+        self.changed_files: set[Path] = set()
         self._deadline = monotonic() + seconds
         self._slowest_run = 0.0
         self._ready: dict[BisectStep, _ReadyStep] = {}
@@ -115,6 +118,10 @@ class StepRunner:
     @functools.cached_property
     def installer(self) -> Installer:
         return Installer(self._index, self._workspace)
+
+    @functools.cached_property
+    def _created_files(self) -> CreatedFiles:
+        return CreatedFiles(self._project.rootdir)
 
     def seconds_left(self) -> float:
         """Return the time that is left, or raise OutOfBudget."""
@@ -179,7 +186,8 @@ class StepRunner:
         seconds, start = self.seconds_left(), monotonic()
         if self._slowest_run:
             seconds = min(seconds, _HANG_FACTOR * self._slowest_run + _HANG_SECONDS)
-        ending = run_once(ready.command, rootdir, self.test, arguments, seconds)
+        with contextlib.nullcontext() if ready.checkout else self._tidying_up() as note_write:
+            ending = run_once(ready.command, rootdir, self.test, arguments, seconds, note_write)
         self.run_count += 1
         if ending.problem:
             self.seconds_left()
@@ -188,6 +196,27 @@ class StepRunner:
         if ready.checkout:
             ready.checkout.verify()
         return ending
+
+    @contextlib.contextmanager
+    def _tidying_up(self) -> Iterator[Callable[[str], None]]:
+        """Remove the files that a run in the working tree creates.
+
+        A file that a good version has made, such as a cached result, could let a bad version pass,
+        both in the search and in the user's own runs.
+        """
+        created, rootdir = self._created_files, self._project.rootdir.resolve()
+        written: list[str] = []
+        try:
+            yield written.append
+        finally:
+            for path in written:
+                created.add_if_new(path)
+            created.remove_all()
+            self.changed_files |= {
+                file.relative_to(rootdir)
+                for file in (Path(path).resolve() for path in written)
+                if file.is_relative_to(rootdir) and file.is_file()
+            }
 
     def _prepare(self, step: BisectStep, log: StepLog) -> _ReadyStep:
         if len(self._ready) >= _STEPS_KEPT_READY:
@@ -200,7 +229,7 @@ class StepRunner:
                 cleanup.callback(checkout.close)
                 checkout.select(step.commit)
                 setup, python = settings.baseline_setup or "", settings.baseline_python or ""
-                checkout.prepare(setup, python, may_share_packages=True)
+                checkout.prepare(setup, python, is_among_commits=True)
                 command = checkout.command(command)
                 if not (python or step.pins):
                     log.dependency_file = checkout.change.dependency_file()

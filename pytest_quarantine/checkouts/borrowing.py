@@ -37,8 +37,16 @@ _MAX_NEIGHBOURS = 200
 class BorrowedFiles:
     """The files that a checkout got from outside git, and which of them the base must not read."""
 
-    def __init__(self, change: Change, redirection: Redirection, workspace: Workspace) -> None:
+    def __init__(
+        self, change: Change, redirection: Redirection, workspace: Workspace, renews_copies: bool
+    ) -> None:
+        """An installed copy of the project may be older than the working tree.
+
+        With `renews_copies`, its stand-in has all of the commit's files. Otherwise it has only
+        those that the change has edited, and is as outdated as the copy that the change ran with.
+        """
         self._change, self._redirection, self._workspace = change, redirection, workspace
+        self._renews_copies = renews_copies
         # For a folder that holds an installed copy, this has the folder of its stand-in.
         self.stand_ins: dict[str, str] = {}
         # For each file that may come from the change, this has its name and that of its source.
@@ -169,12 +177,14 @@ class BorrowedFiles:
             source, content = prefix + path, content_of(file)
             if source in change.paths:
                 self.suspects[file] = (str(file), source)
-            elif source in change.unchanged and content == change.new(source):
+            elif source in change.unchanged and (
+                self._renews_copies or content == change.new(source)
+            ):
                 _copy(change.checkout / source, stand_in / path)
             else:
                 self._borrow(file, stand_in / path, path)
         # A file that the installer left out stays out, unless the change may be the reason.
-        may_have_lost_files = any(
+        may_have_lost_files = self._renews_copies or any(
             each.endswith(".gitignore") or change.new(each) is None for each in change.paths
         )
         for source in change.paths | change.unchanged:

@@ -135,26 +135,31 @@ class CommitCheckout:
         return not all(map(self.change.is_fresh, paths))
 
     @file_errors_as_cannot_tell()
-    def prepare(self, setup: str = "", python: str = "", may_share_packages: bool = False) -> None:
+    def prepare(self, setup: str = "", python: str = "", is_among_commits: bool = False) -> None:
         """Complete the checkout, unless the change may have shaped the environment.
 
         `setup` is a shell command that builds the commit. `python` is the interpreter of an
         environment for the commit, which `setup` may create. Both start from the checkout's copy
         of the project's folder.
 
-        With `may_share_packages`, the commit may run with the installed packages although it asks
-        for others. That is right if commits are compared with each other, as `bisect` does.
+        `is_among_commits` says that commits are compared with each other, as `bisect` does, and not
+        with a run of the working tree. The commit may then run with the installed packages although
+        it asks for others, but it may never run an outdated copy of the project.
         """
-        has_packages = bool(python) or may_share_packages
+        has_packages = bool(python) or is_among_commits
         self._check_environment(has_python=has_packages, is_built=bool(setup or python))
         copy_unchanged_files(self.change, self._workspace)
         project = Path(self.translate(str(self._folder)))
         if not project.is_dir():
             raise CannotTell(f"the base has no folder {relative_to(project, self.root)}")
-        self._borrowed = borrowed = BorrowedFiles(self.change, self._redirection, self._workspace)
+        self._borrowed = borrowed = BorrowedFiles(
+            self.change, self._redirection, self._workspace, renews_copies=is_among_commits
+        )
         self._evidence = Evidence(
             self._log, self.change, self._redirection, borrowed, self._repository.ignored_among
         )
+        if is_among_commits and not python:
+            self._evidence.refuse_other_copies()
         borrowed.link_neighbours()
         self._log.touch()
         own_import_path = self._describe(Path(sys.executable))[1]
@@ -166,7 +171,7 @@ class CommitCheckout:
         borrowed.add_empty_folders(self._repository.untracked_folders())
         if python:
             self._use_python(python, project)
-            has_packages = bool(self._python) or may_share_packages
+            has_packages = bool(self._python) or is_among_commits
             self._check_environment(has_python=has_packages, is_built=self._is_built)
             self._write_watcher()
 

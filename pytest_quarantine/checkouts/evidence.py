@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -25,6 +26,8 @@ _ESCAPE = re.compile(
     r"|\benv\s+(?:-i?\s|--ignore-environment|-u\s*PYTHONPATH)"
     r"|\bunset\s+PYTHONPATH|\bPYTHONPATH=(?![\"']?(?:\$\{?|%)PYTHONPATH)"
 )
+# This finds the importable part of a path, for a module at the top or in a folder such as `src`.
+_SOURCE_MODULE = re.compile(r"(?:(?:[^/]+/)*?(?:src|lib|python)/)?(.+\.py)")
 _MAX_SCRIPT_BYTES = 64 * 1024
 # Shorter files may be equal by chance, so they count as copies only under the same name.
 _DISTINCTIVE_BYTES = 12
@@ -56,6 +59,18 @@ class Evidence:
         # These files are on one side only, so the listing of their folder differs as well.
         self._added = {path for path in change.paths if not (change.checkout / path).exists()}
         self._deleted = {path for path in change.paths if not (change.working_tree / path).exists()}
+        # For a path such as `shop/cart.py`, this has the commit's file, such as `src/shop/cart.py`.
+        self._own_modules: dict[str, str] = {}
+
+    def refuse_other_copies(self) -> None:
+        """From now on, doubt a run that takes one of the commit's modules from somewhere else.
+
+        The project may have been installed from an index, or from another working tree.
+        """
+        tracked = self._change.paths | self._change.unchanged
+        for path in sorted(tracked):
+            if module := _SOURCE_MODULE.fullmatch(path):
+                self._own_modules[module[1]] = path
 
     def check_set_up(self) -> None:
         """Raise CannotTell if the set-up command has read the change, and start a new log."""
@@ -145,6 +160,7 @@ class Evidence:
                 self._check_listing(file.parent)
         else:
             self._check_for_copy(file)
+            self._check_for_other_version(file)
 
     def _check_question(self, file: Path) -> None:
         """Check a path whose existence, size or permissions the base has asked for."""
@@ -203,6 +219,22 @@ class Evidence:
             is_distinctive = len(content) >= _DISTINCTIVE_BYTES or file.name == Path(path).name
             if is_distinctive and self._change.old(path) != content == content_of(file):
                 raise CannotTell(f"the base read {file}, a copy of the change's {path}")
+
+    def _check_for_other_version(self, file: Path) -> None:
+        """Check a file outside the repository, which may be imported in place of the commit's."""
+        if not self._own_modules or file.suffix != ".py":
+            return
+        top = next((each for each in file.parents if not (each / "__init__.py").exists()), file)
+        module = file.relative_to(top).as_posix()
+        path = self._own_modules.get(module)
+        is_standard = module.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names
+        if not path or is_standard or str(top) in self._borrowed.stand_ins.values():
+            return
+        if self._change.old(path) not in (None, content_of(file)):
+            raise CannotTell(
+                f"the test read {file}, which differs from the commit's {path}; "
+                "install the project from this working tree"
+            )
 
 
 def _files_named(text: str, folder: str, search_path: str) -> list[Path]:

@@ -44,6 +44,21 @@ def test_no_rule_retry_or_option_hides_the_failure(project):
     assert (project.count(), project.events) == (1, [])
 
 
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="subtests came with pytest 9")
+def test_each_failed_subtest_is_reported_once_and_no_later_test_runs(project):
+    project.ini("addopts = -x")
+    project.tests("""
+        @pytest.mark.parametrize("case", [1, 2])
+        def test_it(subtests, case):
+            count()
+            for n in (1, 2):
+                with subtests.test(n=n):
+                    raise KeyError("id")
+    """)
+    assert [failure.subtest for failure in run(project).failures] == ["n=1", "n=2"]
+    assert project.count() == 1
+
+
 @pytest.mark.parametrize(
     ("code", "seconds", "problem"),
     [

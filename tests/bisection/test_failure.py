@@ -2,6 +2,7 @@ import pytest
 
 from pytest_quarantine.bisection.failure import FailureInQuestion
 from pytest_quarantine.core.attempts import Failure
+from pytest_quarantine.core.error_patterns import error_pattern
 
 
 def failed(signature):
@@ -44,6 +45,19 @@ def test_the_user_s_error_stays_as_it_is():
     question = FailureInQuestion("== 6", is_fixed=True)
     question.learn(total_was(0))
     assert question.find(total_was(5))
+    assert question.pattern_for_rule == f"exactly: {total_was(0)[0].error}"
+
+
+@pytest.mark.parametrize("is_from_history", [False, True])
+def test_only_the_first_of_two_failures_is_in_question_but_a_rule_covers_both(is_from_history):
+    leak = failed("OSError: a socket was left open")
+    both = total_was(0) + leak
+    question = FailureInQuestion(error_pattern(both) if is_from_history else None)
+    for _ in range(2):
+        question.learn(both)
+    assert question.find(total_was(0))
+    assert not question.find(leak)
+    assert all(failure.matches(question.pattern_for_rule) for failure in both)
 
 
 @pytest.mark.parametrize(

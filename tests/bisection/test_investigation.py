@@ -127,7 +127,7 @@ def from_history(investigate, commits):
 
 @pytest.mark.parametrize(
     ("before", "after", "version", "pin"),
-    [(2, 8, "5.0", "lib<5.0"), (9, 5, "6.0", "lib>=7.0")],
+    [(2, 8, "5.0", "lib<=4.0"), (9, 5, "6.0", "lib>=7.0")],
 )
 def test_the_history_leads_to_a_package_and_its_version(from_history, before, after, version, pin):
     def error_at(_, packages):
@@ -139,6 +139,7 @@ def test_the_history_leads_to_a_package_and_its_version(from_history, before, af
     assert (found["commit"], found["package"], found["version"]) == (None, "lib", version)
     assert found["pin"] == pin
     assert "gone 1.0 -> (absent) was not tried" in found["notes"][0]
+    assert "lib was searched without these other changes: z 1.0 -> (absent)." in found["notes"][1]
 
 
 def test_the_code_is_blamed_although_packages_changed_too(from_history, commits):

@@ -42,7 +42,7 @@ def test_a_pre_release_is_blamed_and_its_command_mutes_the_failure(tmp_path):
         "  evidence  99.?% confidence, from * runs at * steps",
         "            lib 1.1 passed * runs",
         "  brings    dep (absent) -> 1.0. *",
-        "  pin       lib<2.0.dev1",
+        "  pin       lib<=1.1",
     )
     (mute,) = (line for line in done.stdout.splitlines() if line.startswith("  mute"))
     assert user.run("-m", "pytest_quarantine", *shlex.split(mute)[2:], cwd=folder).returncode == 0
@@ -95,6 +95,52 @@ def test_a_commit_that_reads_the_working_tree_is_not_believed(tmp_path):
     assert_shows(done, "  nobody *", "* passed over: the base read the change's total.txt *")
 
 
+@pytest.mark.parametrize("is_from_working_tree", [False, True])
+def test_an_outdated_installed_copy_does_not_stand_for_a_commit(tmp_path, is_from_working_tree):
+    def state(total, wanted):
+        test = f"import lib\ndef test_it(): assert lib.TOTAL == {wanted}\n"
+        return {"src/lib/__init__.py": f"TOTAL = {total}", "test_it.py": test}
+
+    user, shop = (
+        UserEnvironment(tmp_path, "pip"),
+        Repository(tmp_path / "shop", FILES | state(5, 5)),
+    )
+    user.publish("lib", "1.0", {"lib/__init__.py": "TOTAL = 5"}, install=True)
+    if is_from_working_tree:
+        origin = json.dumps({"url": shop.root.as_uri(), "dir_info": {}})
+        (user.packages / "lib-1.0.dist-info" / "direct_url.json").write_text(origin)
+    shop.commit(state(6, 6))
+    culprit = shop.commit(state(0, 6))
+    found = json.loads(user.bisect(TEST, "--good", "HEAD~2", "--json", cwd=shop.root).stdout)
+    if is_from_working_tree:
+        assert found["commit"] == culprit
+        assert found["error"].startswith("AssertionError: assert 0 == 6")
+    else:
+        assert found["commit"] is None
+        assert "differs from the commit's src/lib/__init__.py" in found["steps"][0]["passed_over"]
+
+
+def test_a_file_that_a_good_version_makes_is_removed_and_a_changed_one_is_named(tmp_path):
+    test = """\
+import lib, pathlib
+def test_it():
+    pathlib.Path("log.txt").write_text("ran")
+    result = pathlib.Path("build", "result")
+    if not result.exists():
+        assert lib.TOTAL == 6
+        result.parent.mkdir()
+        pathlib.Path("draft").write_text("6")
+        pathlib.Path("draft").replace(result)
+"""
+    user = UserEnvironment(tmp_path, "uv")
+    folder = Repository(tmp_path / "shop", FILES | {"test_it.py": test, "log.txt": ""}).root
+    user.publish("lib", "1.0", {"lib.py": "TOTAL = 6"})
+    user.publish("lib", "2.0", {"lib.py": "TOTAL = 0"}, install=True)
+    done = user.bisect(TEST, "--package", "lib", "--budget=200", cwd=folder)
+    assert_shows(done, "  culprit   lib 2.0", "  note      * written to 1 file of yours*: log.txt")
+    assert not (folder / "build").exists()
+
+
 def test_the_history_leads_to_the_package_when_the_code_changed_too(tmp_path):
     user = UserEnvironment(tmp_path, "uv")
     test = "import lib, cart\ndef test_it(): assert lib.TOTAL == cart.WANTED\n"
@@ -124,6 +170,7 @@ def test_the_history_leads_to_the_package_when_the_code_changed_too(tmp_path):
         ("--good=", "--good is empty"),
         ("--package lib>>1", "--package needs a name and versions"),
         ("--package lib@file:///lib.whl", "--package needs a name and versions"),
+        ("--package lib --index-url http://[bad", "--index-url is not a URL"),
         ("--budget nan", "--budget must be above 0"),
     ],
 )

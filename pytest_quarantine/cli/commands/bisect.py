@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import math
 import time
+from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -35,7 +36,7 @@ the code and the packages are searched. With --good, only commits are searched,
 and with --package only that package's versions. The test may be flaky.
 
 This installs and runs old code, in throwaway checkouts and environments. Your
-repository and your environment are not changed.
+environment is not changed. With --package, the test runs in your working tree.
 
 The exit code is 0 if a culprit was found, and 1 if not."""
 
@@ -127,6 +128,10 @@ def _check_arguments(args: argparse.Namespace) -> None:
         if (value := getattr(args, name)) is not None and not value.strip():
             shown = "TEST" if name == "test" else f"--{name.replace('_', '-')}"
             raise UsageError(f"{shown} is empty")
+    try:
+        urlsplit(args.index_url or "")
+    except ValueError as error:
+        raise UsageError(f"--index-url is not a URL: {error}") from None
     if args.bad is not None and args.good is None:
         raise UsageError("--bad needs --good")
     if args.history is not None and (args.good or args.package):

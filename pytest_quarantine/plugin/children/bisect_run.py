@@ -17,11 +17,13 @@ import pytest
 from pytest_quarantine.core.attempts import Attempt, Failure, FailureKind, Outcome
 from pytest_quarantine.plugin import exceptions, reports, retry_plugins
 from pytest_quarantine.plugin.children import main_plugin
+from pytest_quarantine.plugin.children.instruments import SideEffectWatcher
 from pytest_quarantine.plugin.children.supervised import CHILD_OPTIONS, override_options
 from pytest_quarantine.plugin.compat import failures, xdist_and_coverage
 from pytest_quarantine.plugin.compat.options import set_ini
 from pytest_quarantine.plugin.run_config import IMPOSED_SETTINGS
 from pytest_quarantine.process import bisect_events, events
+from pytest_quarantine.process.experiment_events import Use, UseKind
 
 # We need the test's own outcome, so our plugin applies no rule and writes no file.
 _SETTINGS = {
@@ -33,7 +35,8 @@ _OPTIONS = {
     **CHILD_OPTIONS,
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "usepdb", "trace"), False),
     "log_file": os.devnull,
-    "maxfail": 1,
+    # With a limit, a failed subtest would end its test and be reported twice.
+    "maxfail": 0,
     "tbstyle": "short",
     "no_summary": True,
 }
@@ -43,6 +46,8 @@ def main() -> None:
     folder, instructions = events.take_instructions()
     with contextlib.closing(events.JournalWriter(folder)) as journal:
         reporter = _OneRunReporter(folder, journal, instructions["test"])
+        if instructions["watch_files"]:
+            SideEffectWatcher(str(folder), lambda _: None, reporter.report_write)
         journal.write([bisect_events.STARTED, instructions["test"]])
         try:
             pytest.main(sys.argv[1:], plugins=[main_plugin, reporter])
@@ -61,6 +66,12 @@ class _OneRunReporter:
 
     def _report(self, test: str, attempt: Attempt) -> None:
         self._journal.write([bisect_events.ENDED, test, attempt.to_data()])
+
+    def report_write(self, use: Use) -> None:
+        if use.kind is UseKind.CHANGES_FILE:
+            # An exit handler may write a file after we have closed the journal.
+            with contextlib.suppress(OSError, ValueError):
+                self._journal.write([bisect_events.WROTE, use.name])
 
     def report_failed_start(self, error: BaseException) -> None:
         """Report an error that came before pytest could collect anything. No rule can mute it."""
@@ -115,8 +126,11 @@ class _OneRunReporter:
         self._reports.append(report)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._report(nodeid, reports.attempt_of(self._reports))
+        attempt = reports.attempt_of(self._reports)
+        self._report(nodeid, attempt)
         self._reports.clear()
+        if attempt.failures:
+            self._items[0].session.shouldstop = "the first failed test is the one to search for"
 
 
 def _holds(outer: str, inner: str) -> bool:
