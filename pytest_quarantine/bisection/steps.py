@@ -211,6 +211,7 @@ class StepRunner:
         finally:
             for path in written:
                 created.add_if_new(path)
+                created.note_change(path)
             created.remove_all()
             self.changed_files |= {
                 file.relative_to(rootdir)

@@ -31,7 +31,7 @@ _MEANINGS = {
     Cause.INTERMITTENT: "it sometimes fails, and no experiment explains why",
     Cause.UNFINISHED: "the budget ran out before a cause was found",
     Cause.BROKEN: "it fails every time",
-    Cause.NOT_REPRODUCED: "it never failed",
+    Cause.NOT_REPRODUCED: "it never failed in a fair experiment",
 }
 _FIXES = {
     Cause.POLLUTED: "Make the culprit undo its changes, for example with monkeypatch or a fixture.",
@@ -114,12 +114,16 @@ class Explanation(NamedTuple):
     was_interrupted: bool
     # The test failed with this error in the record. It is empty if no failure is on record.
     recorded_error: str = ""
+    # An experiment has failed the test as the record has, although that may have proved no cause.
+    has_repeated_recorded_failure: bool = False
 
     @property
     def only_passed(self) -> bool:
         """Whether the test ran at least once and never failed."""
         diagnosis = self.diagnosis
-        return diagnosis.cause is Cause.NOT_REPRODUCED and diagnosis.recipe_count.runs > 0
+        has_failed = diagnosis.cause is not Cause.NOT_REPRODUCED
+        has_failed |= self.has_repeated_recorded_failure
+        return not has_failed and diagnosis.recipe_count.runs > 0
 
     def labelled_lines(self) -> Iterator[tuple[str, str]]:
         """Yield each line of the explanation as a label, such as "cause", and a text."""
@@ -186,6 +190,8 @@ class Explanation(NamedTuple):
         cause = self.diagnosis.cause
         if cause is Cause.UNFINISHED and self.was_interrupted:
             return "the diagnosis was interrupted before a cause was found"
+        if cause is Cause.NOT_REPRODUCED and self.has_repeated_recorded_failure:
+            return "the recorded failure came back only in experiments that prove no cause"
         if cause is Cause.NOT_REPRODUCED and self.recorded_error:
             return "the recorded failure did not come back"
         return _MEANINGS[cause]

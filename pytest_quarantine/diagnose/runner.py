@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
@@ -21,6 +22,7 @@ from pytest_quarantine.diagnose.explanation import Explanation
 from pytest_quarantine.diagnose.state_changes import describe_changes
 from pytest_quarantine.diagnose.strategy import Strategy
 from pytest_quarantine.experiments.context import TIME_MACHINE_HINT, ExperimentContext
+from pytest_quarantine.experiments.created_files import CreatedFiles
 from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.experiments.scheduler import ProcessScheduler, ProgressCallback, new_seed
 from pytest_quarantine.system.files import relative
@@ -28,7 +30,7 @@ from pytest_quarantine.system.files import relative
 # This gets a test's name and its budget in seconds. It opens a progress display for that test.
 ProgressDisplay = Callable[[str, float], contextlib.AbstractContextManager[ProgressCallback]]
 
-_MAX_REMOVED_FILES_SHOWN = 5
+_MAX_FILES_SHOWN = 5
 _COMPARED_ERROR_LENGTH = 60
 _UNEXPLAINED = (Cause.INTERMITTENT, Cause.UNFINISHED, Cause.BROKEN, Cause.NOT_REPRODUCED)
 
@@ -76,8 +78,7 @@ def _diagnose_test(
             f"{context.test} did not fail, but could not be shown to have the parameters that it "
             "has in the record, so that says nothing about the recorded failure"
         )
-    removed_files = list(scheduler.created_files.removed)
-    notes = list(_notes(context, diagnosis, strategy.was_interrupted, removed_files))
+    notes = list(_notes(context, diagnosis, strategy.was_interrupted, scheduler.created_files))
     if diagnosis.cause in _UNEXPLAINED:
         notes += [*strategy.other_failures, *_untried_conditions(clues)]
     return Explanation(
@@ -89,6 +90,7 @@ def _diagnose_test(
         experiment_count=scheduler.started_count,
         was_interrupted=strategy.was_interrupted,
         recorded_error=clues.failures[0].error if clues.failures else "",
+        has_repeated_recorded_failure=strategy.has_repeated_recorded_failure,
     )
 
 
@@ -107,7 +109,7 @@ def _notes(
     context: ExperimentContext,
     diagnosis: Diagnosis,
     was_interrupted: bool,
-    removed_files: Sequence[Path],
+    files: CreatedFiles,
 ) -> Iterator[str]:
     """Yield what the user should know in order to judge the diagnosis."""
     yield from context.notes
@@ -118,15 +120,22 @@ def _notes(
     if diagnosis.is_partial:
         reason = "the diagnosis was interrupted" if was_interrupted else "the budget ran out"
         yield f"{reason}; this result may be incomplete"
-    if removed_files:
-        shown = removed_files[:_MAX_REMOVED_FILES_SHOWN]
-        paths = ", ".join(relative(path, Path.cwd()) for path in shown)
+    if files.removed:
+        paths = _list_paths(files.removed)
         yield f"tests leave files behind, which were removed after each experiment: {paths}"
+    if missing := files.missing_originals():
+        yield f"a test has moved or removed files that later runs may need: {_list_paths(missing)}"
+    if diagnosis.cause is Cause.SHARED_RESOURCE and diagnosis.culprits == (context.test,):
+        yield "this matters only if two runs of the test can overlap, as on a shared CI machine"
     attempts = context.recorded_test.attempts if context.recorded_test else ()
     recorded_errors = [attempt.error for attempt in attempts if attempt.error]
     matches_record = _comparable(diagnosis.error) in map(_comparable, recorded_errors)
     if diagnosis.error and recorded_errors and not matches_record:
         yield f"the recorded run failed in another way: {headline(recorded_errors[0])}"
+
+
+def _list_paths(paths: Iterable[Path]) -> str:
+    return ", ".join(relative(path, Path.cwd()) for path in islice(paths, _MAX_FILES_SHOWN))
 
 
 def _comparable(error: str) -> str:

@@ -62,6 +62,11 @@ class Strategy:
         """A sentence on each failure that an experiment has caused, but that was not counted."""
         return list(self._conditions.other_failures.values())
 
+    @property
+    def has_repeated_recorded_failure(self) -> bool:
+        """Whether one of the `other_failures` was like the failure in the record."""
+        return self._conditions.has_repeated_recorded_failure
+
     def diagnose(self) -> Diagnosis:
         """Return the diagnosis. At the end of the budget, or on Ctrl-C, return a partial one."""
         log = self._log

@@ -45,6 +45,11 @@ def restoring(paths: Iterable[str]) -> Iterator[None]:
                     path.chmod(mode)
 
 
+def _resolved(path: str) -> Path:
+    """Resolve the folder of a path. The path itself may be a link, which we must not follow."""
+    return Path(path).parent.resolve() / Path(path).name
+
+
 class CreatedFiles:
     """The files and folders that are known to be new since the first experiment started.
 
@@ -57,6 +62,7 @@ class CreatedFiles:
         # These two dicts serve as sets that keep their order.
         self._created: dict[Path, None] = {}
         self.removed: dict[Path, None] = {}
+        self._changed_originals: set[Path] = set()
         self._list_folder(Path(tempfile.gettempdir()).resolve())
         folders, name_count = deque([rootdir.resolve()]), 0
         while folders and name_count < _MAX_LISTED_NAMES:
@@ -66,7 +72,7 @@ class CreatedFiles:
 
     def add_if_new(self, reported_path: str) -> None:
         """Remember a path that a test has created, if we can be sure that it was not there."""
-        path = Path(reported_path).parent.resolve() / Path(reported_path).name
+        path = _resolved(reported_path)
         if path.parent in self._original_names:
             is_new = path.name.lower() not in self._original_names[path.parent]
         else:
@@ -74,14 +80,28 @@ class CreatedFiles:
         if is_new:
             self._created[path] = None
 
-    def any_exist(self) -> bool:
-        return any(map(os.path.lexists, self._created))
+    def note_change(self, reported_path: str) -> None:
+        """Remember that a test has written to a path, or has moved or removed it."""
+        path = _resolved(reported_path)
+        if path.name.lower() in self._original_names.get(path.parent, ()):
+            self._changed_originals.add(path)
+
+    def missing_originals(self) -> list[Path]:
+        """Return the paths that were there at the start, and that a test has taken away."""
+        return sorted(path for path in self._changed_originals if not os.path.lexists(path))
+
+    def any_can_be_removed(self) -> bool:
+        return any(map(os.path.lexists, self._created)) and not self.missing_originals()
 
     def remove_all(self) -> None:
         """Remove the remembered paths, newest first, so that a folder is empty when its turn comes.
 
         A path that cannot be removed, such as a folder with an unknown file in it, is left alone.
+        While one of the user's files is missing, we remove nothing, because a new file may hold the
+        only copy of its content.
         """
+        if self.missing_originals():
+            return
         while self._created:
             path, _ = self._created.popitem()
             with contextlib.suppress(OSError):

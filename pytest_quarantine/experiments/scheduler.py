@@ -120,7 +120,7 @@ class ProcessScheduler:
         return self._jobs if self._has_reached_test and is_isolated else 1
 
     def has_leftover_files(self) -> bool:
-        return self.created_files.any_exist()
+        return self.created_files.any_can_be_removed()
 
     def start_removing_files(self) -> None:
         self._removes_files = True
@@ -307,8 +307,9 @@ class ProcessScheduler:
             if created_path:
                 self.created_files.add_if_new(created_path)
         for test, uses in experiment.uses.items():
-            changed = (use.name for use in uses if use.kind is UseKind.CHANGES_FILE)
-            self._changed_files.setdefault(test, set()).update(changed)
+            for path in (use.name for use in uses if use.kind is UseKind.CHANGES_FILE):
+                self._changed_files.setdefault(test, set()).add(path)
+                self.created_files.note_change(path)
         if experiment.neighbour:
             self._remember_side_effects(experiment.neighbour)
 

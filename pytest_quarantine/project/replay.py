@@ -24,10 +24,12 @@ from pytest_quarantine.experiments.context import (
     can_set_clock,
     format_moment,
 )
+from pytest_quarantine.experiments.created_files import restoring
 from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.experiments.run import Interpreter, RunningExperiment
 from pytest_quarantine.experiments.scheduler import not_reached_error
 from pytest_quarantine.process import crashes
+from pytest_quarantine.process.experiment_events import UseKind
 from pytest_quarantine.project import failed_tests
 from pytest_quarantine.project.failed_tests import FailureQuery
 from pytest_quarantine.project.loading import Project
@@ -114,14 +116,28 @@ def plan_replay(query: FailureQuery, options: ReplayOptions) -> ReplayPlan:
 
 def run_replay(plan: ReplayPlan) -> ReplayResult:
     """Run pytest on the user's terminal as the plan says, and wait until it ends."""
-    interpreter = Interpreter(plan.context, plan.recipe.hash_seed, is_shown=True)
-    experiment = RunningExperiment(
-        plan.context, plan.recipe, interpreter, needs_all=plan.needs_all_earlier_tests
-    )
-    with contextlib.closing(experiment):
+    with restoring(_files_at_risk(plan)):
+        interpreter = Interpreter(plan.context, plan.recipe.hash_seed, is_shown=True)
+        experiment = RunningExperiment(
+            plan.context, plan.recipe, interpreter, needs_all=plan.needs_all_earlier_tests
+        )
+        with contextlib.closing(experiment):
+            _wait_for(experiment)
+            notes = [*plan.context.notes, *_differences_from_record(plan, experiment)]
+            return ReplayResult(_outcome(plan, experiment), notes)
+
+
+def _files_at_risk(plan: ReplayPlan) -> list[str]:
+    """Return the files that overlapping tests could damage, by running them in turn first."""
+    context, beside = plan.context, plan.recipe.beside
+    if not beside:
+        return []
+    recipe = Recipe(before=() if beside == context.test else (beside,), seed=plan.recipe.seed)
+    interpreter = Interpreter(context, plan.recipe.hash_seed)
+    with contextlib.closing(RunningExperiment(context, recipe, interpreter)) as experiment:
         _wait_for(experiment)
-        notes = [*plan.context.notes, *_differences_from_record(plan, experiment)]
-        return ReplayResult(_outcome(plan, experiment), notes)
+    uses = (use for each in experiment.uses.values() for use in each)
+    return [use.name for use in uses if use.kind is UseKind.CHANGES_FILE]
 
 
 def _recipe(options: ReplayOptions, project: Project, context: ExperimentContext) -> Recipe:
@@ -179,6 +195,8 @@ def _outcome(plan: ReplayPlan, experiment: RunningExperiment) -> ReplayOutcome |
     if failures := outcomes.count("failed"):
         how_often = f" in {failures} of {len(outcomes)} runs" if len(outcomes) > 1 else ""
         return ReplayOutcome(False, f"It failed{how_often}: {headline(experiment.error)}")
+    if neighbour and set(neighbour.outcomes) == {"skipped"}:
+        return ReplayOutcome(False, f"It ran alone, because {plan.recipe.beside} was skipped.")
     if "passed" not in outcomes:
         return ReplayOutcome(False, f"It was {outcomes[0]}, so it neither passed nor failed.")
     if not experiment.is_recorded_case:

@@ -225,6 +225,28 @@ def test_a_bad_condition_gets_a_helpful_error(project, option, code, message):
     assert (done.returncode, message in done.stderr) == (code, True)
 
 
+def test_a_file_that_overlapping_tests_swap_is_restored(project):
+    (project.path / "settings.ini").write_text("mine")
+    project.tests("""
+        import os, pathlib
+        def test_a():
+            os.rename("settings.ini", "settings.bak")
+            pathlib.Path("settings.ini").write_text("debug")
+            os.replace("settings.bak", "settings.ini")
+    """)
+    done = project.command(
+        "replay", "test_it.py::test_a", "--times=8", "--beside=test_it.py::test_a"
+    )
+    assert "Replaying" in done.stdout
+    assert (project.path / "settings.ini").read_text() == "mine"
+
+
+def test_a_pass_beside_a_skipped_test_proves_nothing(project):
+    project.tests("def test_a(): pass\ndef test_b(): pytest.skip()")
+    done = project.command("replay", "test_it.py::test_a", "--beside=test_it.py::test_b")
+    assert (done.returncode, "test_b was skipped" in done.stdout) == (1, True)
+
+
 def test_pauses_add_at_most_a_quarter_of_a_second_to_a_run(project):
     project.run_at_python_start("import time\ntime.naps = []\ntime.sleep = time.naps.append")
     project.tests("""

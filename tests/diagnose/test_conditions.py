@@ -1,16 +1,20 @@
 """The clock, the settings and races are named for simulated tests, and only with good evidence."""
 
+import random
 from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from pytest_quarantine.core.attempts import Attempt, Failure, Outcome
-from pytest_quarantine.experiments.created_files import restoring
+from pytest_quarantine.diagnose.explanation import Explanation
+from pytest_quarantine.diagnose.strategy import Strategy
+from pytest_quarantine.experiments.created_files import CreatedFiles, restoring
+from pytest_quarantine.experiments.recipes import Recipe
 from pytest_quarantine.process.experiment_events import Use, UseKind
 from pytest_quarantine.system.local_settings import LocalSettings
 
-from support.diagnosis import CLUES, TEST, diagnose
+from support.diagnosis import CLUES, TEST, SimulatedScheduler, diagnose
 
 THREADS = {TEST: {Use(UseKind.THREAD)}}
 
@@ -76,11 +80,31 @@ def test_a_test_that_any_distant_clock_fails_is_not_blamed_on_a_moment(fails):
     assert (diagnosis.cause, count < 200) == ("not-reproduced", True)
 
 
+@pytest.mark.parametrize("passing_month", [1, 4, 11])
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_test_that_fails_in_most_months_is_blamed_on_the_clock(passing_month, is_recorded):
+    now = datetime(2027, passing_month, 12, 10, tzinfo=timezone.utc).timestamp()
+    clues = (recorded(started=now - 90 * 86400) if is_recorded else CLUES)._replace(now=now)
+    diagnosis, _ = diagnose(at_local_time(lambda at: at.month != passing_month, clues), clues=clues)
+    assert (diagnosis.cause, diagnosis.recipe_count) == ("clock", (5, 5))
+    assert diagnosis.condition.startswith("in some months")
+
+
+def test_a_recorded_failure_that_comes_back_without_a_proved_cause_is_no_pass():
+    fails = at_local_time(lambda now: now.timestamp() < CLUES.now)
+    scheduler = SimulatedScheduler(fails, 0, random.Random(0))
+    strategy = Strategy(scheduler, TEST, Recipe(), None, True, recorded(started=CLUES.now - 3600))
+    diagnosis = strategy.diagnose()
+    assert "the control did not show that to be the cause" in strategy.other_failures[0]
+    repeated = strategy.has_repeated_recorded_failure
+    assert not Explanation(TEST, diagnosis, None, [], [], 1, False, "Error", repeated).only_passed
+
+
 def test_the_recorded_moment_comes_first_and_is_tried_in_the_recorded_zone():
     started = datetime(2026, 10, 30, 16, tzinfo=timezone.utc).timestamp()
     clues = recorded(started=started, zone="Asia/Tokyo")
     diagnosis, count = diagnose(at_local_time(lambda now: now.day == 31), clues=clues)
-    assert (diagnosis.recipe.clock, count) == (started, 14)
+    assert (diagnosis.recipe.clock, count) == (started, 15)
     assert diagnosis.condition.endswith("01:00:00 (Asia/Tokyo), which is at the end of a month")
 
 
@@ -169,6 +193,17 @@ def test_a_test_that_shares_nothing_is_not_blamed_on_a_neighbour():
         "t.py::test_0": {Use(UseKind.CHANGES_FILE, "/b")},
     }
     assert diagnose(lambda ran, recipe, _: bool(recipe.beside), uses=uses)[0].recipe is None
+
+
+def test_no_file_is_removed_while_it_may_hold_the_only_copy_of_a_user_s_file(tmp_path):
+    original, archive = tmp_path / "app.log", tmp_path / "app.log.1"
+    original.write_text("mine")
+    files = CreatedFiles(tmp_path)
+    original.rename(archive)
+    files.add_if_new(str(archive))
+    files.note_change(str(original))
+    files.remove_all()
+    assert (archive.read_text(), files.missing_originals()) == ("mine", [original.resolve()])
 
 
 def test_files_that_overlapping_tests_have_damaged_are_restored(tmp_path):

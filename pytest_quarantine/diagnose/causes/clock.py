@@ -126,6 +126,25 @@ def present_moment(clues: Clues) -> Iterator[Suspicion]:
         yield suspicion._replace(second_control=earlier)
 
 
+def other_months(clues: Clues, failed_control: Recipe) -> Iterator[Suspicion]:
+    """Yield comparisons of an ordinary moment that has failed the test with those of other months.
+
+    These lie still further from the present, so that a pass cannot be due to a more correct clock.
+    """
+    assert failed_control.clock is not None
+    moment = later = failed_control.clock
+    zone = dict(failed_control.variables).get("TZ", clues.here.zone)
+    direction = -1 if moment < clues.now else 1
+    for _ in range(11):
+        later = _ordinary_moment(later - direction * 14 * _DAY, zone, direction)
+        month = datetime.fromtimestamp(later, _zone_info(zone))
+        suspicion = _at(clues, moment, zone, "in some months")
+        yield suspicion._replace(
+            condition=f"{suspicion.condition}, but not in {month:%B %Y}",
+            control=failed_control._replace(clock=later),
+        )
+
+
 def _at(
     clues: Clues, moment: float, zone: str, condition: str, duration: float | None = None
 ) -> Suspicion:
@@ -152,10 +171,12 @@ def _traits(local: datetime, zone: str, duration: float) -> Iterator[str]:
     if (local.month, local.day) == (2, 29):
         yield "a leap day"
     elif local.day > 28 or local.day == 1:
-        period = "year" if (local.month, local.day > 1) in ((12, True), (1, False)) else "month"
+        period = "year" if (local.month, local.day) in ((12, 31), (1, 1)) else "month"
         yield f"at the {'start' if local.day == 1 else 'end'} of a {period}"
     if local.hour in (23, 0):
         yield "near midnight"
+    elif local.hour >= 18:
+        yield "in the evening"
     if any(_clock_changes(zone, local.timestamp() - _DAY, days=2)):
         yield "near a change of daylight saving time"
     if 0 < duration < 0.5 and spans_two_seconds(local.timestamp(), duration):

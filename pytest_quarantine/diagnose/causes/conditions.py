@@ -27,6 +27,9 @@ class ConditionChecks:
         self._tried: set[tuple[Recipe, Recipe]] = set()
         # These describe the failures that were not counted, with one for each cause.
         self.other_failures: dict[Cause, str] = {}
+        # This says that one of those failures was like the recorded one.
+        self.has_repeated_recorded_failure = False
+        self._has_tried_months = False
 
     def find_failing_condition(self, *, only_likely: bool) -> Diagnosis | None:
         """Look for a condition that fails a test which has passed here."""
@@ -41,14 +44,31 @@ class ConditionChecks:
             result = log.run_one(suspicion.suspect, f"trying the cause {suspicion.cause}")
             if not (result.failed and self._is_failure_in_question(suspicion, result)):
                 continue
-            # A test that any wrong clock fails would otherwise cost six pairs for each boundary.
-            is_boundary = suspicion.cause is Cause.CLOCK and not suspicion.is_exact
-            checks_control = is_boundary and not is_flaky_here
+            # A test that any wrong clock fails would otherwise cost several pairs for each moment.
+            checks_control = suspicion.cause is Cause.CLOCK and not is_flaky_here
             if checks_control and log.run_one(suspicion.control, "at an ordinary moment").failed:
-                continue
-            # With so many suspicions, luck could confirm one for a test that also fails by itself.
-            if found := self._confirm(suspicion, is_strict=is_flaky_here):
+                found = self._find_passing_month(suspicion.control)
+            else:
+                # With so many suspicions, luck could confirm one for a test that fails by itself.
+                found = self._confirm(suspicion, is_strict=is_flaky_here)
+            if found:
                 return found
+            self.has_repeated_recorded_failure |= bool(self._clues.failures)
+            if not is_flaky_here:
+                self.other_failures[suspicion.cause] = (
+                    f"it failed {suspicion.condition}, but the control did not show that to be "
+                    f"the cause: {headline(result.error)}"
+                )
+        return None
+
+    def _find_passing_month(self, failed_control: Recipe) -> Diagnosis | None:
+        """Check whether a test that fails at an ordinary moment depends on the month."""
+        if self._has_tried_months:
+            return None
+        self._has_tried_months = True
+        for suspicion in clock.other_months(self._clues, failed_control):
+            if self._log.run_one(suspicion.control, "in another month").passed:
+                return self._confirm(suspicion)
         return None
 
     def find_passing_condition(self, *, only_likely: bool) -> Diagnosis | None:
