@@ -13,8 +13,9 @@ MUTE = {"test": "test_it.py", "action": "mute"}
 
 
 def section(run):
-    """Return the lines between our heading and pytest's last line."""
-    return run.output.partition("= quarantine =")[2].splitlines()[1:-1]
+    """Return the lines between our heading and pytest's last line, without its one on JUnit."""
+    lines = run.output.partition("= quarantine =")[2].splitlines()[1:-1]
+    return [line for line in lines if "generated xml file" not in line]
 
 
 def test_a_red_run_ends_with_its_errors_and_a_command_that_makes_it_green(project):
