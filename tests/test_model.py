@@ -183,9 +183,11 @@ def test_a_random_suite_ends_as_the_model_says(project, seed):
 
     for word in ("muted", "flaky", "xfailed"):
         assert run.counts.get(word, 0) == list(verdicts.values()).count(word)
-    summary = run.output.partition("short test summary info")[2].splitlines()
+    summary = run.output.partition("short test summary info")[2].partition("= quarantine =")[0]
     assert {
-        line.partition(" - ")[0].rpartition("::")[2].strip() for line in summary if "::" in line
+        line.partition(" - ")[0].rpartition("::")[2].strip()
+        for line in summary.splitlines()
+        if "::" in line
     } == red
 
     events = [event.split() for event in project.events]
