@@ -63,10 +63,10 @@ def sync_rules(
     """
     with _open_store(target, project, now) as store:
         policy = project.load_policy(store.policy)
-        location = opening.resolve_location(history_option)
+        location = project.find_history(history_option)
         # The bot's first job in CI may run before anything has been ingested.
         with opening.open_history(
-            location, project.rootdir, policy, now, missing_ok=True
+            location, project.rootdir, policy, now, missing_ok=True, stale_ok=not apply
         ) as stored:
             history = stored.history
             lists = link_lists(project, stored, store.name)

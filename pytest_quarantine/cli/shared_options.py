@@ -36,11 +36,12 @@ def add_target_option(parser: argparse.ArgumentParser) -> None:
 
 def add_history_option(parser: argparse.ArgumentParser) -> None:
     # This import loads the database code, which most commands do not need.
-    from pytest_quarantine.history.opening import DEFAULT_LOCATION, LOCATION_VARIABLE
+    from pytest_quarantine.history.locations import DEFAULT_LOCATION, LOCATION_VARIABLE
 
     parser.add_argument(
         "--history",
-        metavar="PATH|URL",
-        help="Use the history in this SQLite file, or at this postgresql:// URL. "
-        f"The default is ${LOCATION_VARIABLE} if that is set, and otherwise {DEFAULT_LOCATION}.",
+        metavar="LOCATION",
+        help="Use the history in this git remote, such as git:origin, in this SQLite file, or at "
+        f"this postgresql:// URL. The default is the first of ${LOCATION_VARIABLE}, the ini key "
+        f"quarantine_history, and {DEFAULT_LOCATION}.",
     )

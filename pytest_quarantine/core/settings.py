@@ -29,6 +29,8 @@ from pytest_quarantine.core.values import (
 TOKEN_VARIABLE = "PYTEST_QUARANTINE_TOKEN"
 # A changed test runs this many times if `changed_since` is set and `stress` is not.
 DEFAULT_STRESS_RUNS = 20
+# A history whose location starts with this is kept in a git remote.
+GIT_PREFIX = "git:"
 
 
 class SettingType:
@@ -88,6 +90,7 @@ SWITCH = SettingType("switch", parse_bool)
 COUNT = SettingType("count", parse_count)
 SECONDS = SettingType("seconds", parse_seconds)
 PATH = SettingType("path", _parse_text)
+HISTORY = SettingType("history", _parse_text)
 SOURCES = SettingType("sources", _parse_text, many=True)
 _TEXT = SettingType("text", _parse_text)
 _LIMIT = SettingType("limit", _parse_limit)
@@ -305,6 +308,13 @@ class Settings:
         None,
         "--quarantine-record=DIR",
         "Write a record of this run's results to a new file in this folder.",
+    )
+    history: str | None = _setting(
+        HISTORY,
+        None,
+        "",
+        "Keep the history of runs in this place, such as git:origin. "
+        "Only the pytest-quarantine command uses it.",
     )
 
     def __init__(self, **values: Any) -> None:

@@ -215,7 +215,7 @@ def connect(location: str, creates: bool = False) -> Iterator[Database]:
     """
     name, is_url = shown_location(location), "://" in location
     if is_url and not _POSTGRES_SCHEME.match(location):
-        raise InputError(f"{name}: the history is a path or a postgresql:// URL")
+        raise InputError(f"{name}: the history is a path, a postgresql:// URL or git:REMOTE")
     database = _PostgreSQL() if is_url else _SQLite()
     try:
         database.open(location, creates)
@@ -226,6 +226,34 @@ def connect(location: str, creates: bool = False) -> Iterator[Database]:
         raise InputError(f"{name}: {_safe_message(str(error), location)}") from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{name}: it cannot be opened: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def temporary_copy(source: Database) -> Iterator[Database]:
+    """Yield a copy of an SQLite database, which is deleted even if this process is killed."""
+    copy = _SQLite()
+    # For an empty name, SQLite makes a temporary file of its own.
+    copy.connection = sqlite3.connect("", isolation_level=None)
+    with contextlib.closing(copy.connection):
+        source.connection.backup(copy.connection)
+        yield copy
+
+
+@contextlib.contextmanager
+def temporary_copy_of_file(path: Path) -> Iterator[Database]:
+    """Yield a copy of an SQLite history with the newest schema. The file keeps its own schema."""
+    with contextlib.ExitStack() as stack:
+        source = _SQLite()
+        try:
+            source.open(str(path), creates=False)
+            with contextlib.closing(source.connection):
+                if not source.schema_version():
+                    raise InputError(f"{path}: it is an SQLite file, but not a history")
+                copy = stack.enter_context(temporary_copy(source))
+            copy.migrate(str(path), creates=False)
+        except sqlite3.Error as error:
+            raise InputError(f"{path}: {error}") from None
+        yield copy
 
 
 def shown_location(location: str) -> str:

@@ -72,6 +72,15 @@ def unpack_json(body: bytes) -> Any:
     return json.loads(zlib.decompress(body))
 
 
+def check_blob(body: bytes) -> None:
+    """Raise an error unless some bytes are a cause, which is plain JSON, or are compressed."""
+    if body.startswith((b"{", b"[")):
+        for failure in _unpack_cause(body)["failures"]:
+            reading.parse_failure(failure)
+    else:
+        zlib.decompress(body)
+
+
 def pack_cause(failures: Iterable[Failure]) -> bytes:
     """Encode a cause, which is the list of distinct failures that one test had in one run.
 

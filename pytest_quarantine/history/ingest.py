@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.history import database, storing
+from pytest_quarantine.history import copying, database, opening, storing
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.history.storing import HistoryWriter, count_results
 from pytest_quarantine.records import inputs, junit
 from pytest_quarantine.records.reading import Record
@@ -40,15 +41,17 @@ class IngestSummary:
 
 
 def ingest_files(
-    location: str,
+    location: HistoryLocation,
     paths: Sequence[str],
     junit_origin: junit.JUnitOrigin,
     now: float,
     track_progress: ProgressTracker = iter,
 ) -> IngestSummary:
-    """Load files into the history at a path or URL, which is created if it does not exist."""
-    with database.connect(location, creates=True) as connection:
-        return load_files(connection, paths, junit_origin, now, track_progress)
+    """Load files into a history, which is created if it does not exist."""
+    with opening.open_for_writing(location, now) as (connection, warnings):
+        summary = load_files(connection, paths, junit_origin, now, track_progress)
+    summary.warnings += warnings
+    return summary
 
 
 def load_files(
@@ -58,16 +61,20 @@ def load_files(
     now: float,
     track_progress: ProgressTracker = iter,
 ) -> IngestSummary:
-    """Load the runs in these files, folders and zip files into an open database.
+    """Load the runs in these files, folders, zip files and SQLite histories into an open database.
 
     `junit_origin` gives the commit, branch and tags of JUnit files, which do not record them.
     `now` decides which runs are so old that their tracebacks are dropped. A file that cannot be
     read is listed in the summary, and does not stop the other files from being loaded.
     """
     summary = IngestSummary()
+    # Other histories come first, because their test ids help to recover the ids in JUnit files.
+    histories = [name for name in paths if copying.is_sqlite_file(Path(name))]
+    for name in histories:
+        _copy_history(Path(name), connection, now, summary)
     writer = HistoryWriter(connection, now)
     checkout = junit.Checkout(Path.cwd(), writer.known_tests)
-    files = track_progress(inputs.find_files(paths))
+    files = track_progress(inputs.find_files(name for name in paths if name not in histories))
     earliest_start = math.inf
     added_junit = False
     for name, record in _read_records(files, junit_origin, checkout, summary):
@@ -84,7 +91,7 @@ def load_files(
             summary.warnings.append(warning)
             summary.cut_off_warnings.append(warning)
     writer.drop_old_details()
-    if summary.added_runs:
+    if earliest_start < math.inf:
         summary.warnings += storing.shard_warnings(connection, earliest_start)
     if added_junit and not (junit_origin.branch and junit_origin.commit):
         summary.warnings.append(
@@ -94,6 +101,19 @@ def load_files(
     if not (summary.added_runs or summary.known_runs or summary.errors):
         summary.warnings.append("no run record or JUnit file was found")
     return summary
+
+
+def _copy_history(
+    path: Path, connection: database.Database, now: float, summary: IngestSummary
+) -> None:
+    try:
+        copied = copying.copy_file(path, connection, now)
+    except InputError as error:
+        summary.errors.append(str(error))
+    else:
+        summary.added_runs += copied.added_runs
+        summary.added_results += copied.added_results
+        summary.known_runs += copied.known_runs
 
 
 def _read_records(

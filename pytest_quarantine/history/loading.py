@@ -81,6 +81,10 @@ class StoredHistory:
         self._database = database
         # This counts the runs that were left out, by a reason such as "dated in the future".
         self.left_out_runs: Counter[str] = Counter()
+        # `opening` sets these two for a history in git. The second is the age of this machine's
+        # copy, if the remote could not be reached.
+        self.fetch_warnings: Sequence[str] = ()
+        self.stale_seconds: float | None = None
         self._details_of_run = functools.lru_cache(16)(self._read_details)
         with database.transaction(writes=False):
             # The database numbers the ids as pytest gave them, so two packages may share a number.

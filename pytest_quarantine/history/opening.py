@@ -1,70 +1,84 @@
-"""Find and open the history for a command, and describe how far its runs can be relied on.
+"""Open the history for a command, and describe how far its runs can be relied on.
 
-`status`, `sync` and `report` all read the history through this module. `ingest` uses it only to
-find out where the history is.
+Every command that reads or writes the history opens it through this module, which hides whether it
+is a database or a git remote.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import format_age, plural
 from pytest_quarantine.history import database
+from pytest_quarantine.history.git.local_copy import open_copy
 from pytest_quarantine.history.loading import OF_OTHER_PACKAGES, OF_UNKNOWN_PACKAGE, StoredHistory
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.settings import DAY, Policy
 from pytest_quarantine.records.rootdirs import path_in_repository
 
-DEFAULT_LOCATION = ".quarantine/history.db"
-LOCATION_VARIABLE = "PYTEST_QUARANTINE_HISTORY"
-
-
-def resolve_location(history_option: str | None) -> str:
-    """Return the path or URL of the history, from `--history`, the variable or the default."""
-    location = history_option
-    if location is None:
-        location = os.environ.get(LOCATION_VARIABLE, DEFAULT_LOCATION)
-    # An empty value is most likely a CI secret that the job of a fork does not get. Falling back on
-    # the default would silently use the wrong history.
-    if not location.strip():
-        raise InputError(f"--history or {LOCATION_VARIABLE} is empty")
-    return location.strip()
-
-
-def is_found_without_option(location: str) -> bool:
-    """Say whether a command would use this history if it were not given `--history`."""
-    return location == os.environ.get(LOCATION_VARIABLE, DEFAULT_LOCATION).strip()
-
-
-def has_history(history_option: str | None) -> bool:
-    """Say whether the user has named a history, or a history exists in the default place."""
-    is_named = history_option is not None or LOCATION_VARIABLE in os.environ
-    return is_named or Path(DEFAULT_LOCATION).exists()
-
 
 @contextlib.contextmanager
 def open_history(
-    location: str, rootdir: Path, policy: Policy, now: float, missing_ok: bool = False
+    location: HistoryLocation,
+    rootdir: Path,
+    policy: Policy,
+    now: float,
+    missing_ok: bool = False,
+    stale_ok: bool = True,
 ) -> Iterator[StoredHistory]:
     """Load the runs of trunk, and keep the database open so that their errors can be read.
 
     `rootdir` is the rootdir of the command, which decides which packages of a monorepo are read.
 
     A history that does not exist raises InputError. With `missing_ok`, it is treated as an empty
-    history instead, and no file is created.
+    history instead, and is not created.
+
+    If a git remote cannot be reached, this machine's last copy is read, and the result has
+    `fetch_warnings` that the caller must show. Without `stale_ok`, that is an InputError instead.
     """
     with contextlib.ExitStack() as stack:
+        copy = stack.enter_context(open_copy(location, now)) if location.is_in_git else None
         try:
-            connection = stack.enter_context(database.connect(location))
+            if copy:
+                copy.prepare_to_read(stale_ok)
+                connection = copy.database
+            else:
+                connection = stack.enter_context(database.connect(location.where))
         except database.NoHistoryError as error:
             if not missing_ok:
-                raise InputError(f"{error}; load run records with `ingest` first") from None
+                raise InputError(f"{error}; {_advice_for_missing(location)}") from None
             connection = stack.enter_context(database.connect(database.IN_MEMORY, creates=True))
-        yield StoredHistory(connection, policy, now, rootdir=path_in_repository(rootdir))
+        stored = StoredHistory(connection, policy, now, rootdir=path_in_repository(rootdir))
+        if copy:
+            stored.fetch_warnings, stored.stale_seconds = copy.warnings, copy.stale_seconds
+        yield stored
+
+
+@contextlib.contextmanager
+def open_for_writing(
+    location: HistoryLocation, now: float
+) -> Iterator[tuple[database.Database, list[str]]]:
+    """Yield a database to add runs to, and warnings. The history is created if it is missing.
+
+    A history in git gets the runs when the block ends, and the list may then gain warnings.
+    """
+    if location.is_in_git:
+        with open_copy(location, now) as copy, copy.draft() as draft:
+            yield draft, copy.warnings
+    else:
+        with database.connect(location.where, creates=True) as connection:
+            yield connection, []
+
+
+def _advice_for_missing(location: HistoryLocation) -> str:
+    advice = "load run records with `ingest` first"
+    if location.is_in_git:
+        advice += ", or, in a fork, name the project's own remote, as in --history git:upstream"
+    return advice
 
 
 def describe_runs(stored: StoredHistory) -> str:
@@ -78,11 +92,17 @@ def describe_runs(stored: StoredHistory) -> str:
         not_counted.append(plural(outage_count, "outage"))
     if not_counted:
         line += f" (not counted: {', '.join(not_counted)})"
+    if stored.stale_seconds is not None:
+        line += f", from a copy that is {format_age(stored.stale_seconds)} old"
     return line
 
 
 def history_warnings(stored: StoredHistory, now: float) -> list[str]:
     """Return warnings about the runs, such as that none is of trunk, is recent or had retries."""
+    return [*stored.fetch_warnings, *_run_warnings(stored, now)]
+
+
+def _run_warnings(stored: StoredHistory, now: float) -> list[str]:
     history = stored.history
     if not history.runs and OF_OTHER_PACKAGES in stored.left_out_runs:
         return [

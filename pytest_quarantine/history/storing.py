@@ -14,7 +14,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -180,19 +180,10 @@ class HistoryWriter:
         runs = _split_by_tags(record)
         rootdir = storable(record.rootdir) or None
         with database.transaction(writes=True):
-            query = "SELECT weight FROM quarantine_runs WHERE record = ?"
-            stored_completeness = database.fetch_value(query, record_key)
-            if stored_completeness is not None:
-                if stored_completeness >= completeness:
-                    # A JUnit file's rootdir may be a guess, and must not replace a record's.
-                    if rootdir and not (record.is_junit and stored_completeness >= _RECORD_SCORE):
-                        update = "UPDATE quarantine_runs SET rootdir = ? WHERE record = ?"
-                        database.execute(update, rootdir, record_key)
-                    return False
-                self._delete_record(record_key)
+            if not self._make_room(record_key, completeness, rootdir):
+                return False
             self._read_new_test_numbers()
-            last_id = database.fetch_value("SELECT max(id) FROM quarantine_runs") or 0
-            for run_id, (tags, run) in enumerate(runs.items(), last_id + 1):
+            for run_id, (tags, run) in enumerate(runs.items(), self._next_run_id()):
                 columns = self._run_columns(record, tags, run)
                 database.insert("runs", [(run_id, record_key, completeness, *columns, rootdir)])
                 self._add_results(run_id, run)
@@ -210,14 +201,24 @@ class HistoryWriter:
                 self._keep_details_since,
             )
 
-    def _delete_record(self, record_key: int) -> None:
-        """Delete a record's runs with their results. Blobs stay, since other runs may use them."""
+    def _make_room(self, record_key: int, completeness: int, rootdir: str | None) -> bool:
+        """Delete a less complete copy of a record, and say whether the record is to be stored."""
         database = self._database
-        query = "SELECT id FROM quarantine_runs WHERE record = ?"
-        for (run_id,) in database.execute(query, record_key).fetchall():
-            database.execute("DELETE FROM quarantine_results WHERE run = ?", run_id)
-            database.execute("DELETE FROM quarantine_details WHERE run = ?", run_id)
-        database.execute("DELETE FROM quarantine_runs WHERE record = ?", record_key)
+        query = "SELECT weight FROM quarantine_runs WHERE record = ?"
+        stored_completeness = database.fetch_value(query, record_key)
+        if stored_completeness is None:
+            return True
+        if stored_completeness < completeness:
+            delete_record(database, record_key)
+            return True
+        # A JUnit file's rootdir may be a guess, and must not replace a record's.
+        if rootdir and not completeness < _RECORD_SCORE <= stored_completeness:
+            update = "UPDATE quarantine_runs SET rootdir = ? WHERE record = ?"
+            database.execute(update, rootdir, record_key)
+        return False
+
+    def _next_run_id(self) -> int:
+        return int(self._database.fetch_value("SELECT max(id) FROM quarantine_runs") or 0) + 1
 
     def _run_columns(self, record: Record, tags: Tags, run: _RunToStore) -> tuple[object, ...]:
         """Store a run's blobs, and return its columns from `started` to `ruled`."""
@@ -254,10 +255,14 @@ class HistoryWriter:
         matches = [match for match in all_matches if match not in self._stored_matches]
         self._stored_matches.update(matches)
         numbers = self._number_tests([test for _, test, _ in matches])
-        rows = []
-        for (selector, _, _), number in zip(matches, numbers, strict=True):
-            columns = (storable(selector), number, rootdir)
-            rows.append((encoding.digest(ascii(columns).encode()), *columns))
+        self._insert_selector_matches(
+            (storable(selector), number, rootdir)
+            for (selector, _, _), number in zip(matches, numbers, strict=True)
+        )
+
+    def _insert_selector_matches(self, matches: Iterable[tuple[str, int, str | None]]) -> None:
+        """Store each selector with the number of a test that it matched, and with the rootdir."""
+        rows = ((encoding.digest(ascii(columns).encode()), *columns) for columns in matches)
         self._database.insert("reached", rows)
 
     def _read_new_test_numbers(self) -> None:
@@ -292,6 +297,15 @@ class HistoryWriter:
         self._next_test_number += len(rows)
 
 
+def delete_record(database: Database, record_key: int) -> None:
+    """Delete a record's runs with their results. Blobs stay, since other runs may use them."""
+    query = "SELECT id FROM quarantine_runs WHERE record = ?"
+    for (run_id,) in database.execute(query, record_key).fetchall():
+        database.execute("DELETE FROM quarantine_results WHERE run = ?", run_id)
+        database.execute("DELETE FROM quarantine_details WHERE run = ?", run_id)
+    database.execute("DELETE FROM quarantine_runs WHERE record = ?", record_key)
+
+
 def count_results(record: Record) -> int:
     """Return the number of test results in a record."""
     return len(record.entries) + sum(map(len, record.plain_passes.values()))
@@ -308,6 +322,11 @@ def _completeness(record: Record) -> int:
     if not record.is_junit:
         score += _RECORD_SCORE
     return score
+
+
+def results_in_score(completeness: int) -> int:
+    """Return the number of test results in a record that has this `_completeness` score."""
+    return completeness % _RECORD_SCORE // 4
 
 
 def _split_by_tags(record: Record) -> dict[Tags, _RunToStore]:

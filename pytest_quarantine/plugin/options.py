@@ -137,6 +137,10 @@ def _parse_value(setting: Setting, value: Any, base_folder: Path) -> Iterator[An
         yield str(location.anchored(base_folder))
     elif setting.type is settings.PATH:
         yield absolute(parse(setting.name, value), base_folder)
+    elif setting.type is settings.HISTORY:
+        where = parse(setting.name, value)
+        is_path = "://" not in where and not where.startswith(settings.GIT_PREFIX)
+        yield absolute(where, base_folder) if is_path else where
     elif setting.type.many:
         # The pattern matches each comma that has some text after it.
         yield from (parse(setting.name, part) for part in re.split(r",(?=.*\S)", value))

@@ -136,7 +136,8 @@ class PluginSession:
         exit_code = ExitCodeAdjuster(config, settings, results, faults)
         summary = terminal.Summary(config, self.rules, results, exit_code, repro, faults)
         self._register(results, exit_code, summary)
-        if run.sources or settings.given:
+        # The setting `history` has no effect on a run, so it is no reason to print our header.
+        if run.sources or settings.given - {"history"}:
             self._register(terminal.Header(run, info, faults))
         # A pytest that one of our commands has started is not a run of the user's.
         if IMPOSED_SETTINGS in config.stash:

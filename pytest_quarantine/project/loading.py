@@ -19,6 +19,7 @@ from pytest_quarantine.core.issue_references import ClaimedFixes
 from pytest_quarantine.core.matching import RunConditions, Target
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.settings import Settings
+from pytest_quarantine.history.locations import HistoryLocation, find_history
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.project.query import ask_child_pytest
 from pytest_quarantine.records import reading, writing
@@ -120,6 +121,10 @@ class Project:
         if not paths:
             raise InputError(f"{name}: it holds no run record")
         return [reading.read(path, str(path)) for path in paths]
+
+    def find_history(self, history_option: str | None) -> HistoryLocation:
+        """Return the history that `--history` names or, without that option, the project's own."""
+        return find_history(history_option, self.settings.history, self.rootdir)
 
     def load_policy(self, target_policy: Policy | None = None) -> Policy:
         """Return the policy by which the history is judged.

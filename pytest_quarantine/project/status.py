@@ -20,8 +20,9 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.selectors import selector_for
 from pytest_quarantine.core.text import one_line
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.history import database, opening
+from pytest_quarantine.history import opening
 from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import breakages, decide, findings
 from pytest_quarantine.policy.overview import FlakyTest, RedTest, build_overview
 from pytest_quarantine.policy.runs import History, Run, platform_of
@@ -80,7 +81,9 @@ class ProjectStatus:
     large history has many flaky tests, so we read the errors only of those that are shown.
     """
 
-    def __init__(self, project: Project, stored: StoredHistory, location: str, now: float) -> None:
+    def __init__(
+        self, project: Project, stored: StoredHistory, location: HistoryLocation, now: float
+    ) -> None:
         self.history = history = stored.history
         self.location = location
         self.now = now
@@ -124,7 +127,9 @@ class ProjectStatus:
 
 
 @contextlib.contextmanager
-def open_status(project: Project, history_location: str, now: float) -> Iterator[ProjectStatus]:
+def open_status(
+    project: Project, history_location: HistoryLocation, now: float
+) -> Iterator[ProjectStatus]:
     """Yield the project's status, and keep the history open until the block ends."""
     policy = project.load_policy()
     with opening.open_history(history_location, project.rootdir, policy, now) as stored:
@@ -133,14 +138,21 @@ def open_status(project: Project, history_location: str, now: float) -> Iterator
 
 
 def broken_failures(
-    project: Project, target: str | None, history_location: str, breakage_id: str, now: float
+    project: Project,
+    target: str | None,
+    history_location: HistoryLocation,
+    breakage_id: str,
+    now: float,
 ) -> dict[Project, list[SeenFailure]]:
     """Return the failures that `add --broken` adds to the list `target`, by their package.
 
-    Tests that have passed again are no longer part of the breakage, so they are left out.
+    Tests that have passed again are no longer part of the breakage, so they are left out. An old
+    copy of the history could not show that, and is not used.
     """
     policy = project.load_policy()
-    with opening.open_history(history_location, project.rootdir, policy, now) as stored:
+    with opening.open_history(
+        history_location, project.rootdir, policy, now, stale_ok=False
+    ) as stored:
         history = stored.history
         # The tests that began to fail together are several breakages if their states differ.
         found = [
@@ -151,7 +163,7 @@ def broken_failures(
         tests = [test for breakage in found for test in breakages.tests_to_mute(history, breakage)]
     if not found:
         raise InputError(
-            f"{database.shown_location(history_location)}: no group of failing tests has the "
+            f"{history_location.shown}: no group of failing tests has the "
             f"id {breakage_id}; they may pass again, or be in another history. "
             "`status` prints the command for each group that fails now"
         )
@@ -166,7 +178,7 @@ def broken_failures(
 
 
 def summarize_breakage(
-    history: History, breakage: breakages.Breakage, location: str | None = None
+    history: History, breakage: breakages.Breakage, location: HistoryLocation | None = None
 ) -> BreakageSummary:
     """Look up the details of a breakage. `location` is as for `suggested_commands`."""
     # Tests are grouped into one breakage only if they have the same state.
@@ -212,7 +224,7 @@ def summarize_red_tests(history: History, red_tests: Sequence[RedTest]) -> list[
 
 
 def suggested_commands(
-    history: History, breakage: breakages.Breakage, location: str | None
+    history: History, breakage: breakages.Breakage, location: HistoryLocation | None
 ) -> list[str]:
     """Return a list of one `add` command that mutes a breakage, or no command if none can.
 
@@ -245,15 +257,13 @@ def _fit_on_command_line(tests: Sequence[breakages.BrokenTest]) -> bool:
     return all(one_line(text, len(text)) == text for text in texts)
 
 
-def history_arguments(location: str) -> list[str]:
+def history_arguments(location: HistoryLocation) -> list[str]:
     """Return the option that leads another command to the same history, if it needs one.
 
     A URL with credentials is never printed. The user must then add the option.
     """
-    has_credentials = database.shown_location(location) != location
-    if has_credentials or opening.is_found_without_option(location):
-        return []
-    return [f"--history={location}"]
+    has_credentials = location.shown != location.where
+    return [f"--history={location.where}"] if location.needs_option and not has_credentials else []
 
 
 def command_line(*arguments: str) -> str:

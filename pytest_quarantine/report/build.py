@@ -19,6 +19,7 @@ from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.history import database, ingest, opening
 from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import settings, steps
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.project.loading import Project
@@ -48,7 +49,7 @@ class _ReportedRuns(NamedTuple):
     unreadable_files: Sequence[str] = ()
     cut_off_runs: Sequence[str] = ()
     # This is the history's path or URL, or None if the runs were read from records.
-    location: str | None = None
+    location: HistoryLocation | None = None
 
 
 def write_report(
@@ -67,8 +68,8 @@ def write_report(
     is set or there is no history. In those two cases it covers the last bad run.
     """
     policy = project.load_policy()
-    if not (records or last_run) and opening.has_history(history_option):
-        opened_runs = _open_history(project, opening.resolve_location(history_option), policy, now)
+    if not (records or last_run) and (location := project.find_history(history_option)).is_in_use:
+        opened_runs = _open_history(project, location, policy, now)
     else:
         opened_runs = _open_records(project, records, policy, now, track_progress)
     # An xfail rule describes a known failure, so the page shows such a rule only once it expires.
@@ -98,7 +99,7 @@ def write_report(
 
 @contextlib.contextmanager
 def _open_history(
-    project: Project, location: str, policy: Policy, now: float
+    project: Project, location: HistoryLocation, policy: Policy, now: float
 ) -> Iterator[_ReportedRuns]:
     with opening.open_history(location, project.rootdir, policy, now) as stored:
         warnings = opening.history_warnings(stored, now)

@@ -1,6 +1,7 @@
 """Ask git about the user's repository.
 
-Every git command goes through this module, except those with which `checkouts` fills a checkout.
+Every git command goes through this module, except those with which `checkouts` fills a checkout,
+and those that `history.git` runs in a repository of its own.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_quarantine.history.locations import find_history
 from pytest_quarantine.project.status import history_arguments
 
 from support.commands import assert_shows, rules_in
@@ -215,12 +216,17 @@ def test_a_test_that_an_upgrade_mended_is_not_flaky_and_its_mute_can_go(project)
     assert rules_in(project) == []
 
 
-def test_no_command_shows_the_password_of_a_history(monkeypatch):
+def test_no_command_shows_the_password_of_a_history(monkeypatch, tmp_path):
     monkeypatch.setenv("PYTEST_QUARANTINE_HISTORY", "from-variable.db")
-    assert history_arguments("postgresql://bot:s3cret@db/history") == []
-    assert history_arguments("postgresql://db/history?password=s3cret") == []
-    assert history_arguments("from-variable.db") == []
-    assert history_arguments("postgresql://db/history") == ["--history=postgresql://db/history"]
+
+    def arguments_for(option):
+        return history_arguments(find_history(option, None, tmp_path))
+
+    assert arguments_for("postgresql://bot:s3cret@db/history") == []
+    assert arguments_for("postgresql://db/history?password=s3cret") == []
+    assert arguments_for("git:https://s3cret@forge/shop.git") == []
+    assert arguments_for("from-variable.db") == []
+    assert arguments_for("postgresql://db/history") == ["--history=postgresql://db/history"]
 
 
 def test_status_shows_each_error_of_one_run(project):

@@ -12,7 +12,6 @@ from pytest_quarantine.core import conditions, error_patterns, rules
 from pytest_quarantine.core.errors import UsageError, as_usage_error
 from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.values import Action
-from pytest_quarantine.history import opening
 from pytest_quarantine.project import chosen_runs, loading
 from pytest_quarantine.project.adding import Adder, EditedGroup
 from pytest_quarantine.project.status import broken_failures
@@ -141,7 +140,7 @@ def run(args: argparse.Namespace) -> int:
     if args.tests:
         adder.add_named(args.tests)
     elif args.broken is not None:
-        location = opening.resolve_location(args.history)
+        location = project.find_history(args.history)
         adder.add_failures(broken_failures(project, args.to, location, args.broken, time.time()))
     else:
         runs = chosen_runs.runs_with_failures(project, args.record)

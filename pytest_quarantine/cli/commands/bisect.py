@@ -142,13 +142,16 @@ def _parse_requirement(text: str) -> Requirement:
 
 
 def _read_history(project: loading.Project, test: str, history_option: str | None) -> RecordedBreak:
-    if not opening.has_history(history_option):
+    location = project.find_history(history_option)
+    if not location.is_in_use:
         raise InputError(
             "there is no history to start from; name the start with --good or --package, "
             "or load run records with `ingest`"
         )
-    location, policy = opening.resolve_location(history_option), project.load_policy()
+    policy = project.load_policy()
     with opening.open_history(location, project.rootdir, policy, time.time()) as stored:
+        for warning in stored.fetch_warnings:
+            console.print_warning(warning)
         return find_break(stored.history, test)
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 import time
+from pathlib import Path
 
 from pytest_quarantine.cli import console, shared_options
 from pytest_quarantine.core import conditions
 from pytest_quarantine.core.errors import as_usage_error
 from pytest_quarantine.core.text import plural
-from pytest_quarantine.history import database, ingest, opening
+from pytest_quarantine.history import ingest, locations
 from pytest_quarantine.history.ingest import IngestSummary
+from pytest_quarantine.project import loading
 from pytest_quarantine.records import junit
 from pytest_quarantine.records.rootdirs import parse_rootdir
 from pytest_quarantine.system.environment import short_branch_name
@@ -23,7 +25,7 @@ To get run records, run pytest with --quarantine-record=DIR.
 
 If a file cannot be read, the others are still loaded and the exit code is 1."""
 
-EXAMPLE = "records/ artifacts.zip --history .quarantine/history.db"
+EXAMPLE = "records/ artifacts.zip --history git:origin"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="Load this run record or JUnit file, or all such files in this folder or zip file.",
+        help="Load this run record or JUnit file, or all such files in this folder or zip file. "
+        "If this is an SQLite history, load all of its runs.",
     )
     shared_options.add_history_option(parser)
     shared_options.add_json_option(parser)
@@ -56,7 +59,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     junit_origin = _parse_junit_origin(args)
-    location = opening.resolve_location(args.history)
+    location = _find_history(args)
     summary = ingest.ingest_files(
         location, args.paths, junit_origin, time.time(), track_progress=console.file_progress
     )
@@ -65,6 +68,13 @@ def run(args: argparse.Namespace) -> int:
     else:
         _show_text(summary, location)
     return 1 if summary.errors else 0
+
+
+def _find_history(args: argparse.Namespace) -> locations.HistoryLocation:
+    """Return the history to write to. pytest is started only if its ini file has a say."""
+    if locations.is_named_directly(args.history):
+        return locations.find_history(args.history, None, Path.cwd())
+    return loading.load_settings(args.pytest_args).find_history(None)
 
 
 def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
@@ -80,13 +90,13 @@ def _parse_junit_origin(args: argparse.Namespace) -> junit.JUnitOrigin:
     return junit.JUnitOrigin(commit or None, branch or None, tags, rootdir)
 
 
-def _show_text(summary: IngestSummary, location: str) -> None:
+def _show_text(summary: IngestSummary, location: locations.HistoryLocation) -> None:
     for warning in summary.warnings:
         console.print_warning(warning)
     for error in summary.errors:
         console.print_error(error)
     runs, results = plural(summary.added_runs, "run"), plural(summary.added_results, "result")
-    line = f"loaded {runs} with {results} into {database.shown_location(location)}"
+    line = f"loaded {runs} with {results} into {location.shown}"
     if summary.known_runs:
         line += f"; {summary.known_runs:,} had been loaded before"
     console.print_line(line)

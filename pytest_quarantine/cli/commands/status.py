@@ -16,7 +16,6 @@ from pytest_quarantine.core import rules, statistics
 from pytest_quarantine.core.errors import UsageError
 from pytest_quarantine.core.messages import headline
 from pytest_quarantine.core.text import format_duration, plural
-from pytest_quarantine.history import opening
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.overview import FlakyTest, RedTest
 from pytest_quarantine.project import loading
@@ -73,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     rule_output.show_source_problems(project)
     # The garbage collector would scan the whole loaded history many times and find nothing to free.
     gc.disable()
-    with open_status(project, opening.resolve_location(args.history), time.time()) as status:
+    with open_status(project, project.find_history(args.history), time.time()) as status:
         if args.test is not None:
             return _run_for_tests(status, look_up_tests(project, status, args.test), args)
         if args.json:
