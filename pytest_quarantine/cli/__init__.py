@@ -19,6 +19,7 @@ from pytest_quarantine.core.errors import InputError, UsageError
 # are kept here so that only the chosen command is imported. Importing all of them would take longer
 # than some commands take to run.
 COMMAND_SUMMARIES = {
+    "init": "Set up the bot, the history and the test job for this repository's CI.",
     "add": "Quarantine tests by adding rules to a file or opening issues.",
     "remove": "Re-enable tests by removing their rules or closing their issues.",
     "list": "Show every rule, and whether it applies on this machine.",
@@ -33,6 +34,7 @@ COMMAND_SUMMARIES = {
     "replay": "Run a failed test again, after the tests that ran before it.",
     "bisect": "Find the commit or the version of a package that broke a test.",
     "report": "Write an HTML page about flaky, broken and quarantined tests.",
+    "ci": "Run one step of the set-up that `init` writes. Only CI jobs need this.",
 }
 
 _DESCRIPTION = """\

@@ -27,6 +27,8 @@ from pytest_quarantine.core.values import (
 
 # The access token is deliberately not a setting, so that it is never printed or recorded.
 TOKEN_VARIABLE = "PYTEST_QUARANTINE_TOKEN"
+# `ci start` sets this variable to the file that it has prepared for the job's pytest runs.
+JOB_VARIABLE = "PYTEST_QUARANTINE_JOB"
 # A changed test runs this many times if `changed_since` is set and `stress` is not.
 DEFAULT_STRESS_RUNS = 20
 # A history whose location starts with this is kept in a git remote.

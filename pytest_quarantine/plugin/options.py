@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import pytest
 
 from pytest_quarantine.core import settings
 from pytest_quarantine.core.errors import InputError, closest_match
-from pytest_quarantine.core.settings import TOKEN_VARIABLE, Setting, Settings
+from pytest_quarantine.core.settings import JOB_VARIABLE, TOKEN_VARIABLE, Setting, Settings
 from pytest_quarantine.system.files import absolute
 
 _VARIABLE_PREFIX = "PYTEST_QUARANTINE_"
@@ -39,21 +39,40 @@ def declare(parser: pytest.Parser) -> None:
             )
 
 
-def read(config: pytest.Config) -> Settings:
-    """Return this run's settings with every path made absolute, or raise InputError."""
+def read(config: pytest.Config, defaults: Mapping[str, str] | None = None) -> Settings:
+    """Return this run's settings with every path made absolute, or raise InputError.
+
+    `defaults` holds the values, by name, that a CI job has for settings which the user has not set.
+    """
     values: dict[str, Any] = {}
     variables = {name: os.environ[name] for name in os.environ if name.startswith(_VARIABLE_PREFIX)}
     for setting in settings.TABLE:
         found = list(_read_values(config, setting, variables.get(setting.variable, "")))
         if found:
             values[setting.name] = tuple(dict.fromkeys(found)) if setting.type.many else found[-1]
-    return Settings(**values)
+    return Settings(**_with_defaults(values, defaults or {}))
 
 
 def mistakes(config: pytest.Config) -> Iterator[str]:
     """Yield a warning for each variable or flag that probably does not do what the user meant."""
     yield from _unknown_variable_warnings()
     yield from _separate_path_warnings(config)
+
+
+def _with_defaults(values: dict[str, Any], defaults: Mapping[str, str]) -> dict[str, Any]:
+    """Return the user's values, together with those defaults that do not work against them."""
+    parsed = {
+        setting.name: setting.type.parse(setting.name, defaults[setting.name])
+        for setting in settings.TABLE
+        if setting.name in defaults
+    }
+    # Someone who asks for no retries, or for exactly one, does not expect more in new processes.
+    if "reruns" in values:
+        parsed.pop("fresh_reruns", None)
+    # A probe cannot be combined with these two, which are meant for the job's ordinary run.
+    if "probe" in parsed:
+        values = values | {"stress": 0, "changed_since": None}
+    return parsed | values
 
 
 def _argparse_keywords(setting: Setting) -> dict[str, Any]:
@@ -151,6 +170,7 @@ def _parse_value(setting: Setting, value: Any, base_folder: Path) -> Iterator[An
 def _unknown_variable_warnings() -> Iterator[str]:
     """Warn about each environment variable that has our prefix but belongs to no setting."""
     known = [TOKEN_VARIABLE.lower(), *(setting.variable.lower() for setting in settings.TABLE)]
+    known.append(JOB_VARIABLE.lower())
     for name in os.environ:
         if name.startswith(_VARIABLE_PREFIX) and name.lower() not in known:
             guess = closest_match(name, known, cutoff=0.85)

@@ -25,7 +25,7 @@ from pytest_quarantine.core import conditions, rule_lists
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.rule_lists import RuleEntry
 from pytest_quarantine.core.rules import Origin, Rule, origin
-from pytest_quarantine.core.settings import Settings
+from pytest_quarantine.core.settings import JOB_VARIABLE, Settings
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.plugin import options
 from pytest_quarantine.process import inherited_state
@@ -34,6 +34,7 @@ from pytest_quarantine.system.files import find_default_list, relative
 
 if TYPE_CHECKING:
     from pytest_quarantine.core.issue_references import ClaimedFixes
+    from pytest_quarantine.sources.ci_job import PreparedJob
     from pytest_quarantine.sources.loading import LoadedRules
 
 T = TypeVar("T")
@@ -68,7 +69,10 @@ class RunConfig:
         self.changes: dict[str, dict[str, bool]] | None = None
         # These are the issues that the run must prove fixed, if there was anywhere to look for any.
         self.claims: ClaimedFixes | None = None
+        # This names the tracker that each CI job reads for itself, so that shards may disagree.
+        self.unpinned_source = ""
         # The attributes below are not sent to other processes.
+        self.job: PreparedJob | None = None
         self.loaded: LoadedRules | None = None
         # The header prints these few words on each source.
         self.sources: list[str] = []
@@ -148,12 +152,16 @@ def remember_startup(config: pytest.Config) -> None:
 
 def read_run_config(config: pytest.Config) -> RunConfig:
     """Read the settings, every source of rules, and the fixes that a pull request claims."""
-    settings = options.read(config)
+    warnings: list[str] = []
+    job = _read_prepared_job(config, warnings)
+    settings = options.read(config, job.defaults if job else None)
     imposed, only_given_sources = config.stash.get(IMPOSED_SETTINGS, ({}, False))
     if imposed:
         settings = Settings.from_data(settings.to_data() | imposed)
     run = RunConfig(settings, clock.now().date())
-    run.warnings += options.mistakes(config)
+    run.warnings += [*warnings, *options.mistakes(config)]
+    if job:
+        _use_prepared_job(run, job, config)
     if settings.changed_since:
         from pytest_quarantine.plugin import changed_tests
 
@@ -176,6 +184,7 @@ def pack(run: RunConfig) -> str:
             "today": run.today.isoformat(),
             "changes": run.changes,
             "claims": run.claims,
+            "unpinned_source": run.unpinned_source,
         }
     )
 
@@ -189,6 +198,7 @@ def unpack(packed: str, config: pytest.Config) -> RunConfig:
     run = RunConfig(settings, date.fromisoformat(data["today"]))
     run.rules = rule_lists.from_data(data["rules"])
     run.changes = data["changes"]
+    run.unpinned_source = data["unpinned_source"]
     if data["claims"]:
         from pytest_quarantine.core.issue_references import ClaimedFixes
 
@@ -260,6 +270,32 @@ def cache_folder(config: pytest.Config) -> Path | None:
         return None
 
 
+def _read_prepared_job(config: pytest.Config, warnings: list[str]) -> PreparedJob | None:
+    """Return what `ci start` has prepared for this run, if anything."""
+    path = os.environ.get(JOB_VARIABLE, "").strip()
+    # A pytest that a test or one of our commands has started is not a run of the job's tests.
+    if not path or "PYTEST_CURRENT_TEST" in os.environ or IMPOSED_SETTINGS in config.stash:
+        return None
+    from pytest_quarantine.sources.ci_job import PreparedJob
+
+    try:
+        return PreparedJob.read(Path(path))
+    except InputError as error:
+        warnings.append(f"{JOB_VARIABLE}: {error}; this run has only the project's own settings")
+        return None
+
+
+def _use_prepared_job(run: RunConfig, job: PreparedJob, config: pytest.Config) -> None:
+    """Make the job's tracker a source of the run, unless the project names a tracker itself."""
+    from pytest_quarantine.sources.locations import Location
+
+    run.job = job
+    run.unpinned_source = Location(job.source).shown(config.rootpath)
+    sources = run.settings.sources
+    if not any(Location.parse(source).is_tracker for source in sources):
+        run.settings = run.settings.changed(sources=(*sources, job.source))
+
+
 def _add_rules_from_sources(
     run: RunConfig, config: pytest.Config, default_list: Path | None
 ) -> None:
@@ -271,7 +307,7 @@ def _add_rules_from_sources(
     # A command such as `check` wants the rules as they were written, and reports faults itself.
     is_for_command = IMPOSED_SETTINGS in config.stash
     start = config.invocation_params.dir
-    loader = Loader(settings, config.rootpath, start, lambda: cache_folder(config))
+    loader = Loader(settings, config.rootpath, start, lambda: cache_folder(config), run.job)
     loaded = run.loaded = loader.load(default_list, None if is_for_command else settings.action)
     if not is_for_command:
         loaded.raise_errors()
@@ -291,18 +327,21 @@ def _claimed_fixes(run: RunConfig, config: pytest.Config) -> ClaimedFixes | None
     """Return the issues that the `reenable` setting or the CI's pull request says are fixed."""
     may_be_pull_request = environment.may_describe_pull_request(os.environ)
     may_be_pull_request |= environment.has_lost_ci_variables(os.environ, config.rootpath)
-    if not (may_be_pull_request or run.settings.reenable):
+    if not (may_be_pull_request or run.settings.reenable or run.job):
         return None
     from pytest_quarantine.core import issue_references
 
     found = issue_references.ClaimedFixes()
-    if may_be_pull_request or environment.ci_system(os.environ):
+    # Unless some rule names an issue, a request to the tracker is not worth its time, and
+    # neither is a warning that the pull request could not be read.
+    any_issue = rule_lists.any_has_issue(run.rules)
+    warnings = run.warnings if any_issue else run.claim_warnings
+    if run.job:
+        found = run.job.claims
+        warnings += run.job.claim_warnings
+    elif may_be_pull_request or environment.ci_system(os.environ):
         from pytest_quarantine.trackers import pull_requests
 
-        # Unless some rule names an issue, a request to the tracker is not worth its time, and
-        # neither is a warning that the pull request could not be read.
-        any_issue = rule_lists.any_has_issue(run.rules)
-        warnings = run.warnings if any_issue else run.claim_warnings
         found = pull_requests.claimed(config.rootpath, any_issue, warnings)
     named = map(issue_references.parse_reference, run.settings.reenable)
     return found._replace(references=(*named, *found.references))

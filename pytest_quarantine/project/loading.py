@@ -44,6 +44,7 @@ class Project:
     def __init__(self, answer: dict[str, Any]) -> None:
         """Convert the JSON that `plugin.children.project_query` wrote."""
         self.rootdir = Path(answer["rootdir"])
+        self.ini_file = Path(answer["ini_file"]) if answer["ini_file"] else None
         # This is our folder in pytest's cache. It is None if pytest's cache is switched off.
         self.cache_folder = Path(answer["cache"]) if answer["cache"] else None
         self.settings = Settings.from_data(answer["settings"])

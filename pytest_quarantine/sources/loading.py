@@ -24,6 +24,7 @@ from pytest_quarantine.system.files import DEFAULT_FILE, relative
 if TYPE_CHECKING:
     from pytest_quarantine.core.rule_lists import RuleEntry
     from pytest_quarantine.policy.settings import Policy
+    from pytest_quarantine.sources.ci_job import PreparedJob
     from pytest_quarantine.sources.remote import Feed
 
 _MAX_ERRORS_SHOWN = 20
@@ -59,7 +60,8 @@ class Loader:
 
     `start` is the folder in which pytest was started, and messages show paths relative to it.
     `default_cache` returns the folder for downloads if `cache_dir` is not set. It is called only
-    for a remote source, so that other runs do not create that folder.
+    for a remote source, so that other runs do not create that folder. If there is a `job`, its
+    reading of its tracker is used in place of a download.
     """
 
     def __init__(
@@ -68,11 +70,13 @@ class Loader:
         rootdir: Path,
         start: Path,
         default_cache: Callable[[], Path | None],
+        job: PreparedJob | None = None,
     ) -> None:
         self.settings = settings
         self.rootdir = rootdir
         self.start = start
         self._default_cache = default_cache
+        self._job = job
 
     def load(self, default_file: Path | None, action: Action | None) -> LoadedRules:
         """Read `default_file`, which is the project's quarantine.toml, and then the other sources.
@@ -138,9 +142,12 @@ class Loader:
         from pytest_quarantine.sources import remote
 
         settings = self.settings
-        feed = self._make_feed(location)
-        cache_dir = Path(settings.cache_dir) if settings.cache_dir else self._default_cache()
-        fetched = remote.fetch(feed, empty, cache_dir, settings.cache_ttl)
+        if self._job and self._job.source == location.where:
+            fetched = self._job.reading.as_fetched(empty)
+        else:
+            feed = self._make_feed(location)
+            cache_dir = Path(settings.cache_dir) if settings.cache_dir else self._default_cache()
+            fetched = remote.fetch(feed, empty, cache_dir, settings.cache_ttl)
         if fetched.failure:
             if settings.strict:
                 raise SourceError(fetched.failure)

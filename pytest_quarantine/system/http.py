@@ -46,7 +46,7 @@ class Request(NamedTuple):
     method: str = "GET"
     etag: str = ""
     token: str = ""
-    # The body is sent as JSON.
+    # Bytes are sent as they are, and any other body as JSON.
     body: Any = None
 
 
@@ -219,7 +219,8 @@ def _send_once(request: Request, deadline: float) -> Response:
             response = session.request(
                 method,
                 url,
-                json=body,
+                data=body if isinstance(body, bytes) else None,
+                json=None if isinstance(body, bytes) else body,
                 # requests would turn a redirected write into a GET.
                 allow_redirects=method == "GET",
                 headers=headers,

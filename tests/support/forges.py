@@ -359,7 +359,7 @@ INSTALL_LOCK = true
 [picture]
 DISABLE_GRAVATAR = true
 [actions]
-ENABLED = false
+ENABLED = true
 [cron.update_checker]
 ENABLED = false
 [log]

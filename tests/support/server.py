@@ -17,7 +17,7 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(OSError):
             self.server.behaviour(self)
 
-    do_POST = do_PUT = do_PATCH = do_GET
+    do_POST = do_PUT = do_PATCH = do_CONNECT = do_GET
 
     def answer(self, body=b"", status=200, length=None, **headers):
         self.status = status

@@ -78,6 +78,7 @@ class ProjectQuery:
         pytorch: Any = config.pluginmanager.get_plugin("pytest_quarantine.pytorch")
         answer = {
             "rootdir": str(config.rootpath),
+            "ini_file": str(config.inipath or ""),
             "cache": str(options.cache_path(cache, "quarantine")) if cache else None,
             "settings": run_config.settings.to_data(),
             "claims": run_config.claims or ClaimedFixes(),

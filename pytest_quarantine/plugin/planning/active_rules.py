@@ -32,7 +32,7 @@ class ActiveRules:
     def __init__(
         self, config: pytest.Config, run_config: RunConfig, process_info: ProcessInfo
     ) -> None:
-        self._config = config
+        self.config = config
         self.run_config = run_config
         self.settings = run_config.settings
         self.process_info = process_info
@@ -50,7 +50,7 @@ class ActiveRules:
         Once everything is collected we ask all hooks for their tags again, because a tag may depend
         on something that a test module has imported.
         """
-        hooks = self._config.hook
+        hooks = self.config.hook
         with reading_rules():
             tag_hook_count = len(hooks.pytest_quarantine_platforms.get_hookimpls())
             if is_collected or tag_hook_count > self._tag_hook_count:
@@ -58,7 +58,7 @@ class ActiveRules:
             for hook in hooks.pytest_quarantine_rules.get_hookimpls():
                 if self._takes_rules_from_hooks and id(hook) not in self._called_rule_hooks:
                     self._called_rule_hooks.add(id(hook))
-                    self.index.extend(rules_from_hook(hook, self._config, self.settings))
+                    self.index.extend(rules_from_hook(hook, self.config, self.settings))
 
     def reenabled(self, among: Iterable[Rule]) -> list[Rule]:
         """Return those rules for this platform whose issue is claimed to be fixed."""
@@ -67,11 +67,11 @@ class ActiveRules:
         return list(filter(self.conditions.is_reenabled, among))
 
     def _read_conditions(self) -> RunConditions:
-        hook = self._config.hook.pytest_quarantine_platforms
+        hook = self.config.hook.pytest_quarantine_platforms
         self._tag_hook_count = len(hook.get_hookimpls())
         tags = conditions.tags_from_variables(self.settings.platform_env, os.environ)
         try:
-            tags.update(map(conditions.parse_tag, flatten_answers(hook(config=self._config), str)))
+            tags.update(map(conditions.parse_tag, flatten_answers(hook(config=self.config), str)))
         except InputError as error:
             raise InputError(f"pytest_quarantine_platforms: {error}") from None
         info, run_config = self.process_info, self.run_config

@@ -17,8 +17,9 @@ import pytest
 from pytest_quarantine.core.attempts import Attempt, FailureKind, Outcome
 from pytest_quarantine.core.matching import Target, lies_within, names_exactly
 from pytest_quarantine.core.messages import shielded_reason, skip_reason
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.rules import Rule, origin
 from pytest_quarantine.core.selectors import file_of
+from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Plan, Result, Verdict, judge_collection
 from pytest_quarantine.plugin import exceptions, reports
 from pytest_quarantine.plugin.compat import failures
@@ -32,6 +33,8 @@ from pytest_quarantine.system.files import relative
 
 # An xdist worker tells the controller under this key whether rules removed all of its files.
 _RULES_TOOK_ALL = "quarantine_took_all"
+# With these options, pytest-split and pytest-test-groups choose a shard's tests by their position.
+_SPLITTING_OPTIONS = ("splits", "test-group-count")
 
 
 class CollectionRules:
@@ -128,7 +131,20 @@ class CollectionRules:
         # A test whose fix must be proved has to run, so no rule may remove the file that it is in.
         if any(lies_within(rule, each.path) for rule in self._reenabled for each in spellings):
             return Plan()
-        return self._plans.for_rules(self._rules.index.select(spellings[0], spellings[1:]))
+        found = self._rules.index.select(spellings[0], spellings[1:])
+        return self._plans.for_rules([rule for rule in found if not self._may_shift_shards(rule)])
+
+    def _may_shift_shards(self, rule: Rule) -> bool:
+        """Say whether leaving out a rule's files could make the shards of a run miss other tests.
+
+        A shard that has read the tracker later may have a rule that the others lack. If that rule
+        kept a file from being collected, the later tests would move to other shards, and some would
+        run in none. So we collect the file, and the rule then skips its tests one by one.
+        """
+        is_unpinned = origin(rule).source == self._rules.run_config.unpinned_source
+        if not (is_unpinned and rule.action == Action.SKIP):
+            return False
+        return any(self._rules.config.getoption(name, None) for name in _SPLITTING_OPTIONS)
 
     def _spellings_of(self, collector: pytest.Collector) -> list[Target]:
         """Return the paths by which a rule may name a collector's file or folder."""
