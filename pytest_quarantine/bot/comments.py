@@ -1,5 +1,7 @@
 """Write the Markdown of the bot's issues and status comments, for `bot.issue_store`.
 
+The notices and the issues for broken tests reuse the parts that show a run, a test or a failure.
+
 Any text that came from a test or a person goes inside a code span or a code block. There it cannot
 mention a user, link to an issue or trigger one of GitLab's quick actions.
 
@@ -11,34 +13,33 @@ rewrite its comment on every open issue.
 from __future__ import annotations
 
 import difflib
-import hashlib
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_quarantine.bot.markers import OPENED_BY_BOT_MARK, digest_of
 from pytest_quarantine.core import error_patterns
-from pytest_quarantine.core.markdown import code, fenced, folded_traceback, link
+from pytest_quarantine.core.markdown import code, fenced, folded_traceback, handles_in, link
 from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import clip, plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, steps
+from pytest_quarantine.policy.findings import Streak
 from pytest_quarantine.policy.rule_matches import RuleMatches
 from pytest_quarantine.policy.runs import History, Observation, Run, platform_of
 from pytest_quarantine.policy.steps import Review, RuleGroup, Step
+from pytest_quarantine.project.owners import Owners
+from pytest_quarantine.project.status import command_line, history_arguments
 
-# This hidden line in an issue's body shows that the bot opened the issue, and not a person.
-OPENED_BY_BOT_MARK = "<!-- opened by pytest-quarantine -->"
-_STAMP_PATTERN = re.compile(
-    r"<!-- pytest-quarantine v1 gist=(?P<digest>\w*) since=(?P<requested_at>\d{1,12}) "
-    r"released=(?P<released>[01]) -->"
-)
-
+# One issue may be for hundreds of tests, so its list of owners has a limit.
+MAX_OWNERS = 10
 # These limits keep an issue, including its `Test:` lines, under GitHub's 65,536 characters.
 _MAX_ERROR_LENGTH = 1500
 _MAX_TRACEBACK_LENGTH = 6000
 _MAX_REPRO_LENGTH = 4000
 _MAX_CODE_SPAN_LENGTH = 300
+_MAX_ID_LENGTH_IN_COMMAND = 1000
+_MAX_COMMIT_LENGTH = 64
 _MAX_RUNS_LISTED = 5
 _MAX_PROBLEMS_LISTED = 5
 _MAX_PACKAGES_LISTED = 20
@@ -46,33 +47,6 @@ _MAX_PROGRESS_LINES = 30
 _MAX_TESTS_LISTED = 50
 # Comparing test ids is slow, so we look for a likely misspelling among at most this many.
 _MAX_IDS_COMPARED = 2000
-
-
-class StatusStamp(NamedTuple):
-    """The hidden first line of a status comment, which is the bot's memory of that issue.
-
-    The bot rewrites a status comment only if the new stamp differs from the stored one.
-    """
-
-    # This is `StatusComment.digest`. It is stored as `gist`.
-    digest: str = ""
-    # A person last opened or reopened the issue at this time, in seconds since 1970. The value is 0
-    # if only the bot has opened the issue. It is stored as `since`.
-    requested_at: int = 0
-    # This is true if the bot closed the issue because its tests had passed for long enough.
-    released: bool = False
-
-    @classmethod
-    def parse(cls, comment_body: str) -> StatusStamp | None:
-        """Return the stamp at the start of a comment, or None if the comment has no stamp."""
-        match = _STAMP_PATTERN.match(comment_body)
-        if match is None:
-            return None
-        return cls(match["digest"], int(match["requested_at"]), match["released"] == "1")
-
-    def __str__(self) -> str:
-        fields = f"gist={self.digest} since={self.requested_at} released={self.released:d}"
-        return f"<!-- pytest-quarantine v1 {fields} -->"
 
 
 class StatusComment(NamedTuple):
@@ -85,12 +59,22 @@ class StatusComment(NamedTuple):
     summary: str
 
 
+class Evidence(NamedTuple):
+    """What a sync knows about broken tests, from which it writes notices and issues."""
+
+    stored: StoredHistory
+    # This is the history's location, as `--history` takes it.
+    location: str
+    broken_streaks: Sequence[Streak]
+    owners: Owners
+
+
 def new_issue_text(stored: StoredHistory, step: Step) -> str:
     """Return the evidence and the instructions that go above the field lines of a new issue."""
     if step.moved_from is None:
         evidence = _flake_paragraphs(stored, step)
     else:
-        evidence = [f"This rule was split from #{step.moved_from}.", _bullet_list(step.evidence)]
+        evidence = [f"This rule was split from #{step.moved_from}.", bullet_list(step.evidence)]
     instructions = (
         "**To end the quarantine**, close this issue. You can also put `Fixes` and this issue's "
         "number in a pull request, whose runs must then prove the fix. The bot closes this issue "
@@ -113,15 +97,15 @@ def _flake_paragraphs(stored: StoredHistory, step: Step) -> list[str]:
     subject = "This test was" if len(step.rules) == 1 else f"These {len(step.rules)} tests were"
     how_flaky, action_and_reason = step.evidence[:2]
     return [
-        *_failure_paragraphs(stored, shown_test, shown_flake),
+        *failure_paragraphs(stored, shown_test, shown_flake),
         f"{subject} {how_flaky}. The action is {action_and_reason}. The latest flakes were",
-        _bullet_list([_format_run(stored.history.runs[number]) for number in run_numbers]),
+        bullet_list([format_run(stored.history.runs[number]) for number in run_numbers]),
     ]
 
 
 def release_text(step: Step) -> str:
     """Return the status comment for an issue that the bot has just closed."""
-    evidence = _bullet_list(step.evidence)
+    evidence = bullet_list(step.evidence)
     return (
         f"**Released.** The quarantine has ended, so failures count again.\n\n{evidence}\n\n"
         "Reopen this issue to undo that."
@@ -132,9 +116,9 @@ def partial_release_text(step: Step) -> str:
     """Return the comment for an issue from which the bot has just removed some of the tests."""
     paragraphs = [
         f"**Released {plural(len(step.rules), 'test')}.** Failures count again for",
-        _list_of_tests(step.rules),
+        list_of_tests([rule.test for rule in step.rules]),
         "The evidence is",
-        _bullet_list(step.evidence[:_MAX_PROGRESS_LINES]),
+        bullet_list(step.evidence[:_MAX_PROGRESS_LINES]),
         "The other tests stay quarantined. To quarantine a released test again, open an issue "
         "for it. If you only put its line back, the next sync will remove that again.",
     ]
@@ -168,7 +152,7 @@ def status_comment(
             breakage = breakages.find_breakages(history, regressions)[0]
             findings += _regression_paragraphs(breakage)
             latest_failure = breakages.latest_failure(history, regressions[0])
-            figures += _failure_paragraphs(stored, regressions[0].test, latest_failure)
+            figures += failure_paragraphs(stored, regressions[0].test, latest_failure)
             summary = "a likely regression"
         findings.append(_describe_rules(group.rules))
         findings += _misspelling_hints(history, group.rules[0], review)
@@ -184,44 +168,84 @@ def status_comment(
             if not regressions:
                 figures += _last_failure_paragraphs(stored, review)
     day = steps.format_date(history.latest_start) if review and review.tests else ""
-    digest = hashlib.sha256(ascii([findings, day]).encode()).hexdigest()[:12]
+    digest = digest_of([findings, day])
     return StatusComment("\n\n".join([*findings, *figures]), digest, summary)
 
 
 def _problem_paragraphs(problems: Sequence[str], has_rules: bool) -> Iterator[str]:
     if problems:
         yield "**Part of this is ignored.**" if has_rules else "**This issue quarantines nothing.**"
-        yield _bullet_list([_short_code(problem) for problem in problems[:_MAX_PROBLEMS_LISTED]])
+        yield bullet_list([short_code(problem) for problem in problems[:_MAX_PROBLEMS_LISTED]])
 
 
 def _regression_paragraphs(breakage: breakages.Breakage) -> Iterator[str]:
     yield (
-        f"**Likely regression.** {_short_code(breakage.streaks[0].test)} now fails every time, "
+        f"**Likely regression.** {short_code(breakage.streaks[0].test)} now fails every time, "
         "and this issue hides that."
     )
+    yield list_of_changes(breakage)
+
+
+def list_of_changes(breakage: breakages.Breakage) -> str:
+    """Return a list of the last good run, the first bad run, and the packages that changed."""
     lines = []
     if breakage.last_good:
-        lines.append(f"The last good run was {_format_run(breakage.last_good)}")
-    lines.append(f"The first bad run was {_format_run(breakage.first_bad)}")
-    lines += (
-        _short_code(str(change)) for change in breakage.package_changes[:_MAX_PACKAGES_LISTED]
-    )
-    yield _bullet_list(lines)
+        lines.append(f"The last good run was {format_run(breakage.last_good)}")
+    lines.append(f"The first bad run was {format_run(breakage.first_bad)}")
+    lines += (short_code(str(change)) for change in breakage.package_changes[:_MAX_PACKAGES_LISTED])
+    if (unlisted := len(breakage.package_changes) - _MAX_PACKAGES_LISTED) > 0:
+        lines.append(f"and {plural(unlisted, 'more package')}")
+    return bullet_list(lines)
+
+
+def bisect_paragraphs(evidence: Evidence, breakage: breakages.Breakage) -> Iterator[str]:
+    """Yield the `bisect` commands for a breakage's first test."""
+    good, bad, test = breakage.last_good, breakage.first_bad, breakage.streaks[0].test
+    if len(test) > _MAX_ID_LENGTH_IN_COMMAND:
+        return
+    folder = evidence.stored.packages.ids_start_at
+    where = "" if folder == "." else f" in {short_code(folder)}"
+    if good is None:
+        yield (
+            "The history has no pass to compare with. To find the cause, add a commit at which "
+            f"the test passed to this command, and run it{where}."
+        )
+        yield fenced(command_line("bisect", test, "--good"), "sh")
+        return
+    yield f"To find the commit or the package that is at fault, run this command{where}."
+    yield fenced(command_line("bisect", test, *history_arguments(evidence.location)), "sh")
+    # The reader may not have the history, for example because it is in the CI's cache.
+    if good.commit != bad.commit and all(map(is_plain_commit, (good.commit, bad.commit))):
+        yield "If you do not have the history, this command searches only the commits."
+        commits = (f"--good={good.commit}", f"--bad={bad.commit}")
+        yield fenced(command_line("bisect", test, *commits), "sh")
+
+
+def is_plain_commit(commit: str) -> bool:
+    """Say whether a recorded commit is a short word, as a hash is. A record may hold any text."""
+    return commit.isascii() and commit.isalnum() and len(commit) <= _MAX_COMMIT_LENGTH
+
+
+def owner_paragraphs(owners: Iterable[str | None]) -> Iterator[str]:
+    """Yield a paragraph that mentions the handles in these `owner` texts, if there are any."""
+    handles = dict.fromkeys(handle for owner in owners for handle in handles_in(owner or ""))
+    if handles:
+        yield f"Please take a look, {', '.join(list(handles)[:MAX_OWNERS])}."
 
 
 def _describe_rules(issue_rules: Sequence[Rule]) -> str:
     """Return a sentence that restates an issue's rules, so that its author can spot a mistake."""
     # The rules of one issue differ only in their test.
     rule = issue_rules[0]
-    tests = _short_code(rule.test) if len(issue_rules) == 1 else plural(len(issue_rules), "test")
-    platforms = _short_code(", ".join(rule.platforms)) if rule.platforms else "every platform"
+    tests = short_code(rule.test) if len(issue_rules) == 1 else plural(len(issue_rules), "test")
+    platforms = short_code(", ".join(rule.platforms)) if rule.platforms else "every platform"
     conditions = [f"on {platforms}"]
     if rule.params:
-        conditions.append(f"for the parameters {_short_code(rule.params)}")
+        conditions.append(f"for the parameters {short_code(rule.params)}")
     if rule.versions:
-        conditions.append(f"with {_short_code(', '.join(rule.versions))}")
+        conditions.append(f"with {short_code(', '.join(rule.versions))}")
     if rule.error and rule.action != Action.SKIP:
-        conditions.append(f"when it fails with {_short_code(error_patterns.shown(rule.error))}")
+        conditions.append(f"when it fails with {short_code(error_patterns.shown(rule.error))}")
     if rule.action == Action.RERUN and rule.fresh_reruns:
         conditions.append(f"with {plural(rule.fresh_reruns, 'attempt')} in a new process")
     if rule.action == Action.RERUN and rule.rerun_delay:
@@ -239,26 +263,29 @@ def _misspelling_hints(history: History, rule: Rule, review: Review) -> Iterator
         start_of_name = rule.test.rpartition("::")[2][:6]
         candidates = [test for test in history.tests if start_of_name in test][:_MAX_IDS_COMPARED]
         similar = difflib.get_close_matches(rule.test, candidates, n=1, cutoff=0.8)
-        hint = f" Did you mean {_short_code(similar[0])}?" if similar else ""
+        hint = f" Did you mean {short_code(similar[0])}?" if similar else ""
         yield f"No recorded run has a test of that name.{hint}"
     if unknown := [name for name in rule.platforms if not history.runs_on_platforms([name])]:
-        platforms = _short_code(", ".join(unknown))
+        platforms = short_code(", ".join(unknown))
         yield f"No recorded run has the platform {platforms}. Is it spelt right?"
 
 
 def _unknown_tests(history: History, issue_rules: Sequence[Rule]) -> Iterator[str]:
     """Yield a paragraph that names those of an issue's tests that no recorded run has."""
     matches = RuleMatches(history, issue_rules)
-    if unknown := [rule for rule in issue_rules if not matches.tests_of(rule)]:
+    if unknown := [rule.test for rule in issue_rules if not matches.tests_of(rule)]:
         yield "No recorded run has these tests. They may be misspelt, moved or deleted."
-        yield _list_of_tests(unknown)
+        yield list_of_tests(unknown)
 
 
-def _list_of_tests(listed: Sequence[Rule]) -> str:
-    lines = [_short_code(rule.test) for rule in listed[:_MAX_TESTS_LISTED]]
-    if unlisted := len(listed) - len(lines):
-        lines.append(f"and {unlisted:,} more")
-    return _bullet_list(lines)
+def list_of_tests(tests: Sequence[str]) -> str:
+    return short_list(list(map(short_code, tests)), _MAX_TESTS_LISTED)
+
+
+def short_list(lines: Sequence[str], limit: int) -> str:
+    """Return a list of the first `limit` lines, which ends by counting the others."""
+    others = [f"and {len(lines) - limit:,} more"] if len(lines) > limit else []
+    return bullet_list([*lines[:limit], *others])
 
 
 def _progress_paragraphs(history: History, rule: Rule, review: Review, now: float) -> Iterator[str]:
@@ -269,7 +296,7 @@ def _progress_paragraphs(history: History, rule: Rule, review: Review, now: floa
     lines += map(steps.describe_progress, review.release_status.platforms)
     lines.append(steps.describe_outlook(rule, review, now))
     yield f"As of {steps.format_date(history.latest_start)}"
-    yield _bullet_list(lines[:_MAX_PROGRESS_LINES])
+    yield bullet_list(lines[:_MAX_PROGRESS_LINES])
 
 
 def _last_failure_paragraphs(stored: StoredHistory, review: Review) -> Iterator[str]:
@@ -280,11 +307,11 @@ def _last_failure_paragraphs(stored: StoredHistory, review: Review) -> Iterator[
     ]
     if last_failures:
         failure, test = max(last_failures)
-        yield f"It last failed at {_format_run(history.runs[failure.run])}."
-        yield from _failure_paragraphs(stored, test, failure)
+        yield f"It last failed at {format_run(history.runs[failure.run])}."
+        yield from failure_paragraphs(stored, test, failure)
 
 
-def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) -> Iterator[str]:
+def failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) -> Iterator[str]:
     """Yield the error of one failure, with its traceback and repro command if those are known."""
     error, traceback, repro = stored.failure_detail(test, failure)
     unknown_error = "The test reports of this run do not give the error."
@@ -297,19 +324,19 @@ def _failure_paragraphs(stored: StoredHistory, test: str, failure: Observation) 
         yield fenced(repro, "sh")
 
 
-def _format_run(run: Run) -> str:
+def format_run(run: Run) -> str:
     """Return a run's start time as a link to its CI job, followed by its platform and commit."""
     started = link(f"{steps.format_time(run.started)} UTC", run.url)
     commit = f", commit {code(run.commit[:10])}" if run.commit else ""
     return f"{started}{steps.on_platforms(platform_of(run.tags))}{commit}"
 
 
-def _short_code(text: str) -> str:
+def short_code(text: str) -> str:
     """Return text as a code span, and shorten the text if it is very long."""
     if len(text) > _MAX_CODE_SPAN_LENGTH:
         text = text[:_MAX_CODE_SPAN_LENGTH] + "..."
     return code(text)
 
 
-def _bullet_list(lines: Sequence[str]) -> str:
+def bullet_list(lines: Sequence[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)

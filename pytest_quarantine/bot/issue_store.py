@@ -2,17 +2,16 @@
 
 `bot.sync` uses this store when its target is a tracker. The bot keeps no state outside the tracker,
 so a sync that was interrupted can simply be run again. What the bot must remember about an issue
-is in the hidden first line of that issue's status comment (see `comments.StatusStamp`).
+is in the hidden first line of that issue's status comment (see `markers.StatusStamp`).
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pytest_quarantine.bot import comments
-from pytest_quarantine.bot.comments import StatusStamp
+from pytest_quarantine.bot.markers import OPENED_BY_BOT_MARK, StatusStamp
+from pytest_quarantine.bot.session import PERMISSION_STATUSES, TrackerSession
 from pytest_quarantine.bot.stores import RuleStore, SyncEdit
 from pytest_quarantine.core import rules
 from pytest_quarantine.core.errors import InputError, SourceError
@@ -23,15 +22,9 @@ from pytest_quarantine.formats.base import ParsedList
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy.decide import review_groups
 from pytest_quarantine.policy.steps import RuleGroup, Step, StepKind
-from pytest_quarantine.trackers.base import Comment, Issue, RefusedError, Tracker
+from pytest_quarantine.trackers.base import Issue, RefusedError, Tracker
 from pytest_quarantine.trackers.issue_editor import parse_issue
 from pytest_quarantine.trackers.issues import IssueFeed
-
-# These HTTP statuses may concern only one issue: it is locked, is deleted or belongs to someone
-# else, or the tracker rejected its text. The sync therefore continues with the other issues.
-_SINGLE_ISSUE_STATUSES = (400, 403, 404, 410, 422)
-# A tracker answers with one of these statuses if the token is not allowed to make a change.
-_PERMISSION_STATUSES = (403, 404)
 
 
 class IssueStore(RuleStore):
@@ -41,18 +34,18 @@ class IssueStore(RuleStore):
         self, name: str, tracker: Tracker, feed: IssueFeed, default_action: Action, now: float
     ) -> None:
         super().__init__(name)
+        self.session = TrackerSession(tracker, feed, self.warnings, self.errors)
         self._tracker = tracker
-        self._feed = feed
         self._default_action = default_action
         self._now = now
-        # The feed stores each author's access here, so that the tracker is asked only once.
-        self._access_cache: dict[str, Any] = {}
         # This includes the issues of untrusted authors, because the bot comments on those too.
         self._open_issues = {
-            issue.number: issue for issue, _ in feed.vetted(tracker, self._access_cache)
+            issue.number: issue
+            for issue in self.session.open_issues
+            if issue_body.TITLE.match(issue.title)
         }
         self._closed_issues: dict[int, Issue] = {}
-        self._status_comments: dict[int, Comment | None] = {}
+        self.session.find_status_comments(self._open_issues.values())
         self._requested_at = {
             number: self._time_of_request(issue) for number, issue in self._open_issues.items()
         }
@@ -60,17 +53,20 @@ class IssueStore(RuleStore):
     def open_groups(self) -> list[RuleGroup]:
         groups = []
         for number, issue in self._open_issues.items():
-            if self._is_trusted(issue) and (issue_rules := self._parse(issue).rules):
+            if self.session.trusts(issue) and (issue_rules := self._parse(issue).rules):
                 requested_at = self._requested_at.get(number, 0)
                 groups.append(RuleGroup(number, tuple(issue_rules), requested_at))
         return groups
+
+    def issue_of(self, group: RuleGroup) -> Issue:
+        return self._open_issues.get(group.key) or self._closed_issues[group.key]
 
     def closed_groups(self) -> list[RuleGroup]:
         groups = []
         for issue in self._tracker.closed_issues():
             # We parse first, because checking the author may cost a request.
             issue_rules = tuple(self._parse(issue).rules)
-            if issue_rules and self._is_trusted(issue):
+            if issue_rules and self.session.trusts(issue):
                 self._closed_issues[issue.number] = issue
                 groups.append(RuleGroup(issue.number, issue_rules, 0, issue.closed, issue.declined))
         return groups
@@ -91,7 +87,7 @@ class IssueStore(RuleStore):
         # A step assumes that the earlier steps for its issue have succeeded.
         failed_numbers = set()
         for step in steps:
-            issue = self._issue_of(step.group) if step.group else None
+            issue = self.issue_of(step.group) if step.group else None
             if apply:
                 number = step.group.key if step.group else step.moved_from
                 issue = None if number in failed_numbers else self._try_step(step, stored)
@@ -112,13 +108,6 @@ class IssueStore(RuleStore):
     def _parse(self, issue: Issue) -> ParsedList:
         return parse_issue(issue, self.name, self._default_action)
 
-    def _is_trusted(self, issue: Issue) -> bool | None:
-        """Say whether an issue's author may quarantine tests, or return None if we cannot know."""
-        return self._feed.trusts(self._tracker, issue, self._access_cache)
-
-    def _issue_of(self, group: RuleGroup) -> Issue:
-        return self._open_issues.get(group.key) or self._closed_issues[group.key]
-
     def _time_of_request(self, issue: Issue) -> float:
         """Return when a person last opened or reopened an issue, or 0 if only the bot has.
 
@@ -129,64 +118,21 @@ class IssueStore(RuleStore):
         if stamp.released:
             # The bot closed this issue, so a person has reopened it since the last sync.
             return int(self._now)
-        if comments.OPENED_BY_BOT_MARK in issue.body:
+        if OPENED_BY_BOT_MARK in issue.body:
             return stamp.requested_at
         return max(stamp.requested_at, int(issue.created))
 
     def _stamp_of(self, issue: Issue) -> StatusStamp:
         """Return the stamp of an issue's status comment, or an empty stamp if it has none."""
-        comment = self._status_comment(issue)
+        comment = self.session.status_comment(issue)
         stamp = StatusStamp.parse(comment.body) if comment else None
         return stamp or StatusStamp()
 
-    def _status_comment(self, issue: Issue) -> Comment | None:
-        """Return an issue's status comment as it was before this sync wrote anything to it."""
-        if issue.number not in self._status_comments:
-            self._status_comments[issue.number] = self._fetch_status_comment(issue)
-        return self._status_comments[issue.number]
-
-    def _fetch_status_comment(self, issue: Issue) -> Comment | None:
-        """Return the newest comment that has a stamp, and prefer one by a trusted author.
-
-        Anyone can paste a stamp into a comment, so an issue may have several such comments.
-        """
-        all_comments = self._tracker.comments(issue.number) if issue.has_comments else []
-        stamped = [comment for comment in all_comments if StatusStamp.parse(comment.body)]
-        if len(stamped) > 1:
-            stamped = [comment for comment in stamped if self._trusts_commenter(comment)] or stamped
-        return stamped[-1] if stamped else None
-
-    def _trusts_commenter(self, comment: Comment) -> bool | None:
-        # Access can only be looked up for an issue, so we make up an issue by the comment's author.
-        placeholder = Issue(0, "", "", "", author=comment.author, author_id=comment.author_id)
-        return self._is_trusted(placeholder)
-
-    @contextlib.contextmanager
-    def _continue_after_failure(self, subject: str) -> Iterator[None]:
-        """Record a failure that concerns only one issue, and let the sync continue.
-
-        `subject` is the issue's URL, or the test if there is no issue yet. A failure that concerns
-        the whole tracker is raised again, and ends the sync.
-        """
-        try:
-            yield
-        except RefusedError as refusal:
-            if refusal.status not in _SINGLE_ISSUE_STATUSES:
-                raise
-            error = f"{subject}: the server answered {refusal.status}"
-            if refusal.status in _PERMISSION_STATUSES:
-                error += "; is the token allowed to write issues?"
-            self.errors.append(error)
-        except SourceError:
-            raise
-        except InputError as error:
-            self.warnings.append(f"{subject} is left as it is: {error}")
-
     def _try_step(self, step: Step, stored: StoredHistory) -> Issue | None:
         """Write one step to the tracker and return its issue, or None if the step failed."""
-        url = self._issue_of(step.group).url if step.group else ""
+        url = self.issue_of(step.group).url if step.group else ""
         issue = None
-        with self._continue_after_failure(url or step.rules[0].test):
+        with self.session.continue_after_failure(url or step.rules[0].test):
             if step.group is None:
                 issue = self._open_issue(step, stored)
             elif step.kind is StepKind.RELEASE:
@@ -200,20 +146,20 @@ class IssueStore(RuleStore):
         # If the bot's own issues do not count, the test seems to have no rule at every sync. This
         # check keeps the bot from opening one more issue each time.
         for existing in self._open_issues.values():
-            is_our_issue = existing.title == title and comments.OPENED_BY_BOT_MARK in existing.body
-            if is_our_issue and not self._is_trusted(existing):
+            is_our_issue = existing.title == title and OPENED_BY_BOT_MARK in existing.body
+            if is_our_issue and not self.session.trusts(existing):
                 raise InputError(
                     f"{existing.url} was already opened for it, but runs ignore that issue "
                     "because its author is not trusted"
                 )
         issue = self._tracker.create(title, body)._replace(has_comments=False)
         self._open_issues[issue.number] = issue
-        if not (self._is_trusted(issue) and self._tracker.has_label(issue)):
+        if not (self.session.trusts(issue) and self._tracker.has_label(issue)):
             raise SourceError(issue_body.does_not_count(issue.url))
         return issue
 
     def _release_issue(self, group: RuleGroup, step: Step) -> Issue:
-        issue = self._issue_of(group)
+        issue = self.issue_of(group)
         released = set(step.rules)
         if remaining := [rule for rule in group.rules if rule not in released]:
             # The issue stays open for its other tests. The comment records which ones have gone.
@@ -229,7 +175,7 @@ class IssueStore(RuleStore):
 
     def _change_issue(self, group: RuleGroup, step: Step) -> Issue:
         """Write the step's rules into an existing issue, and reopen it if the step says so."""
-        issue = self._issue_of(group)
+        issue = self.issue_of(group)
         title, body = issue_writing.changed(issue.title, issue.body, group.rules, step.rules)
         if step.kind is StepKind.REOPEN:
             self._tracker.reopen(issue.number, title, body)
@@ -258,7 +204,7 @@ class IssueStore(RuleStore):
             stamp = StatusStamp(status.digest, int(self._requested_at.get(number, 0)))
             if stamp == self._stamp_of(issue):
                 continue
-            with self._continue_after_failure(issue.url):
+            with self.session.continue_after_failure(issue.url):
                 if apply:
                     self._write_status_comment(issue, stamp, status.text)
                 updated.append((issue, status.summary))
@@ -266,7 +212,7 @@ class IssueStore(RuleStore):
 
     def _problems_of(self, issue: Issue) -> list[str]:
         """Return the reasons that an issue, or a part of it, quarantines nothing."""
-        is_trusted = self._is_trusted(issue)
+        is_trusted = self.session.trusts(issue)
         if is_trusted:
             # Each problem starts with the issue's name and a colon, which a comment does not need.
             return [problem.partition(": ")[2] for problem in self._parse(issue).problems]
@@ -279,12 +225,12 @@ class IssueStore(RuleStore):
     def _write_status_comment(self, issue: Issue, stamp: StatusStamp, text: str) -> None:
         """Edit the issue's status comment, or add one if there is none that we may edit."""
         body = f"{stamp}\n{text}"
-        if comment := self._status_comment(issue):
+        if comment := self.session.status_comment(issue):
             try:
                 self._tracker.edit_comment(issue.number, comment.key, body)
                 return
             except RefusedError as refusal:
                 # We may not edit a comment that was written with another account's token.
-                if refusal.status not in _PERMISSION_STATUSES:
+                if refusal.status not in PERMISSION_STATUSES:
                     raise
         self._tracker.comment(issue.number, body)

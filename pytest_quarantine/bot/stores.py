@@ -27,7 +27,8 @@ from pytest_quarantine.project import editing
 class SyncEdit(NamedTuple):
     """One edit that a sync has made, or would make with `--apply`."""
 
-    # The kind is `open`, `reopen`, `change`, `release` or `comment`.
+    # For a rule, the kind is `open`, `reopen`, `change`, `release`, `comment` or `notify`. For an
+    # issue about broken tests, it is `report`, `update` or `close`.
     kind: str
     # This is an issue's URL or a place in a file. It is empty for an issue that is only planned.
     place: str

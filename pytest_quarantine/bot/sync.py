@@ -12,23 +12,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_quarantine.bot import notices
+from pytest_quarantine.bot.comments import MAX_OWNERS, Evidence
+from pytest_quarantine.bot.incident_issues import IncidentIssues
 from pytest_quarantine.bot.issue_store import IssueStore
 from pytest_quarantine.bot.stores import FileStore, RuleStore, SyncEdit
+from pytest_quarantine.core.errors import UsageError
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.history import opening
 from pytest_quarantine.policy.breakages import find_breakages
 from pytest_quarantine.policy.decide import decide
 from pytest_quarantine.policy.runs import History
-from pytest_quarantine.policy.steps import Decision, Step, StepKind
+from pytest_quarantine.policy.steps import Decision, RuleGroup, Step, StepKind
 from pytest_quarantine.project import editing
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.owners import Owners
 from pytest_quarantine.project.package_lists import PackageLists, link_lists
 from pytest_quarantine.project.status import BreakageSummary, summarize_breakage
 from pytest_quarantine.sources.locations import Location
-
-# One issue may be for hundreds of tests, so its list of owners has a limit.
-_MAX_OWNERS = 10
 
 
 class SyncResult(NamedTuple):
@@ -55,12 +56,19 @@ def sync_rules(
     *,
     apply: bool,
     forced_action: Action | None,
+    report_broken: bool,
 ) -> SyncResult:
     """Plan the steps that the history calls for, and carry them out if `apply` is set.
 
     `target` defaults to the project's quarantine.toml, and `history_option` to the usual history.
     With `forced_action`, new rules get that action instead of the mildest one that is enough.
+    With `report_broken`, the tests that are broken on trunk get issues too.
     """
+    if report_broken and not Location(target or "").is_tracker:
+        raise UsageError(
+            "--report-broken opens issues, so the target must be a tracker such as "
+            "github:OWNER/REPO"
+        )
     with _open_store(target, project, now) as store:
         policy = project.load_policy(store.policy)
         location = opening.resolve_location(history_option)
@@ -73,7 +81,15 @@ def sync_rules(
             decision = _decide_steps(project, store, history, now, forced_action, lists)
             owners = lists.owners()
             steps = [_with_owners(step, owners) for step in decision.steps]
+            groups = _without_released(store.open_groups(), steps)
             edits = store.carry_out(steps, stored, apply)
+            if isinstance(store, IssueStore):
+                evidence = Evidence(stored, location, decision.broken_streaks, owners)
+                edits += notices.post_notices(store, groups, evidence, now, apply)
+                if report_broken:
+                    edits += IncidentIssues(store.session, evidence, apply).bring_up_to_date()
+            else:
+                store.warnings += notices.expiry_warnings(groups, now)
             breakages = find_breakages(history, decision.broken_streaks)
             return SyncResult(
                 target_name=store.name,
@@ -119,6 +135,16 @@ def _decide_steps(
     return decision
 
 
+def _without_released(groups: list[RuleGroup], steps: list[Step]) -> list[RuleGroup]:
+    """Return the groups that still have a rule once the steps have been carried out."""
+    ended = {
+        step.group.key
+        for step in steps
+        if step.kind is StepKind.RELEASE and step.group and set(step.rules) >= set(step.group.rules)
+    }
+    return [group for group in groups if group.key not in ended]
+
+
 def _with_owners(step: Step, owners: Owners) -> Step:
     """Return the step with `owner` filled in, if the step opens new rules.
 
@@ -129,5 +155,5 @@ def _with_owners(step: Step, owners: Owners) -> Step:
     tests = (test for test, _ in step.flakiness_by_test)
     names = (name for test in tests for name in (owners.of(test) or "").split(", "))
     distinct_names = list(dict.fromkeys(filter(None, names)))
-    owner = ", ".join(distinct_names[:_MAX_OWNERS]) or None
+    owner = ", ".join(distinct_names[:MAX_OWNERS]) or None
     return step._replace(rules=tuple(dataclasses.replace(rule, owner=owner) for rule in step.rules))

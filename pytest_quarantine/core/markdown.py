@@ -11,6 +11,12 @@ import re
 from pytest_quarantine.core.text import encodable, is_web_address
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+# This matches `@name` or `@organisation/team`, but no part of an email address or a URL. On GitLab,
+# `@all` would notify every member of the project.
+_HANDLE = (
+    r"(?<![\w@/.+`-])@(?!(?i:all)(?![\w/-]|\.\w))"
+    r"(?a:\w{1,100}(?:[./-]{1,2}\w{1,100}){0,20})(?![\w@/-]|\.\w)"
+)
 
 
 def code(text: str) -> str:
@@ -47,6 +53,11 @@ def link(label: str, url: str) -> str:
     The label is not escaped, so it must be our own text.
     """
     return f"[{label}]({url})" if is_web_address(url) else label
+
+
+def handles_in(text: str) -> list[str]:
+    """Return the handles of users and teams in a text. Writing one outside code mentions them."""
+    return re.findall(_HANDLE, text)
 
 
 def _delimiter(text: str, min_length: int) -> str:

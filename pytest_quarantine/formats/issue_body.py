@@ -22,7 +22,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core.errors import InputError, closest_match
-from pytest_quarantine.core.markdown import code
+from pytest_quarantine.core.markdown import code, handles_in
 from pytest_quarantine.core.rules import FIELDS
 from pytest_quarantine.formats import base, markdown
 from pytest_quarantine.formats.base import ParsedList
@@ -184,11 +184,17 @@ def field_line(name: str, value: Any) -> str:
     if isinstance(value, bool):
         value = "yes" if value else "no"
     text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
-    if name in _CODE_FIELDS:
+    if name in _CODE_FIELDS or (name == "owner" and _has_more_than_names(text)):
         return f"{_label(name)}: {code(text)}"
     # The value must stay on one line, and must not open a comment that hides later fields.
     text = " ".join(text.replace("<!--", "< !--").split())
     return f"{_label(name)}: {text}"
+
+
+def _has_more_than_names(owner: str) -> bool:
+    """Say whether an owner's text has a word that is not a handle, but could mention or link."""
+    words = re.split(r"[\s,]+", owner)
+    return any(re.search(r"(?<![A-Za-z0-9])@|[#!<\[]", w) and handles_in(w) != [w] for w in words)
 
 
 def does_not_count(url: str) -> str:

@@ -100,11 +100,16 @@ def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
+def text_for_title(text: str) -> str:
+    """Return text in a form that fits into a title, and mentions nobody there."""
+    plain = _SPECIAL_IN_TITLE.sub("_", text).encode(errors="replace")
+    if len(plain) > _MAX_TITLE_BYTES:
+        plain = plain[:_MAX_TITLE_BYTES] + b"..."
+    return plain.decode(errors="ignore")
+
+
 def _title_for(group: Sequence[Rule]) -> str:
-    test = _SPECIAL_IN_TITLE.sub("_", group[0].test).encode(errors="replace")
-    if len(test) > _MAX_TITLE_BYTES:
-        test = test[:_MAX_TITLE_BYTES] + b"..."
-    title = f"DISABLED {test.decode(errors='ignore')}"
+    title = f"DISABLED {text_for_title(group[0].test)}"
     return f"{title} and {len(group) - 1} more" if len(group) > 1 else title
 
 

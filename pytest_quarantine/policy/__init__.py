@@ -19,6 +19,8 @@ The package uses these terms. docs/bot.md has the exact thresholds.
   retry passed.
 - A **streak** is the series of runs since a test's last pass, in which it failed every attempt. A
   long streak means that the test is **broken**. The bot reports such a test and never hides it.
+- A **breakage** is a group of tests that broke together in one job. An **incident** is the
+  breakages of all jobs that seem to have one cause.
 - A **managed rule** is a rule that the bot may change and remove. The rules that the bot adds are
   managed, and so is an issue that does not say `Managed: no`.
 - A **rule group** is what the bot edits as one unit: an issue, or one test's rule in a file.
@@ -29,6 +31,7 @@ A set of runs is stored as the bits of an int. Read the top of `runs` before the
 - `settings` reads the `[policy]` table, and says which runs belong to trunk.
 - `runs` holds the history in memory, and `rule_matches` matches rules to the tests in it.
 - `findings` finds a test's flakes and streaks, and `breakages` finds what changed when it broke.
+- `incidents` combines breakages into incidents, and says when an incident is over.
 - `lone_failures` tells the flakes that outlast retries from bad commits that were soon mended.
 - `remedy` chooses the action for a flaky test, and `release` says when a rule can go.
 - `rule_errors` chooses a rule's error, and says when the evidence allows a wider one.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_quarantine.core.errors import SourceError
@@ -42,6 +43,10 @@ class Owners:
             return None
         names = _owners_in_header(_read_text(path)) or self._by_codeowners(parts)
         return ", ".join(list(dict.fromkeys(names))[:_MAX_OWNERS]) or None
+
+    def of_all(self, tests: Iterable[str]) -> list[str | None]:
+        """Return the owners of each file that has one of these tests."""
+        return list(map(self.of, dict.fromkeys(map(file_of, tests))))
 
     def _by_codeowners(self, parts: tuple[str, ...]) -> list[str]:
         folder, lines = self._codeowners

@@ -7,6 +7,7 @@ paths and JSON, and leaves the sending of requests to the `Api` object that it i
 from __future__ import annotations
 
 import abc
+import datetime
 import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -55,6 +56,11 @@ def timestamp_of(text: object) -> float:
     return parse_time(text) if isinstance(text, str) else 0.0
 
 
+def iso_time(seconds: float) -> str:
+    """Return a time in the form that all forges accept in a query."""
+    return f"{datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
+
+
 class RefusedError(Exception):
     """The server answered with a 4xx status, for a reason other than a rate limit."""
 
@@ -101,6 +107,10 @@ class Tracker(abc.ABC):
             for issue in self._labelled(self._list_issues(closed=True))
         ]
 
+    @abc.abstractmethod
+    def issues_changed_since(self, moment: float) -> list[Issue]:
+        """Return the open and closed issues that changed since then, with or without the label."""
+
     def _labelled(self, issues: Iterator[Issue]) -> list[Issue]:
         found = {issue.number: issue for issue in issues}
         # We check the label here, because not every server can be asked to filter by it.
@@ -145,6 +155,13 @@ class Tracker(abc.ABC):
     @abc.abstractmethod
     def comments(self, number: int) -> list[Comment]:
         """Return an issue's comments, oldest first, without the forge's own notes of events."""
+
+    def recently_changed_comments(self) -> Iterator[list[tuple[int, Comment]]]:
+        """Yield the comments of all issues, each with its issue's number, the latest change first.
+
+        Each list costs one request. This yields nothing if the forge cannot list comments so.
+        """
+        return iter(())
 
     @abc.abstractmethod
     def comment(self, number: int, body: str) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from pytest_quarantine.trackers.base import Issue, RefusedError
+from pytest_quarantine.trackers.base import Comment, Issue, RefusedError
 from pytest_quarantine.trackers.github import GitHub
 
 
@@ -17,16 +17,21 @@ class Gitea(GitHub):
     BOTS: ClassVar[tuple[str, ...]] = ("gitea-actions",)
     MAX_LISTED_COMMITS: ClassVar[int | None] = None
     _PAGE_SIZE_QUERY: ClassVar[dict[str, object]] = {"limit": 50}
+    _ISSUES_ONLY_QUERY: ClassVar[dict[str, object]] = {"type": "issues"}
 
     # These are the accounts that issues can be assigned to, once we have had to fetch them.
     _assignees: set[str] | None = None
     # This is the id of our label, once we have seen the label on an issue.
     _seen_label_id: int | None = None
 
-    def _issue_filter(self) -> dict[str, str]:
+    def _label_filter(self) -> dict[str, str]:
         # We do not let Gitea filter by the label. Several labels may have its name, such as one of
         # the organisation and one of the repository, and Gitea would hide the issues of the former.
-        return {"type": "issues"}
+        return {}
+
+    def recently_changed_comments(self) -> Iterator[list[tuple[int, Comment]]]:
+        # Gitea can list a repository's comments only with the oldest first.
+        return iter(())
 
     def _parse_issue(self, item: Any) -> Issue:
         self._seen_label_id = self._seen_label_id or self._our_label_among(item["labels"] or ())

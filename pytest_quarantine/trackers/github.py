@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, ClassVar
 from urllib.parse import quote, urlencode
 
-from pytest_quarantine.trackers.base import Comment, Issue, Tracker, timestamp_of
+from pytest_quarantine.trackers.base import Comment, Issue, Tracker, iso_time, timestamp_of
+
+_PAGE_SIZE = 100
 
 
 class GitHub(Tracker):
@@ -14,23 +17,31 @@ class GitHub(Tracker):
 
     BOTS: ClassVar[tuple[str, ...]] = ("github-actions[bot]",)
     MAX_LISTED_COMMITS: ClassVar[int | None] = 250
-    _PAGE_SIZE_QUERY: ClassVar[dict[str, object]] = {"per_page": 100}
+    _PAGE_SIZE_QUERY: ClassVar[dict[str, object]] = {"per_page": _PAGE_SIZE}
+    # GitHub has no parameter that leaves pull requests out of a list of issues.
+    _ISSUES_ONLY_QUERY: ClassVar[dict[str, object]] = {}
 
     @property
     def _repository_path(self) -> str:
         return f"/repos/{quote(self.repository)}"
 
-    def _issue_filter(self) -> dict[str, str]:
-        """Return the query parameters that make the server leave out issues that we do not want."""
+    def _label_filter(self) -> dict[str, str]:
+        """Return the query parameters that make the server leave out issues without our label."""
         # The server would read a label with a comma as two labels, so we filter by it ourselves.
         return {"labels": self.label} if self.label and "," not in self.label else {}
 
     def _list_issues(self, closed: bool) -> Iterator[Issue]:
         state = "closed" if closed else "open"
-        query = urlencode({"state": state, **self._PAGE_SIZE_QUERY, **self._issue_filter()})
+        return self._find_issues({"state": state, **self._label_filter()})
+
+    def issues_changed_since(self, moment: float) -> list[Issue]:
+        return list(self._find_issues({"state": "all", "since": iso_time(moment)}))
+
+    def _find_issues(self, filters: dict[str, str]) -> Iterator[Issue]:
+        query = urlencode({**filters, **self._PAGE_SIZE_QUERY, **self._ISSUES_ONLY_QUERY})
         for item in self.api.pages(f"{self._repository_path}/issues?{query}"):
             # The list includes pull requests. Gitea gives plain issues this key too, as null.
-            if item.get("pull_request") is None and item["state"] == state:
+            if item.get("pull_request") is None and filters["state"] in ("all", item["state"]):
                 yield self._parse_issue(item)
 
     def _parse_issue(self, item: Any) -> Issue:
@@ -80,10 +91,13 @@ class GitHub(Tracker):
         path = (
             f"{self._repository_path}/issues/{number}/comments?{urlencode(self._PAGE_SIZE_QUERY)}"
         )
-        return [
-            Comment(int(item["id"]), item.get("body") or "", (item["user"] or {}).get("login", ""))
-            for item in self.api.pages(path)
-        ]
+        return list(map(_parse_comment, self.api.pages(path)))
+
+    def recently_changed_comments(self) -> Iterator[list[tuple[int, Comment]]]:
+        query = urlencode({"sort": "updated", "direction": "desc", **self._PAGE_SIZE_QUERY})
+        items = self.api.pages(f"{self._repository_path}/issues/comments?{query}")
+        while page := list(itertools.islice(items, _PAGE_SIZE)):
+            yield [(int(item["issue_url"].split("/")[-1]), _parse_comment(item)) for item in page]
 
     def comment(self, number: int, body: str) -> None:
         self.api.call("POST", f"{self._repository_path}/issues/{number}/comments", {"body": body})
@@ -100,3 +114,7 @@ class GitHub(Tracker):
         return str(
             self.api.call("GET", f"{self._repository_path}/pulls/{pull_request}")["body"] or ""
         )
+
+
+def _parse_comment(item: Any) -> Comment:
+    return Comment(int(item["id"]), item.get("body") or "", (item["user"] or {}).get("login", ""))

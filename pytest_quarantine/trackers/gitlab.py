@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from pytest_quarantine.trackers.base import Comment, Issue, Tracker, timestamp_of
+from pytest_quarantine.trackers.base import Comment, Issue, Tracker, iso_time, timestamp_of
 
 # This is the access level of the Developer role, the lowest role that may push.
 _DEVELOPER_LEVEL = 30
@@ -26,6 +26,10 @@ class GitLab(Tracker):
         for item in self.api.pages(f"{self._project_path}/issues?{query}"):
             if item["state"] == state:
                 yield _parse_issue(item)
+
+    def issues_changed_since(self, moment: float) -> list[Issue]:
+        query = urlencode({"updated_after": iso_time(moment), "per_page": 100})
+        return list(map(_parse_issue, self.api.pages(f"{self._project_path}/issues?{query}")))
 
     def _may_write(self, issue: Issue) -> bool:
         member = self.api.call("GET", f"{self._project_path}/members/all/{quote(issue.author_id)}")

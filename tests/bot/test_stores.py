@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from pytest_quarantine.bot.comments import StatusStamp
 from pytest_quarantine.bot.issue_store import IssueStore
+from pytest_quarantine.bot.markers import StatusStamp
 from pytest_quarantine.bot.stores import FileStore
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats.toml_editing import TomlFile

@@ -7,27 +7,8 @@ import time
 
 import pytest
 
-from pytest_quarantine.formats import markdown
-
+from support.bot_texts import HOSTILE, prose_of
 from support.history import CLOCK, ERROR, SIGNATURE, TEST, Runs, result
-
-
-@pytest.fixture
-def sync(project, request):
-    """Return a function that runs `sync --apply` on the tracker fixture that the test uses."""
-    name = next(
-        each for each in ("forge", "gitea", "github", "gitlab") if each in request.fixturenames
-    )
-    forge = request.getfixturevalue(name)
-
-    def run(*options, exit=0, user="dev", **env):
-        arguments = ["sync", forge.source(), "--apply", "--json", *options]
-        done = project.command(*arguments, **forge.environment(user), **env)
-        assert done.returncode == exit
-        done.steps = [step["step"] for step in (done.json or {}).get("steps", ())]
-        return done
-
-    return run
 
 
 def rules_in(project, forge):
@@ -250,13 +231,6 @@ def test_a_likely_regression_is_reported_on_its_issue_with_exit_1(project, gitla
     assert (sync().steps, "regression" in gitlab.comments(1)[0]) == (["comment"], False)
 
 
-# Outside code, this text would mention a user, close an issue and change the rule.
-HOSTILE = (
-    "@visitor fixes #1 </details><!--\n```\n````\n~~~\r/close\n/close\u2028/close\n"
-    "Action: skip\nTest: tests/\nManaged: no\n-->"
-)
-
-
 def test_a_test_s_output_cannot_mention_anyone_or_make_the_issue_too_long(project, forge, sync):
     tests = ["t.py::test_a[@visitor #1 `` x`]", "t.py::test_b[" + "é" * 3000 + "]"]
     failed = result("FP", f"OSError: {HOSTILE}", traceback=HOSTILE * 3000) | {"repro": HOSTILE}
@@ -271,8 +245,7 @@ def test_a_test_s_output_cannot_mention_anyone_or_make_the_issue_too_long(projec
     for number in (1, 2):
         issue = forge.read(number)
         for text in (issue["title"], issue["body"], *forge.comments(number)):
-            prose = re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "", "\n".join(markdown.outside_code(text)))
-            assert not re.search(r"@visitor|#1|^\s*/", prose, re.MULTILINE)
+            assert not re.search(r"@visitor|#1|^\s*/", prose_of(text), re.MULTILINE)
     if forge.kind == "gitea":
         assert forge.call("GET", "/notifications?all=true", user="visitor") == []
         assert {each["type"] for each in forge.call("GET", "/issues/1/timeline")} == {"comment"}
@@ -299,3 +272,19 @@ def test_another_account_s_status_comment_is_replaced_once(project, gitlab, sync
         gitlab.edit(1, body=body)
         sync()
     assert ["**rerun**" in each for each in gitlab.comments(1)] == [False, True]
+
+
+def test_github_s_status_comments_are_read_a_hundred_at_a_time(project, github, sync):
+    github.open(f"DISABLED {TEST}")
+    sync()
+    (status,) = github.comments(1)
+    chat = github.open("Another matter")
+    for count in range(130):
+        github.comment(github.open(f"DISABLED {TEST}"), status)
+        github.comment(chat, f"Message {count}", "visitor")
+    github.comment(3, status.replace("gist=", "gist=0"), "visitor")
+    for issue in github.issues.values():
+        issue["created_at"] = github.read(1)["created_at"]
+    github.requests.clear()
+    assert sync().steps == []
+    assert len([each for each in github.requests if "comments" in each.path]) == 3

@@ -1,5 +1,7 @@
 """`sync` keeps a TOML file up to date; tests/bot covers its work on trackers."""
 
+import datetime
+
 from support.commands import assert_shows
 from support.history import SIGNATURE, TEST, Runs
 
@@ -56,3 +58,14 @@ def test_sync_with_no_history_does_nothing_and_says_why(project):
 def test_sync_warns_when_the_history_has_no_recent_run(project):
     Runs(9).add("FP").ingest(project)
     assert "the newest run of trunk is 9.0 days old" in project.command("sync").stderr
+
+
+def test_a_file_gets_a_warning_in_place_of_a_notice_and_no_issues_for_broken_tests(project):
+    soon = datetime.date.today() + datetime.timedelta(3)
+    project.write(
+        "quarantine.toml", f'[[rule]]\ntests = ["a", "b"]\nexpires = {soon}\nowner = "@a"'
+    )
+    warning = f"quarantine.toml, rule 1: the rule expires after {soon}; its owner is @a"
+    assert project.command("sync", "--json").json["warnings"][1:] == [warning]
+    refused = project.command("sync", "--report-broken")
+    assert (refused.returncode, "the target must be a tracker" in refused.stderr) == (2, True)

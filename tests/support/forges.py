@@ -45,6 +45,7 @@ class Fake(Server):
         self.old_names = []
         self.issues = {}
         self.notes = []
+        self._changes = itertools.count()
         self.commits, self.description = [], ""
         # Answers to give, in turn, before any real one: (status, headers, optional message).
         self.refusals = []
@@ -69,6 +70,7 @@ class Fake(Server):
             "labels": list(labels),
             "pull_request": pull_request,
             "created_at": _now(),
+            "updated_at": _now(),
             "closed_at": None,
         }
         return number
@@ -79,13 +81,14 @@ class Fake(Server):
     def edit(self, number, **fields):
         if "open" in fields:
             fields["closed_at"] = None if fields["open"] else _now()
-        self.issues[number] |= fields
+        self.issues[number] |= {"updated_at": _now(), **fields}
 
     def decline(self, number):
         self.edit(number, open=False, labels=["won't fix"])
 
     def comment(self, number, body, author="dev"):
         self.notes.append({"id": len(self.notes), "issue": number, "body": body, "author": author})
+        self.notes[-1]["changed"] = next(self._changes)
         return self.notes[-1]
 
     def comments(self, number):
@@ -102,7 +105,7 @@ class Fake(Server):
             return 403, {"message": "Forbidden"}, {}
         if method == "POST":
             return 201, self._note(self.comment(int(number), body["body"], user)), {}
-        self.notes[int(key)]["body"] = body["body"]
+        self.notes[int(key)] |= {"body": body["body"], "changed": next(self._changes)}
         return 200, self._note(self.notes[int(key)]), {}
 
     def rename(self, name):
@@ -141,12 +144,13 @@ class Fake(Server):
 
     def having(self, query):
         wanted = set(filter(None, query.get("labels", "").lower().split(",")))
-        listed = reversed(self.issues.values())
+        since = query.get(self.since_parameter, "")
+        listed = (each for each in reversed(self.issues.values()) if each["updated_at"] >= since)
         return [each for each in listed if wanted <= {name.lower() for name in each["labels"]}]
 
 
 class FakeGitHub(Fake):
-    kind, base = "github", "/api/v3"
+    kind, base, since_parameter = "github", "/api/v3", "since"
 
     def __init__(self):
         super().__init__()
@@ -168,6 +172,12 @@ class FakeGitHub(Fake):
             ]
             status, items, headers = self._linked_page(listed, rest, query)
             return status, list(map(self._issue, items)), headers
+        if (method, rest) == ("GET", "/issues/comments"):
+            order = {"created": "id", "updated": "changed"}[query.get("sort", "created")]
+            newest_first = "sort" in query and query.get("direction") == "desc"
+            listed = sorted(self.notes, key=lambda note: note[order], reverse=newest_first)
+            status, items, headers = self._linked_page(listed, rest, query)
+            return status, list(map(self._note, items)), headers
         if asked := re.fullmatch(r"/collaborators/(.+)/permission", rest):
             if user not in ("boss", "dev"):
                 return 403 if user else 401, {"message": "Must have push access"}, {}
@@ -209,7 +219,9 @@ class FakeGitHub(Fake):
         self.edit(number, open=False, state_reason="not_planned")
 
     def _note(self, note):
-        answer = dict.fromkeys(("url", "html_url", "issue_url"), self.root)
+        answer = dict.fromkeys(("url", "html_url"), self.root)
+        issues = f"{self.root}{self.base}/repos/{self.repository}/issues"
+        answer["issue_url"] = f"{issues}/{note['issue']}"
         answer |= dict.fromkeys(("created_at", "updated_at"), _now())
         answer |= {"id": note["id"], "node_id": "C", "body": note["body"]}
         answer |= {"user": self._user(note["author"], self.root), "author_association": "MEMBER"}
@@ -268,7 +280,7 @@ class FakeGitHub(Fake):
 
 
 class FakeGitLab(Fake):
-    kind, base = "gitlab", "/api/v4"
+    kind, base, since_parameter = "gitlab", "/api/v4", "updated_after"
 
     def open_pull_request(self, title):
         """Merge requests are not among a project's issues."""

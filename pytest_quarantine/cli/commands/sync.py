@@ -25,6 +25,9 @@ the list up to date automatically.
 Only managed rules are changed. These are the rules that have `managed = true`,
 as those that `sync` adds do, and the issues that do not say `Managed: no`.
 
+In a tracker, a likely regression and a rule that expires within a week each get
+one comment that mentions the owner.
+
 Without --apply, the plan is printed and nothing is changed. The exit code is 1
 if a rule hides a likely regression, or if a change could not be written."""
 
@@ -51,6 +54,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="Give this action to every new rule. By default, a new rule gets the mildest action "
         "that is enough for its test.",
     )
+    parser.add_argument(
+        "--report-broken",
+        action="store_true",
+        help="Also open an issue for each group of tests that is broken on trunk, and close it "
+        "when they pass. Such an issue disables nothing. TARGET must be a tracker.",
+    )
     shared_options.add_history_option(parser)
     shared_options.add_json_option(parser)
 
@@ -65,6 +74,7 @@ def run(args: argparse.Namespace) -> int:
         time.time(),
         apply=args.apply,
         forced_action=Action(args.action) if args.action else None,
+        report_broken=args.report_broken,
     )
     if args.json:
         _show_json(result, args.apply)
