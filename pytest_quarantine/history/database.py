@@ -207,13 +207,14 @@ class Database(abc.ABC):
 
 
 @contextlib.contextmanager
-def connect(location: str, creates: bool = False) -> Iterator[Database]:
+def connect(location: str, creates: bool = False, name: str = "") -> Iterator[Database]:
     """Open the history at a path or a `postgresql://` URL, and upgrade it to the newest schema.
 
     A history that does not exist yet is an error unless `creates` is true. Errors of the database,
     including those inside the `with` block, become InputErrors that do not show the password.
+    They start with `name`, or else with the location.
     """
-    name, is_url = shown_location(location), "://" in location
+    name, is_url = name or shown_location(location), "://" in location
     if is_url and not _POSTGRES_SCHEME.match(location):
         raise InputError(f"{name}: the history is a path, a postgresql:// URL or git:REMOTE")
     database = _PostgreSQL() if is_url else _SQLite()

@@ -7,18 +7,20 @@ is a database or a git remote.
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.text import format_age, plural
 from pytest_quarantine.history import database
-from pytest_quarantine.history.git.local_copy import open_copy
+from pytest_quarantine.history.git.local_copy import LocalCopy, open_copy
 from pytest_quarantine.history.loading import OF_OTHER_PACKAGES, OF_UNKNOWN_PACKAGE, StoredHistory
 from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import steps
-from pytest_quarantine.policy.settings import DAY, Policy
+from pytest_quarantine.policy.settings import DAY, Policy, repository_name
 from pytest_quarantine.records.rootdirs import path_in_repository
+from pytest_quarantine.system import environment
 
 
 @contextlib.contextmanager
@@ -46,6 +48,7 @@ def open_history(
             if copy:
                 copy.prepare_to_read(stale_ok)
                 connection = copy.database
+                policy = _policy_in_fork(policy, copy, rootdir)
             else:
                 connection = stack.enter_context(database.connect(location.where))
         except database.NoHistoryError as error:
@@ -72,6 +75,21 @@ def open_for_writing(
     else:
         with database.connect(location.where, creates=True) as connection:
             yield connection, []
+
+
+def _policy_in_fork(policy: Policy, copy: LocalCopy, rootdir: Path) -> Policy:
+    """Return the policy with the remote as its repository, if a fork reads its parent's history.
+
+    Unless the user has named a repository, only the runs of `origin` count. In a clone of a fork,
+    that would leave none of the runs in `git:upstream`.
+    """
+    own, remote = repository_name(policy.repository), repository_name(copy.remote_url)
+    if own == remote or policy.repository != environment.repository_url(os.environ, rootdir):
+        return policy
+    rows = copy.database.execute("SELECT DISTINCT repository FROM quarantine_runs")
+    recorded = {repository_name(url) for (url,) in rows}
+    is_fork = remote in recorded and own not in recorded
+    return policy._replace(repository=remote) if is_fork else policy
 
 
 def _advice_for_missing(location: HistoryLocation) -> str:

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 from pytest_quarantine.history import database
+from pytest_quarantine.history.copying import copy_file
+from pytest_quarantine.history.git.local_copy import open_copy
 from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy.settings import Policy
 from pytest_quarantine.records import reading
 
@@ -50,17 +53,36 @@ def test_a_record_of_version_1_is_read():
     ]
 
 
+def assert_is_the_sample_run(connection):
+    loaded = StoredHistory(connection, Policy(), 2**32)
+    history = loaded.history
+    assert [history.runs_with_result(test) for test in history.tests] == [1, 1, 1]
+    (muted,), (flake,) = history.failures[UPLOAD], history.failures[PAY]
+    assert (muted.muted, muted.managed, flake.failed, flake.passed) == (1, 1, 1, 1)
+    assert history.causes.is_covered(muted.cause, "ConnectionResetError: port * hung up")
+    pattern = history.causes.error_pattern(muted.cause)
+    assert pattern == "exactly: ConnectionResetError: port <port> hung up"
+    assert "in test_upload" in loaded.failure_detail(UPLOAD, muted).traceback
+
+
 def test_a_history_of_version_1_is_read(project):
     path = shutil.copy(V1 / "history.db", project.path)
     with database.connect(str(path)) as connection:
-        loaded = StoredHistory(connection, Policy(), 2**32)
-        history = loaded.history
-        assert [history.runs_with_result(test) for test in history.tests] == [1, 1, 1]
-        (muted,), (flake,) = history.failures[UPLOAD], history.failures[PAY]
-        assert (muted.muted, muted.managed, flake.failed, flake.passed) == (1, 1, 1, 1)
-        assert history.causes.is_covered(muted.cause, "ConnectionResetError: port * hung up")
-        pattern = history.causes.error_pattern(muted.cause)
-        assert pattern == "exactly: ConnectionResetError: port <port> hung up"
-        assert "in test_upload" in loaded.failure_detail(UPLOAD, muted).traceback
+        assert_is_the_sample_run(connection)
     again = project.command("ingest", V1 / "record.jsonl", "--history", path, "--json")
     assert (again.json["added"], again.json["known"]) == (0, 1)
+
+
+def test_a_history_of_version_1_is_moved_in_and_left_as_it_is(tmp_path):
+    path = Path(shutil.copy(V1 / "history.db", tmp_path))
+    with database.connect(database.IN_MEMORY, creates=True) as connection:
+        assert copy_file(path, connection, now=0) == (1, 3, 0)
+        assert_is_the_sample_run(connection)
+    assert path.read_bytes() == (V1 / "history.db").read_bytes()
+
+
+def test_a_history_in_git_of_version_1_is_read(tmp_path):
+    """The sample is a git bundle, which git fetches from as it does from a remote."""
+    with open_copy(HistoryLocation(f"git:{V1 / 'history.bundle'}", tmp_path), now=0) as copy:
+        copy.prepare_to_read(stale_ok=False)
+        assert_is_the_sample_run(copy.database)

@@ -17,6 +17,7 @@ from pytest_quarantine.history.storing import HistoryWriter
 from pytest_quarantine.policy.settings import DAY, Policy
 from pytest_quarantine.records import reading
 
+from support.git_history import dump, load, varied_runs
 from support.history import ERROR, TEST, Runs, postgres_server, result
 
 
@@ -233,3 +234,38 @@ def test_another_program_s_database_is_left_unchanged(project):
     done = project.command("ingest", ".", "--history", path)
     assert "is another program's database" in done.stderr
     assert path.read_bytes() == before
+
+
+def test_an_sqlite_history_is_copied_in_whole_beside_other_runs(location, tmp_path):
+    own, moved, shared = (varied_runs(name).save(tmp_path / name) for name in "abc")
+    old, reference = tmp_path / "old.db", tmp_path / "reference.db"
+    results = load(tmp_path, moved, where=old).added_results
+    load(tmp_path, shared, where=old)
+    load(tmp_path, shared, own, where=location)
+    summary = load(tmp_path, old, where=location)
+    assert (summary.added_runs, summary.added_results, summary.known_runs) == (3, results, 3)
+    load(tmp_path, own, moved, shared, where=reference)
+    assert dump(tmp_path, location) == dump(tmp_path, reference)
+
+
+@pytest.mark.parametrize(
+    ("statement", "problem"),
+    [
+        ("DELETE FROM quarantine_blobs", "it is damaged"),
+        ("UPDATE quarantine_details SET body = x'00'", "it is damaged"),
+        ("DROP TABLE quarantine_schema", "not a history"),
+        ("INSERT INTO quarantine_schema VALUES (99)", "upgrade pytest-quarantine"),
+    ],
+)
+def test_an_unusable_sqlite_file_is_named_and_the_other_files_are_loaded(
+    tmp_path, statement, problem
+):
+    old, new, reference = (tmp_path / name for name in ("old.db", "new.db", "reference.db"))
+    load(tmp_path, varied_runs("a").save(tmp_path / "a"), where=old)
+    with database.connect(str(old)) as connection:
+        connection.execute(statement)
+    others = varied_runs("b").save(tmp_path / "b")
+    (error,) = load(tmp_path, old, others, where=new).errors
+    assert error.startswith(str(old)) and problem in error
+    load(tmp_path, others, where=reference)
+    assert dump(tmp_path, new) == dump(tmp_path, reference)

@@ -60,6 +60,7 @@ class LocalCopy:
         self, name: str, remote: GitRemote, folder: Path, connection: Database, now: float
     ) -> None:
         self.database = connection
+        self.remote_url = remote.url
         # This is the copy's age in seconds if it could not be brought up to date, and else None.
         self.stale_seconds: float | None = None
         self.warnings: list[str] = []
@@ -237,5 +238,7 @@ def open_copy(location: HistoryLocation, now: float) -> Iterator[LocalCopy]:
         except OSError:
             # The clone is read-only, so the copy lasts only as long as this command.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        connection = stack.enter_context(database.connect(str(folder / "history.db"), creates=True))
+        name = f"{folder}, which is only a copy of {location.shown} and may be deleted"
+        path = str(folder / "history.db")
+        connection = stack.enter_context(database.connect(path, creates=True, name=name))
         yield LocalCopy(location.shown, remote, folder, connection, now)

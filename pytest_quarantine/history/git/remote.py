@@ -62,12 +62,15 @@ _OWN_SETTINGS = (
     ("gc.autoDetach", "false"),
     ("gc.autoPackLimit", "200"),
 )
-# Inside a git hook, these variables would lead git back to the user's repository.
-_REPOSITORY_VARIABLES = (
+# Our own git commands do not get these variables. Inside a git hook, most of them would lead git
+# back to the user's repository. The last two hold settings, which `find_remote` has read already.
+_DROPPED_VARIABLES = (
     *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_NAMESPACE"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
-    *("GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+    *("GIT_SHALLOW_FILE", "GIT_GRAFT_FILE", "GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS"),
 )
+# With `--porcelain`, the line of a ref that was not updated starts with "!".
+_REFUSAL = re.compile(rb"(?m)^!\t")
 _PROGRESS_LINE = re.compile(r"\d+% \(\d+/\d+\)|objects: \d+|Total \d+ |^Delta compression|^Done$")
 
 GitSetting = tuple[str, str]
@@ -132,20 +135,27 @@ class CommitChain:
 
     def __init__(self, remote: GitRemote, path: Path) -> None:
         self._remote = remote
+        self._path = path
         self._environ = {
-            name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
+            name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES
         }
         if not path.exists():
-            self._create(path)
+            self._create()
         self._environ["GIT_DIR"] = str(path)
         # A git that was killed leaves its locks behind, and they would stop every later command.
         for lock in (*path.glob("*.lock"), *path.glob("refs/quarantine/*.lock")):
             lock.unlink(missing_ok=True)
         # Our repository has the user's global settings already. Giving one again could do harm,
         # because git would then send a header such as `Authorization` twice.
-        present = _parse_settings(self._run("config", "--list", "-z"))
-        self._add_settings(setting for setting in remote.settings if setting not in present)
-        self._add_settings(_OWN_SETTINGS)
+        borrowed = list(remote.settings)
+        for setting in _parse_settings(self._run("config", "--list", "-z")):
+            if setting in borrowed:
+                borrowed.remove(setting)
+        # The settings go through the environment, so that no token is written to a file.
+        for number, (key, value) in enumerate([*borrowed, *_OWN_SETTINGS]):
+            self._environ[f"GIT_CONFIG_KEY_{number}"] = key
+            self._environ[f"GIT_CONFIG_VALUE_{number}"] = value
+            self._environ["GIT_CONFIG_COUNT"] = str(number + 1)
 
     def fetch(self) -> str | None:
         """Fetch the new commits, and return the newest, or None if the remote has no history."""
@@ -201,21 +211,14 @@ class CommitChain:
                     exists = size.strip().isdigit()
                     yield commit, process.stdout.read(int(size) + 1)[:-1] if exists else b""
 
-    def _create(self, path: Path) -> None:
+    def _create(self) -> None:
         """Make the repository under another name first, so that a kill leaves no half of one."""
+        path = self._path
         unfinished = Path(tempfile.mkdtemp(prefix="new-", dir=path.parent), path.name)
         object_format = f"--object-format={self._remote.object_format}"
         self._run("init", "--quiet", "--bare", "--template=", object_format, str(unfinished))
         unfinished.rename(path)
         unfinished.parent.rmdir()
-
-    def _add_settings(self, settings: Iterable[GitSetting]) -> None:
-        """Pass settings through the environment, so that no token is written to a file."""
-        for key, value in settings:
-            number = int(self._environ.get("GIT_CONFIG_COUNT") or 0)
-            self._environ[f"GIT_CONFIG_KEY_{number}"] = key
-            self._environ[f"GIT_CONFIG_VALUE_{number}"] = value
-            self._environ["GIT_CONFIG_COUNT"] = str(number + 1)
 
     def _start(self, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
         defaults: dict[str, Any] = {
@@ -232,36 +235,40 @@ class CommitChain:
         with self._start(*arguments, stderr=subprocess.PIPE, **options) as process:
             output, errors = process.communicate()
         if process.returncode:
-            raise InputError(f"git {arguments[0]} failed: {self._reason(errors)}")
+            raise InputError(
+                f"git {arguments[0]} failed in {self._path}, which is only a copy and may be "
+                f"deleted: {self._reason(errors)}"
+            )
         return output
 
     def _transfer(self, command: str, *arguments: str) -> None:
         """Run `git fetch` or `git push`, or raise TransferError."""
-        # git and ssh may ask for a password only if a person is there to see the question. They
-        # ask on the terminal, which a process in a new session does not have.
-        is_attended = os.isatty(0) and os.isatty(2)
-        no_prompts = {} if is_attended else {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
+        words = (command, "--progress", *arguments)
         limit = _PUSH_SILENCE_SECONDS if command == "push" else _FETCH_SILENCE_SECONDS
+        exit_code, output = self._run_without_prompts(words, limit)
+        if exit_code and not _REFUSAL.search(output) and os.isatty(0) and os.isatty(2):
+            # git may have wanted a password. A person is there to type it, and may take their time.
+            with self._start(*words, stderr=subprocess.STDOUT) as process:
+                output, exit_code = process.communicate()[0], process.wait()
+        if exit_code:
+            error = RefusedPushError if _REFUSAL.search(output) else TransferError
+            raise error(self._reason(output))
+
+    def _run_without_prompts(self, arguments: Sequence[str], limit: int) -> tuple[int, bytes]:
+        """Return git's exit code and output. Raise TransferError if it is silent for too long."""
+        environ = self._environ | {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
         with tempfile.TemporaryFile() as log:
+            # ssh asks its questions on the terminal, and a process in a new session has none.
             process = self._start(
-                *(command, "--progress", *arguments),
-                env=self._environ | no_prompts,
-                stdout=log,
-                stderr=log,
-                start_new_session=not is_attended,
+                *arguments, env=environ, stdout=log, stderr=log, start_new_session=True
             )
             try:
-                has_ended = _wait_while_active(process, log, limit)
+                if not _wait_while_active(process, log, limit):
+                    raise TransferError(f"there was no answer for {limit} s")
             finally:
-                _stop(process, has_own_session=not is_attended)
+                _stop(process)
             log.seek(0)
-            output = log.read()
-        if not has_ended:
-            raise TransferError(f"there was no answer for {limit} s")
-        if process.returncode:
-            # With `--porcelain`, the line of a ref that was not updated starts with "!".
-            error = RefusedPushError if re.search(rb"(?m)^!\t", output) else TransferError
-            raise error(self._reason(output))
+            return process.returncode, log.read()
 
     def _reason(self, output: bytes) -> str:
         """Return git's messages as one line, without its progress, its hints or any credentials."""
@@ -292,10 +299,10 @@ def _wait_while_active(process: subprocess.Popen[bytes], log: IO[bytes], limit: 
     return False
 
 
-def _stop(process: subprocess.Popen[bytes], has_own_session: bool) -> None:
+def _stop(process: subprocess.Popen[bytes]) -> None:
     """End git if it is still running, and with it the ssh or HTTP helper that it has started."""
     if process.poll() is None:
-        if sys.platform != "win32" and has_own_session:
+        if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGKILL)
         process.kill()
         process.wait()
