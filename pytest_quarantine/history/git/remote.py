@@ -175,14 +175,14 @@ class CommitChain:
             if parent:
                 stream.write(f"from {parent}\n".encode())
             for content in files:
-                stream.write(f"commit {_OUTGOING_REF}\n".encode())
+                stream.write(f"commit {_OUTGOING_REF}\nmark :1\n".encode())
                 stream.write(b"committer %b %d +0000\n" % (_COMMITTER, time.time()))
                 stream.write(b"data <<END\nAdd runs to the history of pytest-quarantine\nEND\n")
                 stream.write(f"M 100644 inline {FILE}\ndata {len(content)}\n".encode())
                 stream.write(content)
+            stream.write(b"\nget-mark :1\n")
             stream.seek(0)
-            self._run("fast-import", "--quiet", "--force", stdin=stream)
-        return self._run("rev-parse", _OUTGOING_REF).decode().strip()
+            return self._run("fast-import", "--quiet", "--force", stdin=stream).decode().strip()
 
     def push(self, commit: str) -> None:
         """Move the remote's ref to a commit. This is never forced, so it cannot drop a commit."""
@@ -206,10 +206,18 @@ class CommitChain:
             with self._start("cat-file", "--batch", "--buffer", stdin=names) as process:
                 assert process.stdout
                 for commit in commits:
-                    # Each answer is a line `ID TYPE SIZE`, the content, and a line break.
-                    _, _, size = process.stdout.readline().rpartition(b" ")
-                    exists = size.strip().isdigit()
-                    yield commit, process.stdout.read(int(size) + 1)[:-1] if exists else b""
+                    yield commit, self._read_answer(process.stdout)
+
+    def _read_answer(self, output: IO[bytes]) -> bytes:
+        """Read one answer of `git cat-file`: a line `ID TYPE SIZE`, the content, and a newline."""
+        last_word = output.readline().rpartition(b" ")[2].strip()
+        if last_word == b"missing":
+            return b""
+        if last_word.isdigit():
+            content = output.read(int(last_word))
+            if output.read(1) == b"\n":
+                return content
+        raise self._local_error("cat-file", "a file is cut short")
 
     def _create(self) -> None:
         """Make the repository under another name first, so that a kill leaves no half of one."""
@@ -235,11 +243,12 @@ class CommitChain:
         with self._start(*arguments, stderr=subprocess.PIPE, **options) as process:
             output, errors = process.communicate()
         if process.returncode:
-            raise InputError(
-                f"git {arguments[0]} failed in {self._path}, which is only a copy and may be "
-                f"deleted: {self._reason(errors)}"
-            )
+            raise self._local_error(arguments[0], self._reason(errors))
         return output
+
+    def _local_error(self, command: str, reason: str) -> InputError:
+        place = f"{self._path}, which is only a copy and may be deleted"
+        return InputError(f"git {command} failed in {place}: {reason}")
 
     def _transfer(self, command: str, *arguments: str) -> None:
         """Run `git fetch` or `git push`, or raise TransferError."""
