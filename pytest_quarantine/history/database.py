@@ -97,6 +97,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             family BIGINT NOT NULL, cause BIGINT NOT NULL, PRIMARY KEY (family, cause)
         )""",
     ),
+    # `exit_code` and `stopped` are those of `policy.runs.Run`. `skipped` and `xfailed` are digests
+    # of sets of tests, like `ran`. The code and the digests are NULL in the rows already there.
+    (
+        "ALTER TABLE quarantine_runs ADD COLUMN exit_code BIGINT",
+        "ALTER TABLE quarantine_runs ADD COLUMN stopped TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE quarantine_runs ADD COLUMN skipped BIGINT",
+        "ALTER TABLE quarantine_runs ADD COLUMN xfailed BIGINT",
+    ),
 )
 
 

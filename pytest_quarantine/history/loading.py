@@ -33,6 +33,8 @@ _SHARD_SUFFIX = re.compile(r"\s*\b\d+/\d+$")
 # These are two of the reasons in `left_out_runs`.
 OF_OTHER_PACKAGES = "of other packages"
 OF_UNKNOWN_PACKAGE = "of an unknown package"
+# This digest stands for a set of tests that was not stored.
+_NO_TESTS = 0
 
 
 class _RunRow(NamedTuple):
@@ -54,8 +56,18 @@ class _RunRow(NamedTuple):
     packages: int
     ran: int
     ruled: int
+    record: int
+    exit_code: int | None
+    stopped: str
+    # These two are None in a run that an earlier release stored.
+    skipped: int | None
+    xfailed: int | None
     # This is "" if the run named no rootdir, until `_select_shown_packages` has filled it in.
     rootdir: str
+
+    @property
+    def sets_of_tests(self) -> tuple[int, ...]:
+        return self.ran, self.ruled, self.skipped or _NO_TESTS, self.xfailed or _NO_TESTS
 
 
 class StoredHistory:
@@ -89,8 +101,9 @@ class StoredHistory:
             )
             rows = self._select_runs(self._read_recent_runs(now), policy, now, include_all)
             self._blobs = blobs = database.read_blobs(
-                digest for row in rows for digest in (row.packages, row.ran, row.ruled)
+                digest for row in rows for digest in (row.packages, *row.sets_of_tests)
             )
+            blobs[_NO_TESTS] = encoding.pack_set(())
             self.packages = RecordedPackages(
                 ((row.rootdir, row.ran) for row in rows), self._tests_in_blob, rootdir, include_all
             )
@@ -146,6 +159,22 @@ class StoredHistory:
                 for rootdir, digests in digests_by_package.items()
             }
         )
+
+    def runs_that_skipped(self, test: str) -> int:
+        """Return the set of runs in which a test was skipped, other than by a rule."""
+        return self._tests.runs_with(test, self._skipped)
+
+    def runs_that_xfailed(self, test: str) -> int:
+        """Return the set of runs in which a test failed as it was expected to."""
+        return self._tests.runs_with(test, self._xfailed)
+
+    @functools.cached_property
+    def _skipped(self) -> RunsByTest:
+        return RunsByTest([row.skipped or _NO_TESTS for row in self._rows], self._blobs)
+
+    @functools.cached_property
+    def _xfailed(self) -> RunsByTest:
+        return RunsByTest([row.xfailed or _NO_TESTS for row in self._rows], self._blobs)
 
     def failure_detail(self, test: str, observation: Observation) -> FailureDetail:
         """Return the error, traceback and repro command of a test's failure in one run.
@@ -224,8 +253,8 @@ class StoredHistory:
         """The set of all tests that each package is known to have."""
         tests_by_package = {}
         for rootdir, rows in self._rows_by_package.items():
-            digests = {digest for row in rows for digest in (row.ran, row.ruled)}
-            # A probed test and an expected failure are in neither of a run's sets.
+            digests = {digest for row in rows for digest in row.sets_of_tests}
+            # A probed test is in none of a run's sets.
             others = {result[1] for row in rows for result in self._results.get(row.id, ())}
             others.update(test for _, test, where in self._selector_matches if where == rootdir)
             tests_by_package[rootdir] = union(map(self._tests_in_blob, digests)) | run_set(others)
@@ -324,4 +353,7 @@ def _make_runs(rows: Iterable[_RunRow], blobs: Mapping[int, bytes]) -> Iterator[
             row.tests,
             row.failed,
             row.id,
+            row.record,
+            row.exit_code,
+            row.stopped,
         )

@@ -38,6 +38,8 @@ _MAX_TRACEBACK_LENGTH = 8000
 _RECORD_SCORE = 1 << 40
 # No rule can cover a failure of one of these kinds.
 _KINDS_WITHOUT_RULES = (FailureKind.FINAL, FailureKind.PASSED_UNEXPECTEDLY)
+_FAILED_VERDICTS = (Verdict.FAILED, Verdict.MUTED, Verdict.PREEXISTING)
+_CUT_OFF = "its record has no end, as when pytest is killed"
 # A test that passes against an `xfail` rule fails the run, so we store it as this failed attempt.
 _UNEXPECTED_SUCCESS = Attempt(
     Outcome.FAILED,
@@ -76,6 +78,9 @@ class _RunToStore:
     tests_with_result: list[str] = field(default_factory=list)
     # A rule skipped these tests, or applied to them while they ran.
     tests_with_rule: list[str] = field(default_factory=list)
+    # These tests were skipped, but not by a rule.
+    skipped_tests: list[str] = field(default_factory=list)
+    xfailed_tests: list[str] = field(default_factory=list)
     results: dict[str, _ResultToStore] = field(default_factory=dict)
     details: dict[str, FailureDetail] = field(default_factory=dict)
     # Each pair is a rule's selector and a test that it matched, unless the two are the same text.
@@ -91,9 +96,13 @@ class _RunToStore:
         test, verdict = entry.test, entry.verdict
         actions = {rule.action for rule in entry.rules}
         self.selector_matches += ((rule.test, test) for rule in entry.rules if rule.test != test)
+        if verdict is Verdict.XFAILED:
+            self.xfailed_tests.append(test)
+        elif verdict is Verdict.SKIPPED and "skip" not in actions:
+            self.skipped_tests.append(test)
         if verdict is Verdict.UNEXPECTED_SUCCESS:
             entry = entry._replace(attempts=(_UNEXPECTED_SUCCESS,))
-        elif "xfail" in actions and verdict not in (Verdict.FAILED, Verdict.MUTED):
+        elif "xfail" in actions and verdict not in _FAILED_VERDICTS:
             # An expected failure says nothing about whether a test is flaky or broken.
             return
         outcomes = [attempt.outcome for attempt in entry.attempts]
@@ -193,8 +202,8 @@ class HistoryWriter:
             self._read_new_test_numbers()
             last_id = database.fetch_value("SELECT max(id) FROM quarantine_runs") or 0
             for run_id, (tags, run) in enumerate(runs.items(), last_id + 1):
-                columns = self._run_columns(record, tags, run)
-                database.insert("runs", [(run_id, record_key, completeness, *columns, rootdir)])
+                columns = self._run_columns(record, tags, run, rootdir)
+                database.insert("runs", [(run_id, record_key, completeness, *columns)])
                 self._add_results(run_id, run)
                 if run.details and record.started >= self._keep_details_since:
                     self._add_details(run_id, run)
@@ -219,19 +228,25 @@ class HistoryWriter:
             database.execute("DELETE FROM quarantine_details WHERE run = ?", run_id)
         database.execute("DELETE FROM quarantine_runs WHERE record = ?", record_key)
 
-    def _run_columns(self, record: Record, tags: Tags, run: _RunToStore) -> tuple[object, ...]:
-        """Store a run's blobs, and return its columns from `started` to `ruled`."""
+    def _run_columns(
+        self, record: Record, tags: Tags, run: _RunToStore, rootdir: str | None
+    ) -> tuple[object, ...]:
+        """Store a run's blobs, and return its columns from `started` on."""
         ran = self._number_tests(run.tests_with_result)
         blobs = [
             encoding.pack_json(record.worker(run.worker).packages),
             encoding.pack_set(ran),
             encoding.pack_set(self._number_tests(run.tests_with_rule)),
+            encoding.pack_set(self._number_tests(run.skipped_tests)),
+            encoding.pack_set(self._number_tests(run.xfailed_tests)),
         ]
         digests = list(map(encoding.digest, blobs))
         self._database.insert("blobs", zip(digests, blobs, strict=True))
         texts = map(storable, (*record.provenance, record.list_digest, " ".join(sorted(tags))))
         had_retries = int(run.had_retries or record.reruns > 0)
-        return (int(record.started), *texts, had_retries, len(ran), run.failed_count, *digests)
+        counts = (had_retries, len(ran), run.failed_count)
+        ending = (record.exit_code, storable(record.stopped if record.is_complete else _CUT_OFF))
+        return (int(record.started), *texts, *counts, *digests[:3], rootdir, *ending, *digests[3:])
 
     def _add_results(self, run_id: int, run: _RunToStore) -> None:
         tests, results = list(run.results), run.results.values()
@@ -302,9 +317,12 @@ def _completeness(record: Record) -> int:
 
     A run record beats a JUnit file. Among files of one kind, the one with more results wins. If
     those are equal too, the one that gives more of the commit, the branch and the tags wins.
+    A record that lacks only its last line loses to the whole one.
     """
     origin = (record.provenance.commit, record.provenance.branch, record.workers[None].tags)
     score = 4 * count_results(record) + sum(1 for part in origin if part)
+    if not record.is_complete:
+        score -= 1
     if not record.is_junit:
         score += _RECORD_SCORE
     return score

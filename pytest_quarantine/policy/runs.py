@@ -64,6 +64,12 @@ class Run(NamedTuple):
     failed_count: int = 0
     # This is the run's id in the database, which differs from its number in the `History`.
     database_id: int = 0
+    # The runs that come from one record share this number.
+    record: int = 0
+    # This is pytest's exit code. It is None if the run did not finish, or did not record the code.
+    exit_code: int | None = None
+    # This is the reason that the run ended early, such as `-x` or a kill. Otherwise it is empty.
+    stopped: str = ""
 
     @property
     def job_key(self) -> Hashable:

@@ -104,8 +104,16 @@ def parse(
         list(_read_tests(root, origin.tags, checkout.ids_in(rootdir))),
         rootdir=rootdir,
         is_complete=True,
+        stopped=_why_stopped(root),
         is_junit=True,
     )
+
+
+def _why_stopped(root: Element) -> str:
+    """Return a reason if the file shows that pytest was stopped in the middle of a test."""
+    if any(set(case.attrib) == {"time"} for case in root.iter("testcase")):
+        return "its JUnit file has a test that did not finish"
+    return ""
 
 
 def _suite_property(root: Element, name: str) -> str | None:
@@ -296,6 +304,8 @@ def _recorded_test(
         verdict, rules = Verdict.MUTED, (AppliedRule(test, "mute", ""),)
     elif Outcome.FAILED in outcomes:
         verdict = Verdict.FLAKY if attempts[-1].outcome is Outcome.PASSED else Verdict.FAILED
+    elif skipped is not None and skipped.get("type") == "pytest.xfail":
+        verdict = Verdict.XFAILED
     else:
         verdict = Verdict.PASSED if Outcome.PASSED in outcomes else Verdict.SKIPPED
     if skip_message.startswith("quarantined: "):

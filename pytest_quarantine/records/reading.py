@@ -114,6 +114,10 @@ class Record:
     files: tuple[str, ...] = ()
     # This is false if the record has no `end` line, as when its run was killed.
     is_complete: bool = False
+    # pytest's exit code is not known for a JUnit file, or for a record that was cut off.
+    exit_code: int | None = None
+    # This is the reason that the run stopped early, as with `-x` or Ctrl-C. Otherwise it is empty.
+    stopped: str = ""
     is_junit: bool = False
 
     def worker(self, name: str) -> RecordedWorker:
@@ -291,6 +295,9 @@ def _add_line(record: Record, line: Any) -> None:
         record.files = record.files or tuple(map(str, line.get("files", ())))
     elif kind == "end":
         record.is_complete = True
+        # No system's exit codes have more than 32 bits.
+        record.exit_code = None if line.get("exit") is None else int(line["exit"]) % 2**32
+        record.stopped = str(line.get("stopped") or "")
     elif kind == "run":
         # Reading on would mix the results of two commits.
         raise ValueError("a second run starts here; keep each record in a file of its own")

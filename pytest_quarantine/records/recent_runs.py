@@ -38,9 +38,15 @@ class RecentRuns(NamedTuple):
     latest_started: float = 0.0
     # There is no exit code while the run is going on, or if it was killed.
     latest_exit: int | None = None
+    # This is the reason that the latest run stopped early, if it did.
+    latest_stopped: str = ""
 
-    def with_latest(self, run_id: str, started: float, exit_code: int | None) -> RecentRuns:
-        return self._replace(latest_run=run_id, latest_started=started, latest_exit=exit_code)
+    def with_latest(
+        self, run_id: str, started: float, exit_code: int | None, stopped: str = ""
+    ) -> RecentRuns:
+        return self._replace(
+            latest_run=run_id, latest_started=started, latest_exit=exit_code, latest_stopped=stopped
+        )
 
     def without(self, tests: Collection[str]) -> RecentRuns:
         """Return the value after a run in which these tests ran and did not fail.
@@ -62,9 +68,10 @@ def read(folder: Path) -> RecentRuns:
     """Read the file in our cache folder. A missing or damaged file gives the empty value."""
     try:
         values = loads((folder / _FILE).read_bytes())
-        bad_run, command, failing, is_partial, latest, started, code = values
+        bad_run, command, failing, is_partial, latest, started, code, *stopped = values
         known = RecentRuns(str(bad_run), int(command), tuple(map(str, failing)), bool(is_partial))
-        return known.with_latest(str(latest), float(started), None if code is None else int(code))
+        exit_code = None if code is None else int(code)
+        return known.with_latest(str(latest), float(started), exit_code, "".join(stopped))
     except (OSError, ValueError, TypeError):
         return RecentRuns()
 

@@ -86,9 +86,13 @@ def passed_line(test: str, duration: float, worker: str) -> str:
     )
 
 
-def end_line(exit_code: int, moment: datetime) -> str:
-    """Return the last line of a record. A record without this line is of a run that was cut off."""
-    return _json_line({"kind": "end", "exit": exit_code, "finished": timestamp(moment)})
+def end_line(exit_code: int, moment: datetime, stopped: str = "") -> str:
+    """Return the last line of a record. A record without this line is of a run that was cut off.
+
+    `stopped` is pytest's reason, if it stopped the run early.
+    """
+    fields = {"kind": "end", "exit": exit_code, "finished": timestamp(moment)}
+    return _json_line({**fields, "stopped": stopped} if stopped else fields)
 
 
 def _json_line(fields: Mapping[str, Any]) -> str:

@@ -194,7 +194,7 @@ def test_a_history_of_version_1_keeps_its_evidence_in_a_package(project, locatio
     runs, pay = Runs(), "test_shop.py::test_pay[visa]"
     runs.now = started
     with database.connect(location) as connection:
-        assert connection.schema_version() == 2
+        assert connection.schema_version() == len(database.MIGRATIONS)
         (text,) = runs.add({pay: "FP"}, rootdir="backend").texts
         HistoryWriter(connection, 0).add(reading.parse(text.encode(), "run"))
         for rootdir in ("backend", ".", None):

@@ -54,7 +54,8 @@ class Runs:
         self.texts = []
         self._saved = 0
 
-    def add(self, results, times=1, hours=1, **facts):
+    def add(self, results, times=1, hours=1, end=None, **facts):
+        """`end` holds the keys of the last line, or is False for a record that is cut off."""
         results = (
             results if isinstance(results, dict) and "verdict" not in results else {TEST: results}
         )
@@ -78,8 +79,9 @@ class Runs:
                 {"kind": "test", "test": test, **(result(did) if isinstance(did, str) else did)}
                 for test, did in results.items()
             ]
-            end = {"kind": "end", "exit": 0}
-            self.texts.append("".join(json.dumps(each) + "\n" for each in (first, *lines, end)))
+            if end is not False:
+                lines.append({"kind": "end", "exit": 0, **(end or {})})
+            self.texts.append("".join(json.dumps(each) + "\n" for each in (first, *lines)))
         return self
 
     def save(self, folder):

@@ -63,6 +63,8 @@ class RunLines:
         self.run_id = f"{process_info.started:%Y%m%dT%H%M%SZ}-{urandom(6).hex()}"
         self.started = process_info.started.timestamp()
         self.are_rules_on = run_config.settings.enabled
+        # This describes the exception of Ctrl-C or `pytest.exit`, once one has stopped the run.
+        self.interruption = ""
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -114,8 +116,15 @@ class RunLines:
         described.add(worker)
         return writing.worker_line(worker, fields)
 
+    def why_stopped(self, session: pytest.Session) -> str:
+        """Return the reason that the run stopped early, or "" if it ran all of its tests.
+
+        The exit code does not show this, since `-x` gives 1 and `pytest.exit` may even give 0.
+        """
+        return one_line(str(session.shouldfail or session.shouldstop or self.interruption))
+
     def last_line(self, session: pytest.Session) -> str:
-        return writing.end_line(int(session.exitstatus), clock.now())
+        return writing.end_line(int(session.exitstatus), clock.now(), self.why_stopped(session))
 
 
 class RecordWriter:
@@ -199,6 +208,14 @@ class LastBadRunWriter:
     def _add_pass(self, test: str, duration: float, worker: str) -> None:
         self._tests.append((test, duration, worker))
 
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        # pytest calls this hook for `pytest.exit` too.
+        with self._guard:
+            name = (
+                "pytest.exit" if excinfo.errisinstance(pytest.exit.Exception) else excinfo.typename
+            )
+            self._run_lines.interruption = f"{name}: {excinfo.value}".removesuffix(": ")
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # We save the run now, so that the summary can still warn of a fault.
@@ -245,7 +262,9 @@ class LastBadRunWriter:
             listed = [
                 test for test in listed if len(test) == 2 and _has_passed_with_a_rule(test[0])
             ]
-        folder = cache_folder(config) if listed else _existing_cache_folder(config)
+        # `report` must learn of a run that went wrong, even if no test failed in it.
+        has_news = listed or session.exitstatus or self._run_lines.why_stopped(session)
+        folder = cache_folder(config) if has_news else _existing_cache_folder(config)
         if folder is None:
             return
         if listed:
@@ -275,8 +294,9 @@ class LastBadRunWriter:
         return (test[0] for test in self._tests if len(test) == 2)
 
     def _note_end(self, folder: Path, recent: RecentRuns, session: pytest.Session) -> None:
-        run_id, started = self._run_lines.run_id, self._run_lines.started
-        recent_runs.write(folder, recent.with_latest(run_id, started, int(session.exitstatus)))
+        run = self._run_lines
+        ending = (int(session.exitstatus), run.why_stopped(session))
+        recent_runs.write(folder, recent.with_latest(run.run_id, run.started, *ending))
 
     def _record(
         self, first_line: str, tests: list[_FinishedTest], session: pytest.Session
