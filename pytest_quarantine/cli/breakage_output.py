@@ -7,7 +7,12 @@ from collections.abc import Sequence
 from pytest_quarantine.cli import console
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.policy import steps
-from pytest_quarantine.policy.runs import Run, platform_of
+from pytest_quarantine.policy.runs import Run
+from pytest_quarantine.project.descriptions import (
+    describe_change,
+    describe_errors,
+    describe_failed_runs,
+)
 from pytest_quarantine.project.status import BreakageSummary
 
 # Details start in this column, below the name that follows a label such as `FLAKY`.
@@ -26,8 +31,8 @@ def show_breakage(summary: BreakageSummary, limit: int = DEFAULT_LIMIT) -> None:
     lines = [
         describe_failed_runs(summary),
         *list_tests(summary.tests, limit),
-        *shorten(_error_lines(summary), limit, "more error"),
-        *describe_change(summary),
+        *shorten(describe_errors(summary), limit, "more error"),
+        *map(str, describe_change(summary)),
     ]
     for line in lines:
         console.print_line(line, DETAIL_INDENT)
@@ -77,47 +82,6 @@ def breakage_as_json(summary: BreakageSummary) -> dict[str, object]:
         "changed": [change._asdict() for change in breakage.package_changes],
         "commands": summary.commands,
     }
-
-
-def _error_lines(summary: BreakageSummary) -> list[str]:
-    """Return a line for each kind of error. If there are several, each counts its tests."""
-    if len(summary.errors) == 1:
-        return [error for error, _ in summary.errors if error]
-    return [f"{len(tests):,} x {error or 'an unknown error'}" for error, tests in summary.errors]
-
-
-def describe_change(summary: BreakageSummary) -> list[str]:
-    """Return the lines that name the last good run, the first bad run, and what changed."""
-    breakage = summary.breakage
-    last_good, first_bad = breakage.last_good, breakage.first_bad
-    lines = [
-        f"last good  {format_run(last_good) if last_good else 'none known'}",
-        f"first bad  {format_run(first_bad)}",
-    ]
-    if breakage.package_changes:
-        lines.append(f"changed    {', '.join(map(str, breakage.package_changes))}")
-    elif last_good and last_good.packages and first_bad.packages:
-        # We can only say that nothing changed if both runs recorded their packages.
-        lines.append("changed    no package")
-    return lines
-
-
-def describe_failed_runs(summary: BreakageSummary) -> str:
-    """Return a line such as `failed every attempt of its last 5 runs on linux py3.12`."""
-    tags = summary.breakage.first_bad.tags
-    python_tags = [tag for tag in sorted(tags) if tag.startswith("py3")]
-    platform = " ".join([platform_of(tags), *python_tags]).strip()
-    count = summary.failed_run_count
-    runs = f"its last {count} runs" if count > 1 else "its last run"
-    line = f"failed every attempt of {runs}{steps.on_platforms(platform)}"
-    if summary.is_regression:
-        line += ", and its rule hides the failures"
-    return line
-
-
-def format_run(run: Run) -> str:
-    started = steps.format_time(run.started)
-    return "  ".join(filter(None, (started, run.commit[:10], run.url)))
 
 
 def run_as_json(run: Run) -> dict[str, object]:

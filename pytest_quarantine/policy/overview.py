@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pytest_quarantine.policy.breakages import Breakage, find_breakages
 from pytest_quarantine.policy.findings import Flakiness, SingleTestHistory, Streak
-from pytest_quarantine.policy.runs import History, Observation, observations_in, run_set
+from pytest_quarantine.policy.runs import ALL_RUNS, History, Observation, observations_in, run_set
 
 
 class FlakyTest(NamedTuple):
@@ -45,24 +45,26 @@ class Overview(NamedTuple):
     red_tests: list[RedTest]
 
 
-def build_overview(history: History, now: float) -> Overview:
+def build_overview(history: History, now: float, runs: int = ALL_RUNS) -> Overview:
     """Find every test that has a recent flake, is failing now, or has made a recent run red.
 
     Flaky tests are sorted by the runs that they failed, then by the time spent on their retries,
-    and then by their rate.
+    and then by their rate. Only the set `runs` counts, which must hold whole platforms.
     """
     flaky: list[FlakyTest] = []
     streaks: list[Streak] = []
     red_tests: list[RedTest] = []
-    recent_runs = history.recent_runs(now)
+    recent_runs = history.recent_runs(now) & runs
     for test in history.observed_tests():
         test_history = SingleTestHistory(history, test)
         # A streak that consists of a single flake is listed only as a flake.
         own_streaks = [
-            streak for streak in test_history.streaks() if test_history.may_be_broken([streak])
+            streak
+            for streak in test_history.streaks()
+            if streak.failed_runs & runs and test_history.may_be_broken([streak])
         ]
         streaks += own_streaks
-        flakiness = test_history.flakiness(now)
+        flakiness = test_history.flakiness(now, runs)
         if flakiness.flakes:
             red_builds = sum(flake.fails_run for flake in flakiness.flakes)
             seconds = sum(flake.retry_seconds for flake in flakiness.flakes)

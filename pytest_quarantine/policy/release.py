@@ -196,6 +196,10 @@ def _measure(
     first_run = last_failure if last_failure >= 0 else earliest_run(present)
     began = max(history.runs[first_run].started, since)
     progress = progress._replace(since=began, until=began + policy.release_days * DAY)
+    # One run shows no pace, and a test that has never passed gives no reason to expect a release.
+    has_passed = ordinary & ~history.failed_runs.get(test.id, 0) or any(p.passed for p in probes)
+    if present.bit_count() < 2 or not has_passed:
+        return progress, latest_run(present)
     estimate = _estimate_release_time(history, progress, ordinary, skipped, probes)
     return progress._replace(estimated_release=estimate), latest_run(present)
 

@@ -13,8 +13,10 @@ modules do the work of one or two commands:
 - `moved_tests` guesses the new id of a test that was moved or renamed (`check` and `explain`).
 - `export` converts all the rules to one file (`export`).
 - `expected_failures` updates a directory of expected failures (`expect`).
-- `status` compares the rules with the history (`status` and `add --broken`).
-- `single_test` gathers what the history says about one test (`status --test`).
+- `status` compares the rules with the history (`status`, `report` and `add --broken`).
+- `single_test` gathers what the history says about one test (`status --test` and `report`).
+- `run_problems` finds the runs that went wrong as a whole (`status` and `report`).
+- `descriptions` words those findings, and `advice` says what to do (`status` and `report`).
 - `failed_tests` picks failed tests from a run record (`diagnose` and `replay`).
 - `replay` runs such a test again as it ran in the record (`replay`).
 - `package_lists` says which lists a monorepo's packages read (`status`, `sync` and `report`).

@@ -1,18 +1,22 @@
-"""Compare a project's rules with its history, for the `status` command.
+"""Compare a project's rules with its history, for `status` and `report`.
 
 The `policy` package finds the flaky tests, the breakages and each rule's progress toward release.
 This module opens the history for it, and looks up the errors and dates that people need to see.
-`sync` and `report` also use this module's descriptions of breakages.
+`sync` also uses this module's summaries of breakages. `descriptions` puts the findings into words,
+and `advice` says what to do about them.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
+import copy
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from pytest_quarantine.core import shell
+from pytest_quarantine.core import rules, shell
 from pytest_quarantine.core.additions import SeenFailure
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.messages import headline
@@ -24,11 +28,14 @@ from pytest_quarantine.history import database, opening
 from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.policy import breakages, decide, findings
 from pytest_quarantine.policy.overview import FlakyTest, RedTest, build_overview
-from pytest_quarantine.policy.runs import History, Run, platform_of
-from pytest_quarantine.policy.steps import Review
+from pytest_quarantine.policy.runs import History, Run, observations_in, platform_of
+from pytest_quarantine.policy.settings import DAY
+from pytest_quarantine.policy.steps import Review, to_datetime
 from pytest_quarantine.project.editing import typed_tests_by_package
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.package_lists import link_lists
+from pytest_quarantine.project.run_problems import find_run_problems
+from pytest_quarantine.sources.locations import Location
 
 # A suggested command spells out its tests and their error if there are at most this many tests.
 _MAX_TESTS_IN_COMMAND = 8
@@ -51,6 +58,8 @@ class BreakageSummary(NamedTuple):
     commands: list[str]
     # So many tests are not muted, and have a failure that no command can mute.
     unmutable_count: int
+    # The latest failure of each test was also there on the merge base.
+    is_preexisting: bool
 
 
 class RedSummary(NamedTuple):
@@ -73,16 +82,30 @@ class ReviewedRule(NamedTuple):
     review: Review
 
 
-class ProjectStatus:
-    """What the history says about a project's tests and rules.
+class RunSource(NamedTuple):
+    """Where the runs came from, so that a suggested command can find them again."""
 
-    Use this object only inside `open_status`, because `error_counts` reads from the database. A
+    # This is the history's path or URL. It is None if the runs were read from records.
+    history: str | None = None
+    # This is a value for `--record`, if one path leads to all of the records.
+    record: str | None = None
+    # With this option, `add` takes the failures from the runs. It is only set for a single run.
+    failures_option: str | None = None
+
+
+class ProjectStatus:
+    """What the history says about a project's tests and rules, for `status` and `report`.
+
+    Use this object only while the history is open, because errors are read from the database. A
     large history has many flaky tests, so we read the errors only of those that are shown.
     """
 
-    def __init__(self, project: Project, stored: StoredHistory, location: str, now: float) -> None:
+    def __init__(
+        self, project: Project, stored: StoredHistory, source: RunSource, now: float
+    ) -> None:
+        self.stored = stored
         self.history = history = stored.history
-        self.location = location
+        self.source = source
         self.now = now
         self.run_count = len(history.runs)
         self.outage_count = history.outages.bit_count()
@@ -90,25 +113,70 @@ class ProjectStatus:
         self.left_out_runs = stored.left_out_runs
         self.runs_description = opening.describe_runs(stored)
         self.warnings = opening.history_warnings(stored, now)
-        # The costliest flaky test comes first.
-        self.flaky_tests, found_breakages, red_tests = build_overview(history, now)
-        self.breakages = [
-            summarize_breakage(history, breakage, location) for breakage in found_breakages
+        self.is_stale = now - history.latest_start > history.policy.window_days * DAY
+        # These names of the project's sources are safe to print.
+        self.source_names = [
+            Location.parse(source).shown(Path.cwd()) for source in project.settings.sources
         ]
-        self.red_tests = red_tests
+        self._selector_counts = Counter(map(_selector_key, project.rules))
+        # An xfail rule has no progress to show, because its test is expected to keep failing.
+        shown = [
+            rule for rule in project.rules if rule.action != Action.XFAIL or self.has_expired(rule)
+        ]
+        reviews = decide.review_rules(history, shown, now)
+        self.reviewed_rules = list(map(ReviewedRule, shown, reviews))
+        self._look_at((1 << len(history.runs)) - 1)
+
+    def on_platform(self, platform: str) -> ProjectStatus:
+        """Return the status that the runs of one platform show, with the rules that apply there.
+
+        A rule keeps its progress on all platforms, because it is released for all or for none.
+        """
+        status, runs = copy.copy(self), self.history.runs_by_platform[platform]
+        status.reviewed_rules = [
+            reviewed
+            for reviewed in self.reviewed_rules
+            if self.history.runs_on_platforms(reviewed.rule.platforms) & runs
+        ]
+        status._look_at(runs)
+        return status
+
+    def _look_at(self, runs: int) -> None:
+        """Work out the findings for a set of runs."""
+        history = self.history
+        self.runs = runs
+        self.recent_runs = history.recent_runs(self.now) & runs
+        # The costliest flaky test comes first.
+        self.flaky_tests, found, self.red_tests = build_overview(history, self.now, runs)
+        self.breakages = [
+            summarize_breakage(history, breakage, self.source.history) for breakage in found
+        ]
         self.has_regression = any(summary.is_regression for summary in self.breakages)
         self.broken_tests = {
-            streak.test
-            for breakage in found_breakages
-            for streak in breakage.streaks
-            if streak.is_broken
+            streak.test for breakage in found for streak in breakage.streaks if streak.is_broken
         }
-        # An xfail rule has no progress to show, because its test is expected to keep failing.
-        rules = [rule for rule in project.rules if rule.action != Action.XFAIL]
-        self.reviewed_rules = [
-            ReviewedRule(rule, review)
-            for rule, review in zip(rules, decide.review_rules(history, rules, now), strict=True)
-        ]
+        self.run_problems = find_run_problems(history, self.recent_runs)
+        # This has the time that each test's recent retries took, whether or not they helped.
+        self.retry_seconds = {
+            test: sum(each.retry_seconds for each in observations_in(failures, self.recent_runs))
+            for test, failures in history.failures.items()
+        }
+        for flaky in self.flaky_tests:
+            # The flakes of some tests are counted over a longer time.
+            older = observations_in(flaky.flakiness.flakes, runs & ~self.recent_runs)
+            self.retry_seconds[flaky.test] += sum(flake.retry_seconds for flake in older)
+        self.rule_groups = _group_rules(self.reviewed_rules)
+
+    def has_expired(self, rule: Rule) -> bool:
+        return rules.has_expired(rule, to_datetime(self.now).date())
+
+    def is_ready(self, reviewed: ReviewedRule) -> bool:
+        """Say whether a rule still applies, and can be released."""
+        return reviewed.review.release_status.is_ready and not self.has_expired(reviewed.rule)
+
+    def shares_selector(self, rule: Rule) -> bool:
+        """Say whether a rule's list has another rule for the same test. `remove` takes them all."""
+        return self._selector_counts[_selector_key(rule)] > 1
 
     def meets_policy(self, flaky: FlakyTest) -> bool:
         """Say whether a test has flaked often enough for the policy to call it flaky."""
@@ -123,13 +191,31 @@ class ProjectStatus:
         return findings.count_errors(self.history, flaky.flakiness.flakes)
 
 
+def _selector_key(rule: Rule) -> tuple[str, object]:
+    return rules.origin(rule).source, rules.scope(rule)[0]
+
+
+def _group_rules(reviewed_rules: Sequence[ReviewedRule]) -> list[list[ReviewedRule]]:
+    """Put the tests that one stored rule lists together. Those nearest to release come first."""
+
+    def nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
+        status = reviewed.review.release_status
+        return not status.is_ready, status.estimated_release or math.inf
+
+    groups: dict[object, list[ReviewedRule]] = defaultdict(list)
+    for reviewed in sorted(reviewed_rules, key=nearest_release_first):
+        origin = rules.origin(reviewed.rule)
+        groups[origin if origin.is_group else id(reviewed)].append(reviewed)
+    return list(groups.values())
+
+
 @contextlib.contextmanager
 def open_status(project: Project, history_location: str, now: float) -> Iterator[ProjectStatus]:
     """Yield the project's status, and keep the history open until the block ends."""
     policy = project.load_policy()
     with opening.open_history(history_location, project.rootdir, policy, now) as stored:
         link_lists(project, stored)
-        yield ProjectStatus(project, stored, history_location, now)
+        yield ProjectStatus(project, stored, RunSource(history_location), now)
 
 
 def broken_failures(
@@ -175,7 +261,8 @@ def summarize_breakage(
     tests_by_error: dict[str, list[str]] = defaultdict(list)
     for error, streaks in breakages.errors_of(history, breakage):
         tests_by_error[headline(error)] += (streak.test for streak in streaks)
-    unmuted = sum(not breakages.latest_failure(history, each).muted for each in breakage.streaks)
+    latest = [breakages.latest_failure(history, streak) for streak in breakage.streaks]
+    unmuted = sum(not failure.muted for failure in latest)
     return BreakageSummary(
         breakage,
         state=first_streak.state,
@@ -185,6 +272,7 @@ def summarize_breakage(
         errors=sorted(tests_by_error.items(), key=lambda item: -len(item[1])),
         commands=suggested_commands(history, breakage, location),
         unmutable_count=unmuted - len(breakages.tests_to_mute(history, breakage)),
+        is_preexisting=all(failure.preexisting for failure in latest),
     )
 
 

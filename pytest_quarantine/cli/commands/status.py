@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
-import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -19,8 +17,10 @@ from pytest_quarantine.core.text import format_duration, plural
 from pytest_quarantine.history import opening
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.overview import FlakyTest, RedTest
-from pytest_quarantine.project import loading
-from pytest_quarantine.project.single_test import PlatformResults, SingleTestStatus, look_up_tests
+from pytest_quarantine.project import descriptions, loading
+from pytest_quarantine.project.descriptions import about_run
+from pytest_quarantine.project.run_problems import RunProblem
+from pytest_quarantine.project.single_test import SingleTestStatus, look_up_tests
 from pytest_quarantine.project.status import (
     BreakageSummary,
     ProjectStatus,
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 DESCRIPTION = """\
 Show the broken and flaky tests in the history, with the costliest flaky test
-first, and every other test that has made a recent run of trunk red. For each
+first, and whatever else has made a recent run of trunk red. For each
 rule, show how close it is to release, which means that its tests have passed
 for long enough to remove the rule. Use this to decide which test to fix next,
 and --test to learn all about one test. Load runs with `ingest` first.
@@ -101,7 +101,7 @@ def _run_for_tests(
         red_tests = [test.red for test in tests if test.red]
         reviewed = {id(reviewed): reviewed for test in tests for reviewed in test.rules}
         document = _as_json(status, flaky_tests, breakages, red_tests, list(reviewed.values()))
-        console.print_json(document | {"tests": [_test_as_json(test) for test in tests]})
+        console.print_json(document | {"tests": [_test_as_json(status, test) for test in tests]})
     else:
         console.print_line(status.runs_description)
         _show_section(tests, lambda test: _show_test(status, test), args.limit)
@@ -116,9 +116,10 @@ def _show_text(status: ProjectStatus, limit: int) -> None:
     _show_section(status.flaky_tests, lambda flaky: _show_flaky_test(status, flaky), limit)
     red_summaries = summarize_red_tests(status.history, status.red_tests)
     _show_section(red_summaries, lambda summary: _show_red_tests(summary, limit), limit)
-    _show_section(_group_rules(status), lambda group: _show_rules(group, status.now), limit)
+    _show_section(status.run_problems, _show_run_problem, limit)
+    _show_section(status.rule_groups, lambda group: _show_rules(status, group), limit)
     console.print_line()
-    console.print_line(_format_totals(status))
+    console.print_line(descriptions.describe_totals(status))
     for warning in status.warnings:
         console.print_warning(warning)
 
@@ -143,18 +144,12 @@ def _show_entry(label: str, name: str, details: Sequence[str]) -> None:
 
 def _show_flaky_test(status: ProjectStatus, flaky: FlakyTest) -> None:
     errors = _error_lines(status.error_counts(flaky), _MAX_ERRORS_SHOWN)
-    _show_entry(_flaky_label(status, flaky), flaky.test, [*_describe_flaky(status, flaky), *errors])
+    details = [*descriptions.describe_flaky(status, flaky), *errors]
+    _show_entry(_flaky_label(status, flaky), flaky.test, details)
 
 
 def _flaky_label(status: ProjectStatus, flaky: FlakyTest) -> str:
     return "FLAKY" if status.meets_policy(flaky) else "SEEN"
-
-
-def _describe_flaky(status: ProjectStatus, flaky: FlakyTest) -> list[str]:
-    red_builds = plural(flaky.red_builds, "red build")
-    cost = f"{red_builds}, {format_duration(flaky.retry_seconds)} in retries"
-    last_date = steps.format_date(status.last_flake_time(flaky))
-    return [steps.describe_flakes(flaky.flakiness), f"{cost}, last on {last_date}"]
 
 
 def _error_lines(counts: Sequence[tuple[str, int]], limit: int) -> list[str]:
@@ -172,26 +167,34 @@ def _show_red_tests(summary: RedSummary, limit: int) -> None:
 
 
 def _describe_red_runs(summary: RedSummary) -> list[str]:
-    line = f"made {plural(summary.run_count, 'run')} red{steps.on_platforms(*summary.platforms)}"
-    if summary.outage_count:
-        line += f", including {plural(summary.outage_count, 'outage')}"
-    return [line, f"last red   {breakage_output.format_run(summary.last_run)}"]
+    return [descriptions.describe_red_runs(summary), str(about_run("last red", summary.last_run))]
+
+
+def _show_run_problem(problem: RunProblem) -> None:
+    last_run, ending = problem.last_run, problem.ending
+    details = [str(about_run("last", last_run)), last_run.stopped, ending.advice]
+    _show_entry("RUN", descriptions.describe_run_problem(problem), list(filter(None, details)))
+    console.print_line(ending.command, DETAIL_INDENT, whole=True)
 
 
 def _show_test(status: ProjectStatus, test: SingleTestStatus) -> None:
     """Print everything about one test, and end with what to do."""
-    _show_entry("TEST", test.test, [_describe_results(results) for results in test.platforms])
+    _show_entry("TEST", test.test, list(map(str, test.platforms)))
+    if test.retry_seconds:
+        console.print_line(f"{format_duration(test.retry_seconds)} lost to retries", DETAIL_INDENT)
     for error in test.errors:
-        line = f"{error.run_count:,} x {headline(error.example)}"
-        when = f"last on {steps.format_date(error.last)}{steps.on_platforms(*error.platforms)}"
-        console.print_line(line, DETAIL_INDENT)
-        console.print_line(when, DETAIL_INDENT + 4)
+        if error.example:
+            line = f"{error.run_count:,} x {headline(error.example)}"
+            last = steps.format_date(status.history.runs[error.latest.run].started)
+            console.print_line(line, DETAIL_INDENT)
+            when = f"last on {last}{steps.on_platforms(*error.platforms)}"
+            console.print_line(when, DETAIL_INDENT + 4)
     for summary in test.breakages:
         label = f"{breakage_output.label_of(summary)} "
-        when = breakage_output.describe_failed_runs(summary)
-        _show_entry(label, when, breakage_output.describe_change(summary))
+        when = descriptions.describe_failed_runs(summary)
+        _show_entry(label, when, list(map(str, descriptions.describe_change(summary))))
     if test.flaky:
-        rate, cost = _describe_flaky(status, test.flaky)
+        rate, cost = descriptions.describe_flaky(status, test.flaky)
         _show_entry(_flaky_label(status, test.flaky), rate, [cost])
     if test.red:
         runs, last = _describe_red_runs(summarize_red_tests(status.history, [test.red])[0])
@@ -201,77 +204,32 @@ def _show_test(status: ProjectStatus, test: SingleTestStatus) -> None:
         _show_entry(
             "RULE", f"{reviewed.rule.action} {reviewed.rule.test}", [fields] if fields else []
         )
-        _show_progress(reviewed, status.now)
-    _show_entry("NEXT", test.advice, [])
-    for command in test.commands:
-        console.print_line(command, DETAIL_INDENT, whole=True)
+        _show_progress(status, reviewed)
+    for number, step in enumerate(test.next_steps):
+        if number:
+            console.print_line(step.text, DETAIL_INDENT)
+        else:
+            _show_entry("NEXT", step.text, [])
+        if step.command:
+            console.print_line(step.command, DETAIL_INDENT, whole=True)
 
 
-def _describe_results(results: PlatformResults) -> str:
-    """Return a line such as `49 runs on linux: 45 passed, 4 passed on a retry`."""
-    counts = {
-        "passed": results.passed,
-        "passed on a retry": results.retried,
-        "failed": results.failed,
-        "muted": results.muted,
-        "skipped by a rule": results.skipped,
-        "repeated on purpose": results.repeated,
-    }
-    parts = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
-    return f"{plural(sum(counts.values()), 'run')}{steps.on_platforms(results.platform)}: {parts}"
-
-
-def _nearest_release_first(reviewed: ReviewedRule) -> tuple[bool, float]:
-    """Return a sort key that puts ready rules first, and the others by their likely date."""
-    status = reviewed.review.release_status
-    return not status.is_ready, status.estimated_release or math.inf
-
-
-def _group_rules(status: ProjectStatus) -> list[list[ReviewedRule]]:
-    """Put the tests that one stored rule lists together. Those nearest to release come first."""
-    groups: dict[object, list[ReviewedRule]] = defaultdict(list)
-    for reviewed in sorted(status.reviewed_rules, key=_nearest_release_first):
-        origin = rules.origin(reviewed.rule)
-        groups[origin if origin.is_group else id(reviewed)].append(reviewed)
-    return list(groups.values())
-
-
-def _show_rules(group: Sequence[ReviewedRule], now: float) -> None:
+def _show_rules(status: ProjectStatus, group: Sequence[ReviewedRule]) -> None:
     """Print a rule. If it lists several tests, show the one that is furthest from release."""
     if len(group) == 1:
         _show_entry("RULE", f"{group[0].rule.action} {group[0].rule.test}", [])
     else:
-        ready = sum(reviewed.review.release_status.is_ready for reviewed in group)
         name = f"{group[0].rule.action} {plural(len(group), 'test')}"
-        _show_entry(
-            "RULE",
-            name,
-            [f"{ready:,} ready for release; furthest from it is {group[-1].rule.test}"],
-        )
-    _show_progress(group[-1], now)
+        _show_entry("RULE", name, [descriptions.describe_group(status, group)])
+    _show_progress(status, group[-1])
 
 
-def _show_progress(reviewed: ReviewedRule, now: float) -> None:
-    rule, review = reviewed.rule, reviewed.review
-    outlook = steps.describe_outlook(rule, review, now)
-    console.print_line(f"{outlook} ({rule.issue or rules.origin(rule)})", DETAIL_INDENT)
-    if review.tests:
-        for progress in review.release_status.platforms:
+def _show_progress(status: ProjectStatus, reviewed: ReviewedRule) -> None:
+    outlook = descriptions.describe_outlook(status, reviewed)
+    console.print_line(f"{outlook} ({descriptions.place_of(reviewed)})", DETAIL_INDENT)
+    if reviewed.review.tests:
+        for progress in reviewed.review.release_status.platforms:
             console.print_line(steps.describe_progress(progress), DETAIL_INDENT)
-
-
-def _format_totals(status: ProjectStatus) -> str:
-    flaky_count = sum(status.meets_policy(flaky) for flaky in status.flaky_tests)
-    rarely_flaky_count = len(status.flaky_tests) - flaky_count
-    flaky_total = f"{flaky_count:,} flaky"
-    if rarely_flaky_count:
-        flaky_total += f" and {rarely_flaky_count:,} with too few flakes for a rule"
-    rule_total = plural(len(_group_rules(status)), "rule")
-    retry_time = format_duration(sum(flaky.retry_seconds for flaky in status.flaky_tests))
-    broken_total = f"{len(status.broken_tests):,} broken"
-    if status.red_tests:
-        broken_total += f", {len(status.red_tests):,} with other red runs"
-    return f"{flaky_total}, {broken_total}, {rule_total}; {retry_time} lost to retries"
 
 
 def _as_json(
@@ -289,6 +247,7 @@ def _as_json(
         "flaky": [_flaky_test_as_json(status, flaky) for flaky in flaky_tests],
         "broken": [breakage_as_json(summary) for summary in breakages],
         "red": [_red_tests_as_json(summary) for summary in red_summaries],
+        "ended_badly": [_run_problem_as_json(problem) for problem in status.run_problems],
         "rules": [_rule_as_json(reviewed) for reviewed in reviewed_rules],
         "warnings": status.warnings,
     }
@@ -305,15 +264,26 @@ def _red_tests_as_json(summary: RedSummary) -> dict[str, Any]:
     }
 
 
-def _test_as_json(test: SingleTestStatus) -> dict[str, Any]:
+def _run_problem_as_json(problem: RunProblem) -> dict[str, Any]:
+    return {
+        "runs": problem.run_count,
+        "platform": problem.platform or None,
+        "exit": problem.last_run.exit_code,
+        "stopped": problem.last_run.stopped or None,
+        "last": breakage_output.run_as_json(problem.last_run),
+    }
+
+
+def _test_as_json(status: ProjectStatus, test: SingleTestStatus) -> dict[str, Any]:
     errors = [
         {
             "error": error.example,
             "count": error.run_count,
             "platforms": list(filter(None, error.platforms)),
-            "last": steps.to_datetime(error.last).isoformat(),
+            "last": steps.to_datetime(status.history.runs[error.latest.run].started).isoformat(),
         }
         for error in test.errors
+        if error.example
     ]
     return {
         "test": test.test,
@@ -321,8 +291,8 @@ def _test_as_json(test: SingleTestStatus) -> dict[str, Any]:
             results._asdict() | {"platform": results.platform or None} for results in test.platforms
         ],
         "errors": errors,
-        "advice": test.advice,
-        "commands": test.commands,
+        "advice": " ".join(step.text for step in test.next_steps),
+        "commands": [step.command for step in test.next_steps if step.command],
     }
 
 
