@@ -16,6 +16,7 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.selectors import selector_for
 from pytest_quarantine.core.text import plural
 from pytest_quarantine.core.values import Action
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import breakages, findings, remedy, steps
 from pytest_quarantine.policy.overview import FlakyTest, RedTest
 from pytest_quarantine.policy.runs import Observation, platform_of
@@ -26,6 +27,7 @@ from pytest_quarantine.project.status import (
     command_line,
     history_arguments,
 )
+from pytest_quarantine.records.writing import SESSION_ID
 from pytest_quarantine.sources.locations import Location
 
 _RENEWAL = datetime.timedelta(days=30)
@@ -72,6 +74,8 @@ def for_breakages(status: ProjectStatus, summaries: Sequence[BreakageSummary]) -
 def _find_cause(status: ProjectStatus, summary: BreakageSummary, latest: Observation) -> NextStep:
     test, breakage = summary.tests[0], summary.breakage
     good, bad = breakage.last_good, breakage.first_bad
+    if test == SESSION_ID:
+        return _reproduce(status, test, latest, "The failure belongs to no test.")
     if not good:
         return _reproduce(status, test, latest, "No earlier pass is known.")
     text = "Fix or revert what changed in the first bad run."
@@ -87,9 +91,6 @@ def _find_cause(status: ProjectStatus, summary: BreakageSummary, latest: Observa
         arguments = [f"--good={good.commit}", f"--bad={bad.commit}"]
     else:
         return _reproduce(status, test, latest, text)
-    # A failure that belongs to no test is recorded under a name that pytest cannot run.
-    if test == "pytest-session":
-        return _reproduce(status, test, latest, text)
     return NextStep(f"{text} To find the change:", command_line("bisect", test, *arguments))
 
 
@@ -97,7 +98,7 @@ def _reproduce(status: ProjectStatus, test: str, failure: Observation, text: str
     """Follow `text` with a failure's repro command, or with a plain one if that is not stored."""
     command = status.stored.failure_detail(test, failure).repro
     if not command:
-        command = "python -m pytest" if test == "pytest-session" else command_line("diagnose", test)
+        command = "python -m pytest" if test == SESSION_ID else command_line("diagnose", test)
     return NextStep(f"{text} To see the failure:", command)
 
 
@@ -178,7 +179,7 @@ def _subject(group: Sequence[ReviewedRule]) -> str:
     return "It has" if len(group) == 1 else f"{plural(len(group), 'test')} have"
 
 
-def _sync(location: str, target: str) -> str:
+def _sync(location: HistoryLocation, target: str) -> str:
     return command_line("sync", *filter(None, [target]), *history_arguments(location))
 
 

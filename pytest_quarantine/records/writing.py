@@ -29,6 +29,8 @@ LAST_RUN = "last-run.jsonl"
 JUNIT_PROPERTY = "quarantine-record"
 # This property holds the same path as the key `rootdir` of a record.
 JUNIT_ROOTDIR_PROPERTY = "quarantine-rootdir"
+# A failure gets this id if no test is to blame for it.
+SESSION_ID = "pytest-session"
 
 _FAILURE_FIELDS = ("phase", "kind", "error", "statement", "subtest", "traceback", "fingerprint")
 _MAX_ERROR_LENGTH = 2000
