@@ -84,7 +84,7 @@ class _RunCopier(storing.HistoryWriter):
         for record in records:
             query = "SELECT * FROM quarantine_runs WHERE record = ? ORDER BY id"
             runs = self._source.execute(query, record).fetchall()
-            _, _, completeness, *_, rootdir = runs[0]
+            _, _, completeness, *_, rootdir, _, _, _, _ = runs[0]
             if not self._make_room(record, completeness, rootdir):
                 known += 1
                 continue
@@ -101,9 +101,11 @@ class _RunCopier(storing.HistoryWriter):
         return CopiedRuns(added, results, known)
 
     def _copy_run(self, run: tuple[Any, ...], new_id: int) -> None:
-        old_id, *facts, packages, ran, ruled, rootdir = run
+        old_id, *facts, packages, ran, ruled, rootdir, exit_code, stopped, skipped, xfailed = run
         blobs = (self._copy_blob(packages), self._copy_set(ran), self._copy_set(ruled))
-        self._database.insert("runs", [(new_id, *facts, *blobs, rootdir)])
+        not_run = (digest and self._copy_set(digest) for digest in (skipped, xfailed))
+        row = (new_id, *facts, *blobs, rootdir, exit_code, stopped, *not_run)
+        self._database.insert("runs", [row])
         results = []
         query = "SELECT * FROM quarantine_results WHERE run = ?"
         for _, test, repeated, failed, passed, cause, *rest in self._source.execute(query, old_id):

@@ -17,9 +17,8 @@ from pytest_quarantine.core.verdicts import Result, Verdict
 from pytest_quarantine.plugin import reports
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.process.crashes import AttemptsBeforeCrash
+from pytest_quarantine.records.writing import SESSION_ID
 
-# A failure gets this id if no test is to blame for it.
-_SESSION_ID = "pytest-session"
 _MAX_TESTS_NAMED = 20
 _CHANGED_CASES = (
     "after a crash, these tests could not be shown to have the same parameters as before, so some "
@@ -48,7 +47,7 @@ class CrashReporter:
     def report_fault(self, error: str, detail: str) -> None:
         """Fail the run as a whole."""
         failure = Failure("teardown", error, f"{error}\n{detail}", FailureKind.FINAL)
-        self._log_failure(_SESSION_ID, (Attempt(Outcome.FAILED, failures=(failure,)),), "")
+        self._log_failure(SESSION_ID, (Attempt(Outcome.FAILED, failures=(failure,)),), "")
 
     def report_unjudged(self, earlier: AttemptsBeforeCrash) -> None:
         """At the end of a run, report each crash that no later process has given a verdict.
@@ -78,7 +77,7 @@ class CrashReporter:
             keywords={},
             outcome="failed",
             longrepr=attempts[-1].failures[-1].traceback,
-            when="teardown" if test == _SESSION_ID else "call",
+            when="teardown" if test == SESSION_ID else "call",
         )
         reports.add_repro(report, command)
         reports.note(report, reports.RESULT, result.to_data())
