@@ -28,6 +28,7 @@ class CopiedRuns(NamedTuple):
     """What was copied. As in all of `ingest`'s messages, a record counts as one run."""
 
     added_runs: int
+    # This counts the tests that passed or failed in those runs.
     added_results: int
     # The target had these runs already.
     known_runs: int
@@ -82,16 +83,14 @@ class _RunCopier(storing.HistoryWriter):
     def copy(self, records: Iterable[int]) -> CopiedRuns:
         added = results = known = 0
         for record in records:
-            query = "SELECT * FROM quarantine_runs WHERE record = ? ORDER BY id"
-            runs = self._source.execute(query, record).fetchall()
-            _, _, completeness, *_, rootdir, _, _, _, _ = runs[0]
-            if not self._make_room(record, completeness, rootdir):
+            runs = self._read_rows("runs", "record", record)
+            if not self._make_room(record, runs[0]["weight"], runs[0]["rootdir"]):
                 known += 1
                 continue
             added += 1
-            results += storing.results_in_score(completeness)
             for run_id, run in enumerate(runs, self._next_run_id()):
                 self._copy_run(run, run_id)
+                results += run["tests"]
         for family, cause in self._source.execute("SELECT * FROM quarantine_families"):
             self._database.insert("families", [(family, self._copy_blob(cause))])
         matches = self._source.execute("SELECT selector, test, rootdir FROM quarantine_reached")
@@ -100,20 +99,25 @@ class _RunCopier(storing.HistoryWriter):
         )
         return CopiedRuns(added, results, known)
 
-    def _copy_run(self, run: tuple[Any, ...], new_id: int) -> None:
-        old_id, *facts, packages, ran, ruled, rootdir, exit_code, stopped, skipped, xfailed = run
-        blobs = (self._copy_blob(packages), self._copy_set(ran), self._copy_set(ruled))
-        not_run = (digest and self._copy_set(digest) for digest in (skipped, xfailed))
-        row = (new_id, *facts, *blobs, rootdir, exit_code, stopped, *not_run)
-        self._database.insert("runs", [row])
-        results = []
-        query = "SELECT * FROM quarantine_results WHERE run = ?"
-        for _, test, repeated, failed, passed, cause, *rest in self._source.execute(query, old_id):
-            counts = (repeated, failed, passed)
-            results.append(
-                (new_id, self._new_numbers[test], *counts, self._copy_blob(cause), *rest)
-            )
-        self._database.insert("results", results)
+    def _read_rows(self, table: str, column: str, value: int) -> list[dict[str, Any]]:
+        """Return the source's rows that have this value, each with its columns in their order."""
+        query = f"SELECT * FROM quarantine_{table} WHERE {column} = ? ORDER BY 1"
+        cursor = self._source.execute(query, value)
+        names = [name for name, *_ in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def _copy_run(self, run: dict[str, Any], new_id: int) -> None:
+        old_id = run["id"]
+        run.update(id=new_id, packages=self._copy_blob(run["packages"]))
+        for column in ("ran", "ruled", "skipped", "xfailed"):
+            if run[column] is not None:
+                run[column] = self._copy_set(run[column])
+        self._database.insert("runs", [[*run.values()]])
+        results = self._read_rows("results", "run", old_id)
+        for result in results:
+            test, cause = self._new_numbers[result["test"]], self._copy_blob(result["cause"])
+            result.update(run=new_id, test=test, cause=cause)
+        self._database.insert("results", ([*result.values()] for result in results))
         query = "SELECT body FROM quarantine_details WHERE run = ?"
         if body := self._source.fetch_value(query, old_id):
             by_old_number = encoding.unpack_json(body).items()

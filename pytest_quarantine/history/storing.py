@@ -342,11 +342,6 @@ def _completeness(record: Record) -> int:
     return score
 
 
-def results_in_score(completeness: int) -> int:
-    """Return the number of test results in a record that has this `_completeness` score."""
-    return completeness % _RECORD_SCORE // 4
-
-
 def _split_by_tags(record: Record) -> dict[Tags, _RunToStore]:
     """Group a record's results into one run for each set of tags."""
     runs: dict[Tags, _RunToStore] = defaultdict(_RunToStore)

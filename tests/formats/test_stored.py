@@ -82,7 +82,21 @@ def test_a_history_of_version_1_is_moved_in_and_left_as_it_is(tmp_path):
 
 
 def test_a_history_in_git_of_version_1_is_read(tmp_path):
-    """The sample is a git bundle, which git fetches from as it does from a remote."""
+    """The sample is a git bundle, which git fetches from as it does from a remote.
+
+    Its first commit has a run that was cut off. The second replaces that with the whole run.
+    """
     with open_copy(HistoryLocation(f"git:{V1 / 'history.bundle'}", tmp_path), now=0) as copy:
         copy.prepare_to_read(stale_ok=False)
-        assert_is_the_sample_run(copy.database)
+        loaded = StoredHistory(copy.database, Policy(), 2**32, rootdir="api")
+        history = loaded.history
+        (run,), (muted,), (flake,) = history.runs, history.failures[UPLOAD], history.failures[PAY]
+        assert (run.commit, run.url, run.job) == ("c0", "https://forge.example/7", "test")
+        assert (run.tags, run.packages) == ({"linux", "py3.12"}, {"numpy": "2.1"})
+        assert (run.test_count, run.failed_count, run.exit_code, run.stopped) == (2, 1, 2, "Ctrl-C")
+        assert (muted.muted, muted.managed, flake.failed, flake.passed) == (1, 1, 2, 1)
+        assert history.causes.error_pattern(muted.cause) == "exactly: KeyError: 'path'"
+        assert "E   KeyError: 'path'" in loaded.failure_detail(UPLOAD, muted).traceback
+        assert loaded.runs_that_skipped("test_shop.py::test_skipped") == 1
+        assert loaded.runs_that_xfailed("test_shop.py::test_xfailed") == 1
+        assert loaded.recorded_ids(PAY) == [("api", PAY)]

@@ -239,11 +239,10 @@ def test_another_program_s_database_is_left_unchanged(project):
 def test_an_sqlite_history_is_copied_in_whole_beside_other_runs(location, tmp_path):
     own, moved, shared = (varied_runs(name).save(tmp_path / name) for name in "abc")
     old, reference = tmp_path / "old.db", tmp_path / "reference.db"
-    results = load(tmp_path, moved, where=old).added_results
-    load(tmp_path, shared, where=old)
+    load(tmp_path, moved, shared, where=old)
     load(tmp_path, shared, own, where=location)
     summary = load(tmp_path, old, where=location)
-    assert (summary.added_runs, summary.added_results, summary.known_runs) == (3, results, 3)
+    assert (summary.added_runs, summary.added_results, summary.known_runs) == (3, 9, 3)
     load(tmp_path, own, moved, shared, where=reference)
     assert dump(tmp_path, location) == dump(tmp_path, reference)
 

@@ -14,6 +14,8 @@ from pytest_quarantine.records.junit import JUnitOrigin
 from support.clones import git
 from support.history import TEST, Runs, result
 
+XFAILED = result("S") | {"verdict": "xfailed"}
+
 
 class Remote:
     """A bare repository, of which a test can make clones."""
@@ -60,6 +62,7 @@ def varied_runs(name, count=3):
             f"t.py::test_{name}\udc80": "P",
             TEST: "FP",
         }
+        results |= {f"t.py::test_{name}_skip": "S", f"t.py::test_{name}_xfail": XFAILED}
         runs.add(results, id=f"{name}{number}", packages={name: str(number)})
     return runs
 
@@ -84,7 +87,7 @@ def dump_database(connection):
         return sorted(names[n] for n in members(encoding.unpack_set_as_int(blobs[digest])))
 
     runs = []
-    for run, *facts, packages, ran, ruled, rootdir in rows("runs"):
+    for run, *facts, packages, ran, ruled, rootdir, code, stopped, skipped, xfailed in rows("runs"):
         results = sorted(
             (names[test], *rest, blobs[rest[3]].decode())
             for owner, test, *rest in rows("results")
@@ -92,8 +95,9 @@ def dump_database(connection):
         )
         texts = encoding.unpack_json(details[run]) if run in details else {}
         named_texts = sorted((names[int(test)], each) for test, each in texts.items())
-        sets = (encoding.unpack_json(blobs[packages]), tests_in(ran), tests_in(ruled))
-        runs.append(json.dumps([facts, sets, rootdir, results, named_texts]))
+        facts += (encoding.unpack_json(blobs[packages]), rootdir, code, stopped)
+        sets = list(map(tests_in, (ran, ruled, skipped, xfailed)))
+        runs.append(json.dumps([facts, sets, results, named_texts]))
     return {
         "runs": sorted(runs),
         "tests": sorted(names.values()),
