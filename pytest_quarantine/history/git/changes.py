@@ -28,9 +28,10 @@ VERSION = 1
 _MAX_FILE_BYTES = 8 << 20
 
 _OPTIONAL_TEXT = (str, type(None))
+_OPTIONAL_INT = (int, type(None))
 # These are the columns of each table in the order of the file, with their types. A row of `runs`
 # leaves out the `record`, and a row of `results` the `run`, because each is nested in its owner.
-# They are the columns of schema version 2. A new column needs a new `VERSION`.
+# They are the columns of schema version 3. A new column needs a new `VERSION`.
 COLUMNS: dict[str, dict[str, Any]] = {
     "tests": {"id": int, "name": str},
     "families": {"family": int, "cause": int},
@@ -41,6 +42,9 @@ COLUMNS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("pipeline", "list_digest", "tags"), str),
         **dict.fromkeys(("had_retries", "tests", "failed", "packages", "ran", "ruled"), int),
         "rootdir": _OPTIONAL_TEXT,
+        "exit_code": _OPTIONAL_INT,
+        "stopped": str,
+        **dict.fromkeys(("skipped", "xfailed"), _OPTIONAL_INT),
     },
     "results": {
         **dict.fromkeys(("test", "repeated", "failed", "passed", "cause", "red", "muted"), int),
@@ -172,6 +176,7 @@ class ChangeReader:
         run = _checked_row("runs", values)
         _require(isinstance(record, int))
         _require(self._blobs.issuperset((run["packages"], run["ran"], run["ruled"])))
+        _require(self._blobs.issuperset(filter(None, (run["skipped"], run["xfailed"]))))
         self._insert("runs", [[*values, record]], "record")
         for result in results:
             self._check_references(_checked_row("results", result))
