@@ -37,6 +37,9 @@ RESERVED_REQUESTS = 500
 # Every other event may test a pull request's code. That includes a manual run, by way of an input.
 _TRUSTED_EVENTS = ("push", "schedule")
 _REQUEST_SECONDS = 60
+# action.yml asks GitHub to keep artifacts for the same time.
+_RETENTION_SECONDS = 7 * 86400
+_TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _GITEA_SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService"
 
 
@@ -63,9 +66,14 @@ class RecordDownloader:
     def download(self, branches: Sequence[str]) -> None:
         """Download what the allowance permits, or raise InputError if the forge does not answer."""
         try:
-            runs = [run for branch in branches for run in self._trusted_runs(branch)]
+            runs = (
+                self._recent_github_runs(branches) if self._is_github else self._recent_gitea_runs()
+            )
             for run in sorted(runs, key=lambda run: -int(run["id"])):
-                self._download_run(run)
+                # GitHub has been asked to filter, but a server ignores a filter that it lacks.
+                is_trusted = run["event"] in _TRUSTED_EVENTS and run.get("head_branch") in branches
+                if is_trusted and run["status"] == "completed":
+                    self._download_run(run)
         except _AllowanceSpentError:
             self.warnings.append(
                 "some records are left for the bot's next run, so that the repository's other "
@@ -77,52 +85,56 @@ class RecordDownloader:
             problem = f"its answer is not what {self._repository.forge} sends"
             raise InputError(f"records could not be downloaded: {problem}") from None
 
-    def _trusted_runs(self, branch: str) -> Iterator[Any]:
-        """Yield a branch's recent runs that have ended, and that no pull request has started."""
+    def _recent_github_runs(self, branches: Sequence[str]) -> Iterator[Any]:
+        since = time.strftime(f">={_TIME_FORMAT}", time.gmtime(clock.timestamp() - MAX_RUN_AGE))
+        for branch, event in itertools.product(branches, _TRUSTED_EVENTS):
+            query = {"branch": branch, "event": event, "status": "completed", "created": since}
+            yield from self._list("/actions/runs", query, "workflow_runs")
+
+    def _recent_gitea_runs(self) -> Iterator[Any]:
+        """Yield the runs that have new records. Gitea lists all runs only for the owner."""
         oldest = clock.timestamp() - MAX_RUN_AGE
-        for event in _TRUSTED_EVENTS:
-            query = {"branch": branch, "event": event, "status": "completed"}
-            if self._is_github:
-                query["created"] = time.strftime(">=%Y-%m-%dT%H:%M:%SZ", time.gmtime(oldest))
-            for page in self._pages("/actions/runs", query, "workflow_runs"):
-                recent = [run for run in page if _time_of(run) >= oldest]
-                # We check again, because a server ignores a filter that it does not know.
-                yield from (
-                    run for run in recent if (run["event"], run["head_branch"]) == (event, branch)
-                )
-                # The newest runs come first.
-                if not recent:
-                    break
+        run_ids = {
+            int(artifact["workflow_run"]["id"])
+            for artifact in self._list("/actions/artifacts", {}, "artifacts")
+            if self._is_new(artifact) and timestamp_of(artifact["created_at"]) >= oldest
+        }
+        return (json.loads(self._get(f"/actions/runs/{run_id}")) for run_id in run_ids)
+
+    def _is_new(self, artifact: Any) -> bool:
+        is_ours = artifact["name"].startswith(NAME_PREFIX) and not artifact["expired"]
+        return is_ours and f"artifact {artifact['id']}" not in self._loaded
 
     def _download_run(self, run: Any) -> None:
-        # A run that is run again keeps its id, and ends at another time.
-        run_key = f"run {run['id']} {_time_of(run):.0f}"
+        run_id = int(run["id"])
+        # A run that is run again keeps its id, but ends at another time.
+        run_key = f"run {run_id} {run.get('updated_at') or run.get('completed_at')}"
         if run_key in self._loaded:
             return
-        pages = self._pages(f"/actions/runs/{int(run['id'])}/artifacts", {}, "artifacts")
-        for artifact in itertools.chain.from_iterable(pages):
+        is_whole = True
+        artifacts = self._list(f"/actions/runs/{run_id}/artifacts", {}, "artifacts")
+        for artifact in filter(self._is_new, artifacts):
             number = int(artifact["id"])
-            is_ours = artifact["name"].startswith(NAME_PREFIX) and not artifact["expired"]
-            if is_ours and f"artifact {number}" not in self._loaded:
-                try:
-                    content = self._get(f"/actions/artifacts/{number}/zip")
-                except SourceError as error:
-                    # One artifact that is too large, say, must not hold up all the others.
-                    self.warnings.append(f"artifact {number} will be tried again: {error}")
-                    run_key = ""
-                    continue
-                (self._folder / f"run-{int(run['id'])}-{number}.zip").write_bytes(content)
+            try:
+                content = self._get(f"/actions/artifacts/{number}/zip")
+            except SourceError as error:
+                # One artifact that is too large, say, must not hold up all the others.
+                self.warnings.append(f"artifact {number} will be tried again: {error}")
+                is_whole = False
+            else:
+                (self._folder / f"run-{run_id}-{number}.zip").write_bytes(content)
                 self._loaded[f"artifact {number}"] = clock.timestamp()
-        if run_key:
+        if is_whole:
             self._loaded[run_key] = clock.timestamp()
 
-    def _pages(self, path: str, query: dict[str, str], key: str) -> Iterator[list[Any]]:
+    def _list(self, path: str, query: dict[str, str], key: str) -> Iterator[Any]:
+        """Yield the items of all pages. Each page is an object that has its items under `key`."""
         size = {"per_page": 100} if self._is_github else {"limit": 50}
         count = 0
         for number in itertools.count(1):
             answer = json.loads(self._get(f"{path}?{urlencode({**query, **size, 'page': number})}"))
             items = answer[key] or []
-            yield items
+            yield from items
             count += len(items)
             if not items or count >= answer["total_count"]:
                 return
@@ -154,7 +166,8 @@ def upload_to_gitea(name: str, files: Sequence[Path]) -> None:
         service = os.environ["ACTIONS_RESULTS_URL"].rstrip("/") + _GITEA_SERVICE
         token = os.environ["ACTIONS_RUNTIME_TOKEN"]
         artifact = {"workflow_run_backend_id": os.environ["GITHUB_RUN_ID"], "name": name}
-        creation = {**artifact, "version": 4}
+        expiry = time.strftime(_TIME_FORMAT, time.gmtime(clock.timestamp() + _RETENTION_SECONDS))
+        creation = {**artifact, "version": 4, "expires_at": expiry}
         answer = _send(http.Request(f"{service}/CreateArtifact", "POST", "", token, creation))
         upload_url = json.loads(reading.unpack(answer.body))["signedUploadUrl"]
         _send(http.Request(f"{upload_url}&comp=block", "PUT", body=content))
@@ -174,8 +187,3 @@ def _send(request: http.Request) -> http.Response:
     if response.status >= 300:
         raise SourceError(f"the server answered {response.status}")
     return response
-
-
-def _time_of(run: Any) -> float:
-    """Return when a run ended. Gitea says so, and GitHub gives the time of its last change."""
-    return timestamp_of(run.get("completed_at") or run.get("updated_at"))

@@ -177,8 +177,8 @@ def test_gitlab_ci(shop, gitlab, machine, tmp_path):
     remote = local_remote(tmp_path)
     set_up(shop, "https://gitlab.com/boss/shop.git", ".gitlab-ci.yml", INSTALL_FROM)
     git(shop.path, "remote", "set-url", "origin", remote)
-    with (shop.path / ".gitlab-ci.yml").open("a") as file:
-        file.write("second-test: {extends: test}\n")
+    pipeline = (shop.path / ".gitlab-ci.yml").read_text()
+    shop.write(".gitlab-ci.yml", pipeline + "second-test: {extends: test}\n")
     push(shop, remote)
     variables = {
         "CI_API_V4_URL": gitlab.root + gitlab.base,
@@ -192,8 +192,9 @@ def test_gitlab_ci(shop, gitlab, machine, tmp_path):
     shows(done, 0, "1 passed, 1 flaky", "loaded 2 runs", r"PASS +quarantine-bot")
     assert gitlab.read(1)["title"] == "DISABLED test_cart.py::test_cart"
 
+    shop.write(".gitlab-ci.yml", pipeline)
     done = machine.gitlab_ci_local(shop.path, variables | {"CI_PIPELINE_SOURCE": "schedule"})
-    shows(done, 0, "quarantine-probe .*failed 1 of 50 runs", "loaded 3 runs")
+    shows(done, 0, "quarantine-probe .*failed 1 of 50 runs", "loaded 2 runs")
 
     # A fork has no token and no issues, and its pipeline has no job for the bot.
     fork = {
@@ -201,7 +202,7 @@ def test_gitlab_ci(shop, gitlab, machine, tmp_path):
         "CI_PIPELINE_SOURCE": "merge_request_event",
         "CI_PROJECT_PATH": "visitor/shop",
         "CI_MERGE_REQUEST_PROJECT_PATH": "boss/shop",
-        "CI_MERGE_REQUEST_PROJECT_URL": str(remote).removesuffix(".git"),
+        "CI_MERGE_REQUEST_PROJECT_URL": remote.as_uri().removesuffix(".git"),
     }
     git(shop.path, "remote", "set-url", "origin", tmp_path / "fork.git")
     shop.ini()

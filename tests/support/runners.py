@@ -88,6 +88,7 @@ class Machine:
             "TMPDIR": str(folder),
             "LANG": "C.UTF-8",
             "COLUMNS": "200",
+            "NO_COLOR": "1",
             "no_proxy": "127.0.0.1",
             **dict.fromkeys(("http_proxy", "https_proxy"), proxy_url),
             # The other plugins that our own tests need would only slow these runs down.
@@ -108,7 +109,7 @@ class Machine:
         )
         print(done.stdout)
         assert [request.path for request in self.proxy.requests] == []
-        assert "Traceback (most recent call last)" not in done.stdout
+        assert "pytest_quarantine/cli/" not in done.stdout, "our command gave a traceback"
         return done
 
     def act(self, clone, workflow, event, payload, token, variables):
@@ -132,6 +133,8 @@ class Machine:
 
     def gitlab_ci_local(self, clone, variables):
         """Run a pipeline with the shell executor. Each job gets its own copy of the clone."""
+        # For a job that names an image, the tool gives the folder that the container would have.
+        variables = {"CI_PROJECT_DIR": ".", **variables}
         (self.folder / "variables.yml").write_text(json.dumps(variables))
         tool = Path(program("gitlab-ci-local"))
         node = shutil.which("node", path=tool.parent) or program("node")
@@ -154,7 +157,7 @@ class FakeGitHubWithActions(FakeGitHub):
         """Add a finished run, which has one artifact for each folder."""
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         run = {"id": len(self.runs) + 1, "event": event, "head_branch": branch, "updated_at": now}
-        self.runs.insert(0, run)
+        self.runs.insert(0, run | {"status": "completed"})
         for folder in folders:
             content = io.BytesIO()
             with zipfile.ZipFile(content, "w") as archive:
@@ -241,7 +244,7 @@ class GiteaRunner:
         workflow.write_bytes(base64.b64decode(task["workflowPayload"]))
         copied = ("server_url", "api_url", "repository", "run_id", "ref", "base_ref", "head_ref")
         variables = {
-            **{f"GITHUB_{name.upper()}": context[name] for name in copied},
+            **{f"GITHUB_{name.upper()}": context[name].rstrip("/") for name in copied},
             "SHA_REF": context["sha"],
             "GITEA_ACTIONS": "true",
             "ACTIONS_RESULTS_URL": self.gitea.root,
