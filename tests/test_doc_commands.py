@@ -14,6 +14,7 @@ from support.forges import FakeGitHub
 ELSEWHERE = (
     "bisect.md",
     "architecture.md",
+    "ci.md",
     "incident.md",
     "monorepos.md",
     "performance.md",

@@ -95,7 +95,7 @@ def test_the_incident_walk_through(project):
 
 
 def test_the_issue_template_disables_nothing_until_it_is_filled_in():
-    _, front, body = page("examples/issue_template/disable-test.md").split("---\n")
+    _, front, body = page("pytest_quarantine/ci/templates/disable-test.md").split("---\n")
     listing = ParsedList("tracker")
     for title in (re.search(r'title: "(.*)"', front)[1], "DISABLED test_a"):
         issue_body.add_issue(listing, "issue", title, body, None)

@@ -30,6 +30,10 @@ _QUESTION_SECONDS = 5
 
 # This is git's short form for ssh, as in `git@host:owner/repo.git`.
 _SCP_FORM = re.compile(r"(?:[^@/:]+@)?([^@/:]{2,}):(?!//)/?(.+)")
+# A public forge has a second host for ssh, and people add a suffix to choose one of their ssh keys.
+_PUBLIC_HOST = re.compile(
+    r"^https?://(?:(?:alt)?ssh\.|www\.)?(git(?:hub|lab|ea)\.com)(?:[-_]\w+)*/", re.IGNORECASE
+)
 _PLAIN_URL = re.compile(r"(https?://[\w.-]+(:\d+)?|file://)(/[\w.~+%-]+)+", re.ASCII)
 _PLAIN_REF = re.compile(r"\w[\w./+-]*", re.ASCII)
 
@@ -85,8 +89,7 @@ def find_project_home(top: Path, forge: Forge | None) -> ProjectHome:
         raise InputError(
             f"origin is {without_credentials(origin)}, which is not a repository on a server"
         )
-    # GitHub offers ssh on this second host, for networks that block its usual port.
-    url = url.replace("://ssh.github.com/", "://github.com/")
+    url = _PUBLIC_HOST.sub(lambda found: f"https://{found[1].lower()}/", url)
     # GitLab has groups within groups. For the others, a longer path is part of the server's URL.
     server, _owner, _name = url.rsplit("/", 2)
     forge = forge or _guess_forge(host, server, top)
@@ -157,7 +160,7 @@ def _guess_forge(host: str, server: str, top: Path) -> Forge:
     if host.endswith(".ghe.com"):
         return Forge.GITHUB
     for forge in Forge:
-        if forge in re.split(r"[.-]", host):
+        if forge in re.split(r"[._-]", host):
             return forge
     for name, forge in _FORGE_FILES.items():
         if (top / name).exists():
