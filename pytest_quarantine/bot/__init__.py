@@ -7,7 +7,8 @@ The `policy` package decides which steps the history calls for, and this package
 - `issue_store` implements that interface for an issue tracker.
 - `notices` tells a rule's owner of a likely regression, or that the rule is about to expire.
 - `incident_issues` keeps one issue for each group of tests that is broken on trunk.
-- `session` holds what those three modules have read from the tracker.
-- `comments` writes the text of the bot's issues and status comments.
+- `session` holds what the modules above have read from the tracker.
+- `comments` writes the text of the bot's issues and status comments, and `incident_text` that of
+  the issues for broken tests.
 - `markers` defines the hidden lines by which the bot remembers what it has done.
 """

@@ -205,20 +205,19 @@ def bisect_paragraphs(evidence: Evidence, breakage: breakages.Breakage) -> Itera
         return
     folder = evidence.stored.packages.ids_start_at
     where = "" if folder == "." else f" in {short_code(folder)}"
-    if good is None:
-        yield (
-            "The history has no pass to compare with. To find the cause, add a commit at which "
-            f"the test passed to this command, and run it{where}."
-        )
-        yield fenced(command_line("bisect", test, "--good"), "sh")
-        return
-    yield f"To find the commit or the package that is at fault, run this command{where}."
-    yield fenced(command_line("bisect", test, *history_arguments(evidence.location)), "sh")
+    # From the history, `bisect` can only start with ordinary runs, and a skipped test has none.
+    is_in_history = breakage.streaks[0].is_in_ordinary_runs(evidence.stored.history)
+    if good and is_in_history:
+        yield f"To find the commit or the package that is at fault, run this command{where}."
+        yield fenced(command_line("bisect", test, *history_arguments(evidence.location)), "sh")
     # The reader may not have the history, for example because it is in the CI's cache.
-    if good.commit != bad.commit and all(map(is_plain_commit, (good.commit, bad.commit))):
-        yield "If you do not have the history, this command searches only the commits."
+    if good and good.commit != bad.commit and all(map(is_plain_commit, (good.commit, bad.commit))):
+        yield f"To search only the commits, which needs no history, run this command{where}."
         commits = (f"--good={good.commit}", f"--bad={bad.commit}")
         yield fenced(command_line("bisect", test, *commits), "sh")
+    elif not (good and is_in_history):
+        yield f"To find the cause, add a commit at which the test passed, and run this{where}."
+        yield fenced(command_line("bisect", test, "--good"), "sh")
 
 
 def is_plain_commit(commit: str) -> bool:

@@ -1,31 +1,26 @@
 """Keep one issue for each incident on trunk, for `sync --report-broken`.
 
 `policy.incidents` decides which broken tests belong together, and when they have recovered. This
-module opens, updates and closes their issues. Such an issue is never a rule, because only a title
-that starts with DISABLED makes one, and the start of our title is fixed.
+module opens, updates and closes their issues, and `incident_text` words them.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from pytest_quarantine.bot import comments, markers
-from pytest_quarantine.bot.comments import Evidence, short_code
+from pytest_quarantine.bot import comments, incident_text, markers
+from pytest_quarantine.bot.comments import Evidence
 from pytest_quarantine.bot.markers import IncidentStamp, NoticeKind, NoticeStamp
 from pytest_quarantine.bot.session import TrackerSession
 from pytest_quarantine.bot.stores import SyncEdit
-from pytest_quarantine.core.text import one_line, plural
-from pytest_quarantine.formats import issue_body, issue_writing
-from pytest_quarantine.policy import breakages, incidents, steps
-from pytest_quarantine.policy.breakages import Breakage
-from pytest_quarantine.policy.incidents import FiledIncident, Incident, Recovery
-from pytest_quarantine.policy.runs import History, latest_run
+from pytest_quarantine.core.text import plural
+from pytest_quarantine.formats import issue_body
+from pytest_quarantine.policy import incidents
+from pytest_quarantine.policy.incidents import FiledIncident, Incident
+from pytest_quarantine.policy.runs import latest_run
 from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.trackers.base import Issue
-
-_MAX_JOBS_LISTED = 10
-_MAX_OTHER_ERRORS_LISTED = 5
 
 
 class IncidentIssues:
@@ -120,14 +115,14 @@ class IncidentIssues:
     def _open(self, incident: Incident) -> None:
         url = ""
         if self._apply:
-            name = issue_writing.text_for_title(one_line(incident.tests[0]))
-            title = f"Broken on trunk: {name}{' and others' if incident.tests[1:] else ''}"
-            body = self._stamp_for(incident, ()).around(self._text_for(incident))
-            issue = self._session.tracker.create(title, body)
+            body = self._stamp_for(incident, ()).around(
+                incident_text.body(self._evidence, incident)
+            )
+            issue = self._session.tracker.create(incident_text.title(incident), body)
             if not (self._session.trusts(issue) and self._session.tracker.has_label(issue)):
                 self._session.warnings.append(_not_maintained(issue))
             url = issue.url
-        self._edits.append(SyncEdit("report", url, (), _summarize(incident)))
+        self._edits.append(SyncEdit("report", url, (), incident_text.summarize(incident)))
 
     def _update(self, incident: Incident, issue: Issue, old: IncidentStamp) -> None:
         """Rewrite the bot's part of the body if other tests or jobs are broken now."""
@@ -136,10 +131,12 @@ class IncidentIssues:
         lacks_pass = all(streak.last_good < 0 for streak in incident.breakages[0].streaks)
         if new == old or (lacks_pass and old.since < new.since):
             return
-        if body := markers.with_incident_text(issue.body, new.around(self._text_for(incident))):
+        if body := markers.with_incident_text(
+            issue.body, new.around(incident_text.body(self._evidence, incident))
+        ):
             if self._apply:
                 self._session.tracker.edit(issue.number, issue.title, body)
-            self._edits.append(SyncEdit("update", issue.url, (), _summarize(incident)))
+            self._edits.append(SyncEdit("update", issue.url, (), incident_text.summarize(incident)))
 
     def _close_if_recovered(self, issue: Issue, stamp: IncidentStamp) -> None:
         history = self._history
@@ -162,13 +159,11 @@ class IncidentIssues:
             # the next sync would conclude that a person had reopened the issue.
             self._session.tracker.close(issue.number)
             notice = NoticeStamp(NoticeKind.RECOVERY, int(history.latest_start))
-            text = "\n\n".join(_recovery_paragraphs(history, recovery))
+            text = incident_text.recovery_comment(history, recovery)
             self._session.tracker.comment(issue.number, f"{notice}\n{text}")
-        lines = [
-            *([f"passing again: {_name_of(recovery.passing)}"] if recovery.passing else []),
-            *([f"no longer run: {_name_of(recovery.idle)}"] if recovery.idle else []),
-        ]
-        self._edits.append(SyncEdit("close", issue.url, (), tuple(lines)))
+        self._edits.append(
+            SyncEdit("close", issue.url, (), incident_text.summarize_recovery(recovery))
+        )
 
     def _stamp_for(self, incident: Incident, earlier_tests: Iterable[str]) -> IncidentStamp:
         """Return an incident's stamp. It keeps the digests of the tests that were in it earlier.
@@ -176,7 +171,7 @@ class IncidentIssues:
         A test also leaves an incident when it is skipped, and we must still wait for it to pass.
         """
         digests = [markers.digest_of_test(self._evidence.stored, test) for test in incident.tests]
-        jobs = sorted({_job_of(breakage) for breakage in incident.breakages})
+        jobs = sorted({incident_text.job_of(breakage) for breakage in incident.breakages})
         first_bad = incident.breakages[0].first_bad
         return IncidentStamp(
             markers.digest_of([jobs, sorted(digests)]),
@@ -185,82 +180,9 @@ class IncidentIssues:
             tuple(dict.fromkeys([*digests, *earlier_tests]))[: markers.MAX_TESTS_IN_STAMP],
         )
 
-    def _text_for(self, incident: Incident) -> str:
-        return "\n\n".join(_incident_paragraphs(self._evidence, incident))
-
 
 def _not_maintained(issue: Issue) -> str:
     return (
         f"{issue.url} reports broken tests, but will not be updated or closed: its author needs "
         "write access or a place in trusted_authors, and it needs the tracker's label, if any"
     )
-
-
-def _incident_paragraphs(evidence: Evidence, incident: Incident) -> Iterator[str]:
-    """Yield the text of an issue. No line may look like a rule's field, as `Owner: ...` would."""
-    history, tests, first = evidence.stored.history, incident.tests, incident.breakages[0]
-    subject = "This test fails" if len(tests) == 1 else f"These {len(tests):,} tests fail"
-    yield f"**{subject} every time on trunk.**"
-    yield comments.list_of_tests(tests)
-    yield from comments.owner_paragraphs(evidence.owners.of_all(tests))
-    yield f"The failures began in {short_code(_job_of(first))}."
-    yield comments.list_of_changes(first)
-    if first.last_good and first.last_good.packages and first.first_bad.packages:
-        count = len(first.package_changes)
-        yield f"{plural(count, 'package') if count else 'No package'} changed between these runs."
-    # If a job has several breakages, the earliest one is written last, and stays.
-    starts = {_job_of(each): each.first_bad for each in reversed(incident.breakages)}
-    if other_jobs := sorted(starts.keys() - {_job_of(first)}):
-        yield "These jobs are broken too."
-        lines = [
-            f"{short_code(job)} since {comments.format_run(starts[job])}" for job in other_jobs
-        ]
-        yield comments.short_list(lines, _MAX_JOBS_LISTED)
-    shown = first.streaks[0]
-    failure = breakages.latest_failure(history, shown)
-    yield f"{short_code(shown.test)} fails with this error."
-    yield from comments.failure_paragraphs(evidence.stored, shown.test, failure)
-    errors = {
-        history.causes.kind(cause): history.causes.first_error(cause)
-        for breakage in incident.breakages
-        for cause in (breakages.latest_failure(history, each).cause for each in breakage.streaks)
-    }
-    del errors[history.causes.kind(failure.cause)]
-    if other_errors := [f"also {short_code(error)}" for error in errors.values() if error]:
-        yield comments.short_list(other_errors, _MAX_OTHER_ERRORS_LISTED)
-    yield from comments.bisect_paragraphs(evidence, first)
-    yield (
-        "This issue disables nothing, and the bot closes it when the tests pass again. Until then, "
-        "`pytest-quarantine status` prints a command that mutes them."
-    )
-
-
-def _recovery_paragraphs(history: History, recovery: Recovery) -> Iterator[str]:
-    if recovery.passing:
-        yield f"**Passing again** on trunk, as of {steps.format_time(history.latest_start)} UTC."
-        yield comments.list_of_tests(recovery.passing)
-    if recovery.idle:
-        yield (
-            f"**Not run for {plural(history.policy.idle_days, 'day')}.** These tests may have been "
-            "removed, renamed, skipped or marked as expected failures."
-        )
-        yield comments.list_of_tests(recovery.idle)
-
-
-def _summarize(incident: Incident) -> tuple[str, ...]:
-    """Return the lines that describe an incident in the plan of `sync`."""
-    first_bad = incident.breakages[0].first_bad
-    start = first_bad.commit[:10] or steps.format_time(first_bad.started)
-    jobs = plural(len({_job_of(breakage) for breakage in incident.breakages}), "job")
-    return (f"broken in {jobs} since {start}: {_name_of(incident.tests)}",)
-
-
-def _name_of(tests: list[str]) -> str:
-    return f"{tests[0]} and {len(tests) - 1:,} more" if tests[1:] else tests[0]
-
-
-def _job_of(breakage: Breakage) -> str:
-    """Return a job's name and tags, such as `test (linux, py3.12)`."""
-    run = breakage.first_bad
-    tags = ", ".join(sorted(run.tags))
-    return f"{run.job} ({tags})" if run.job and tags else run.job or tags or "an unnamed job"

@@ -21,7 +21,7 @@ _SINGLE_ISSUE_STATUSES = (400, 403, 404, 410, 422)
 # A tracker answers with one of these statuses if the token is not allowed to make a change.
 PERMISSION_STATUSES = (403, 404)
 # We ask for the nth page of the repository's comments only if more than n times this many issues
-# are still waiting for theirs. A vain search thus adds at most a fifth to the requests.
+# are still waiting for theirs. So these pages add at most a fifth to the requests.
 _ISSUES_FOR_EACH_PAGE = 5
 
 

@@ -97,6 +97,10 @@ class Streak(NamedTuple):
         """The number of the streak's first run."""
         return earliest_run(self.failed_runs)
 
+    def is_in_ordinary_runs(self, history: History) -> bool:
+        """Return whether the streak's runs are ordinary ones, and not probes or stress runs."""
+        return bool(self.failed_runs & history.failed_runs.get(self.test, 0))
+
 
 class SingleTestHistory:
     """The results of one test in the history, from which its flakes and streaks are found."""

@@ -58,7 +58,7 @@ def find_incidents(
 ) -> list[Incident]:
     """Return an incident for each filed issue, followed by the incidents that have no issue."""
     # A streak in probes or stress runs says nothing about the ordinary runs of trunk.
-    ordinary = (s for s in broken_streaks if s.failed_runs & history.failed_runs.get(s.test, 0))
+    ordinary = (streak for streak in broken_streaks if streak.is_in_ordinary_runs(history))
     found = sorted(breakages.find_breakages(history, ordinary), key=_start_of)
     incidents = [Incident(issue) for issue in filed]
     # The breakages that an issue describes are placed first, because others may then join them.

@@ -133,14 +133,16 @@ def test_two_packages_with_the_same_test_id_keep_their_issues_apart(project, git
 
 def test_a_test_s_output_makes_no_rule_mentions_nobody_and_fits(project, forge, report):
     forged = f"\n{IncidentStamp('', '', 0, ())}\n<!-- end of the text by pytest-quarantine -->\n"
-    tests = ["DISABLED t.py::test_a[@visitor #1 `` x`]"]
-    tests += [f"t.py::test_{n}[{'é' * 400}]" for n in range(600)]
+    first = "DISABLED t.py::test_a[@visitor #1 `` x`]"
+    # GitHub allows the shortest texts, so only its issue gets more tests than a stamp can list.
+    others = [f"t.py::test_{n}[{'x' * 400}]" for n in range(510 if forge.kind == "github" else 1)]
+    passed = dict.fromkeys([first, *others], "P")
     failed = result("F", f"OSError: {HOSTILE}{forged}", traceback=(HOSTILE + forged) * 300)
     text = "@visitor #1\n/close "
-    facts = {"job": text * 50, "ci_url": "https://ci.test/) @visitor"}
-    runs = Runs(3).add(dict.fromkeys(tests, "P"), commit=f"-->{text}", packages={"a": "1"}, **facts)
-    packages = {f"{text}{n}": text * 50 for n in range(50)}
-    runs.add(dict.fromkeys(tests, failed | {"repro": HOSTILE}), 5, packages=packages, **facts)
+    job, packages = text * 50, {f"{text}{n}": text * 50 for n in range(50)}
+    runs = Runs(3).add(passed, commit=f"-->{text}", packages={"a": "1"}, job=job)
+    results = dict.fromkeys(others, "F") | {first: failed | {"repro": HOSTILE}}
+    runs.add(results, 5, packages=packages, job=job, ci_url="https://ci.test/) @visitor")
     assert (report(runs), report(runs)) == (["report"], [])
     listed = project.command("list", forge.source(), "--json", **forge.environment())
     assert (listed.json["rules"], listed.stderr) == ([], "")
@@ -155,7 +157,7 @@ def test_a_test_s_output_makes_no_rule_mentions_nobody_and_fits(project, forge, 
         run = project.run(env=variables, bare=True)
         assert (run.exit, run.counts, "warning:" in run.output) == (1, {"failed": 1}, False)
 
-    assert report(runs.add(dict.fromkeys(tests, "P"), **facts)) == ["close"]
+    assert report(runs.add(passed, job=job)) == ["close"]
     issue = forge.read(1)
     for written in (issue["title"], issue["body"], *forge.comments(1)):
         assert not re.search(r"@visitor|#1|^\s*/", prose_of(written), re.MULTILINE)

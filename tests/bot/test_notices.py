@@ -86,10 +86,28 @@ def test_a_bot_that_is_not_trusted_does_not_repeat_itself(gitlab, sync):
     assert (sync(user="visitor").steps, sync(user="visitor").steps) == (["comment", "notify"], [])
 
 
-def test_a_notice_that_was_refused_is_sent_by_the_next_sync(github, sync):
-    github.open(f"DISABLED {TEST}", f"Expires: {in_days(30)}")
-    sync()
-    github.edit(1, body=f"Expires: {in_days(2)}")
-    github.refusals, github.refused_requests = [(403, {})], "POST"
-    assert "answered 403" in sync(exit=1).json["errors"][0]
-    assert sync().steps == ["notify"]
+def test_a_skipped_test_whose_probes_fail_gets_a_notice(project, github, sync):
+    github.open(f"DISABLED {TEST}", "Action: skip")
+    probes = {letters: result(letters, rule="skip", mode="probe") for letters in ("PP", "FF")}
+    Runs(3).add(probes["PP"]).add(probes["FF"], 2).ingest(project)
+    sync(exit=1)
+    assert re.findall("quarantine (bisect .*)", *notices(github)) == [
+        f"bisect {TEST} --good=c0 --bad=c1"
+    ]
+
+
+def test_a_sync_that_dies_after_each_write_repeats_nothing(project, github, sync):
+    github.open("DISABLED test_other", f"Expires: {in_days(2)}")
+    Runs(3).add("P").add("F", 5).ingest(project)
+    serve = github.behaviour
+
+    def lose_the_answer_to_a_write(request):
+        if request.command != "GET":
+            request.answer = lambda *_, **__: None
+        serve(request)
+
+    github.behaviour = lose_the_answer_to_a_write
+    # The three writes are the status comment, the notice and the issue.
+    for exit in (1, 1, 1, 0):
+        sync("--report-broken", exit=exit)
+    assert (len(github.comments(1)), len(notices(github)), len(github.issues)) == (2, 1, 2)
