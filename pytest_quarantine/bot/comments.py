@@ -59,7 +59,7 @@ class StatusComment(NamedTuple):
     summary: str
 
 
-class Evidence(NamedTuple):
+class SyncEvidence(NamedTuple):
     """What a sync knows about broken tests, from which it writes notices and issues."""
 
     stored: StoredHistory
@@ -198,7 +198,7 @@ def list_of_changes(breakage: breakages.Breakage) -> str:
     return bullet_list(lines)
 
 
-def bisect_paragraphs(evidence: Evidence, breakage: breakages.Breakage) -> Iterator[str]:
+def bisect_paragraphs(evidence: SyncEvidence, breakage: breakages.Breakage) -> Iterator[str]:
     """Yield the `bisect` commands for a breakage's first test."""
     good, bad, test = breakage.last_good, breakage.first_bad, breakage.streaks[0].test
     if len(test) > _MAX_ID_LENGTH_IN_COMMAND:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterable
 
 from pytest_quarantine.bot import comments, incident_text, markers
-from pytest_quarantine.bot.comments import Evidence
+from pytest_quarantine.bot.comments import SyncEvidence
 from pytest_quarantine.bot.markers import IncidentStamp, NoticeKind, NoticeStamp
 from pytest_quarantine.bot.session import TrackerSession
 from pytest_quarantine.bot.stores import SyncEdit
@@ -26,7 +26,7 @@ from pytest_quarantine.trackers.base import Issue
 class IncidentIssues:
     """Brings the issues for broken tests in line with the history, or only plans that."""
 
-    def __init__(self, session: TrackerSession, evidence: Evidence, apply: bool) -> None:
+    def __init__(self, session: TrackerSession, evidence: SyncEvidence, apply: bool) -> None:
         self._session = session
         self._evidence = evidence
         self._history = evidence.stored.history

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pytest_quarantine.bot import comments
-from pytest_quarantine.bot.comments import Evidence, short_code
+from pytest_quarantine.bot.comments import SyncEvidence, short_code
 from pytest_quarantine.core.text import one_line, plural
 from pytest_quarantine.formats import issue_writing
 from pytest_quarantine.policy import breakages, steps
@@ -28,7 +28,7 @@ def title(incident: Incident) -> str:
     return f"Broken on trunk: {name} and others" if others else f"Broken on trunk: {name}"
 
 
-def body(evidence: Evidence, incident: Incident) -> str:
+def body(evidence: SyncEvidence, incident: Incident) -> str:
     """Return the bot's part of an issue's body, without its hidden lines."""
     return "\n\n".join(_incident_paragraphs(evidence, incident))
 
@@ -38,7 +38,7 @@ def recovery_comment(history: History, recovery: Recovery) -> str:
     return "\n\n".join(_recovery_paragraphs(history, recovery))
 
 
-def _incident_paragraphs(evidence: Evidence, incident: Incident) -> Iterator[str]:
+def _incident_paragraphs(evidence: SyncEvidence, incident: Incident) -> Iterator[str]:
     """Yield the text of an issue. No line may look like a rule's field, as `Owner: ...` would."""
     history, tests, first = evidence.stored.history, incident.tests, incident.breakages[0]
     subject = "This test fails" if len(tests) == 1 else f"These {len(tests):,} tests fail"

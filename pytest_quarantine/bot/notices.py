@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.bot import comments, markers
-from pytest_quarantine.bot.comments import Evidence
+from pytest_quarantine.bot.comments import SyncEvidence
 from pytest_quarantine.bot.issue_store import IssueStore
 from pytest_quarantine.bot.markers import NoticeKind, NoticeStamp
 from pytest_quarantine.bot.stores import SyncEdit
@@ -44,7 +44,7 @@ class _Notice(NamedTuple):
 
 
 def post_notices(
-    store: IssueStore, groups: Sequence[RuleGroup], evidence: Evidence, now: float, apply: bool
+    store: IssueStore, groups: Sequence[RuleGroup], evidence: SyncEvidence, now: float, apply: bool
 ) -> list[SyncEdit]:
     """Post the notices that these issues should have but lack, or only list them."""
     history, session = evidence.stored.history, store.session
@@ -94,7 +94,7 @@ def _expires_soon(rule: Rule, now: float) -> bool:
     return rule.expires is not None and today <= rule.expires <= today + _EXPIRY_WARNING
 
 
-def _hidden_by(rule: Rule, regressions: Sequence[Streak], evidence: Evidence) -> list[Streak]:
+def _hidden_by(rule: Rule, regressions: Sequence[Streak], evidence: SyncEvidence) -> list[Streak]:
     """Return the regressions that this rule hides. Another issue may have the other platforms."""
     if not regressions or rule.action not in (Action.MUTE, Action.SKIP):
         return []
@@ -103,7 +103,7 @@ def _hidden_by(rule: Rule, regressions: Sequence[Streak], evidence: Evidence) ->
 
 
 def _regression_notice(
-    evidence: Evidence, regressions: Sequence[Streak], posted: Sequence[NoticeStamp]
+    evidence: SyncEvidence, regressions: Sequence[Streak], posted: Sequence[NoticeStamp]
 ) -> Iterator[_Notice]:
     """Yield a notice for the regressed tests that have had none, or have recovered since theirs."""
     stored, history = evidence.stored, evidence.stored.history

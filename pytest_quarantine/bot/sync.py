@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_quarantine.bot import notices
-from pytest_quarantine.bot.comments import MAX_OWNERS, Evidence
+from pytest_quarantine.bot.comments import MAX_OWNERS, SyncEvidence
 from pytest_quarantine.bot.incident_issues import IncidentIssues
 from pytest_quarantine.bot.issue_store import IssueStore
 from pytest_quarantine.bot.stores import FileStore, RuleStore, SyncEdit
@@ -84,7 +84,7 @@ def sync_rules(
             groups = _without_released(store.open_groups(), steps)
             edits = store.carry_out(steps, stored, apply)
             if isinstance(store, IssueStore):
-                evidence = Evidence(stored, location, decision.broken_streaks, owners)
+                evidence = SyncEvidence(stored, location, decision.broken_streaks, owners)
                 edits += notices.post_notices(store, groups, evidence, now, apply)
                 if report_broken:
                     edits += IncidentIssues(store.session, evidence, apply).bring_up_to_date()
