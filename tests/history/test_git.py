@@ -290,7 +290,7 @@ def test_what_readers_would_refuse_is_never_pushed(remote, records, tmp_path):
     bot, old = remote.clone("bot"), tmp_path / "old.db"
     load(tmp_path, records("a"), where=old)
     with database.connect(str(old)) as connection:
-        connection.execute("UPDATE quarantine_runs SET tests = 'many'")
+        connection.execute("UPDATE quarantine_runs SET failed = 'many'")
     with pytest.raises(InputError, match="nothing was pushed"):
         load(bot, old)
     assert remote.commits() == []
