@@ -48,7 +48,7 @@ start)
     ci start >/dev/null ||
         echo "::warning::pytest-quarantine could not start. The tests run without its set-up."
     ;;
-probe)
+probe-command)
     variables=$(ci start --probe) && eval "$variables" && cd -- "$QUARANTINE_FOLDER" &&
         bash -eo pipefail -c "$QUARANTINE_PROBE" ||
         echo "::warning::The probe of the quarantined tests did not succeed."

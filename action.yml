@@ -27,13 +27,15 @@ runs:
       name: Probe the quarantined tests
       continue-on-error: true
       shell: bash
-      run: bash "$GITHUB_ACTION_PATH/action.sh" probe
+      run: bash "$GITHUB_ACTION_PATH/action.sh" probe-command
       env:
         QUARANTINE_FOLDER: ${{ inputs.working-directory }}
         QUARANTINE_TOKEN: ${{ inputs.token }}
         QUARANTINE_PROBE: ${{ inputs.probe }}
     - id: main
-      name: Run pytest-quarantine
+      if: ${{ inputs.step == 'start' || inputs.step == 'finish' }}
+      name: Prepare the tests, or hand on their records
+      continue-on-error: true
       shell: bash
       run: bash "$GITHUB_ACTION_PATH/action.sh" "$QUARANTINE_STEP"
       env:
@@ -48,3 +50,11 @@ runs:
         name: ${{ steps.main.outputs.artifact }}
         path: ${{ steps.main.outputs.folder }}
         retention-days: 7
+    - if: ${{ inputs.step != 'start' && inputs.step != 'finish' }}
+      name: Run the bot
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/action.sh" "$QUARANTINE_STEP"
+      env:
+        QUARANTINE_STEP: ${{ inputs.step }}
+        QUARANTINE_FOLDER: ${{ inputs.working-directory }}
+        QUARANTINE_TOKEN: ${{ inputs.token }}

@@ -51,6 +51,7 @@ def test_the_examples_are_what_init_gives_once(project, forge, example, written,
     folder = ROOT / "examples" / example
     assert (project.path / written).read_text() == (folder / "quarantine.yml").read_text()
     assert printed_lines(done.stdout) == (folder / printed).read_text()
+    assert printed_lines(done.stdout) in (ROOT / "docs/ci.md").read_text("utf-8")
     after = files_in(project)
     assert len(after) == len(before) + 2
     assert project.command("init", INSTALL_FROM).stdout.count("is set up already") == 3

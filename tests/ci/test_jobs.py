@@ -267,6 +267,18 @@ def test_the_set_up_reaches_pytest_through_a_task_runner(job, project, github, t
     assert (first_line["branch"], first_line["event"]) == ("main", "push")
 
 
+def test_the_bot_s_token_replaces_the_job_s_login_in_origin(project, gitea):
+    """GitLab's runner puts a token that cannot push into the URL of `origin`."""
+    url = f"{gitea.root}/{gitea.repository}.git"
+    reader, writer = (gitea.environment(user)["GITEA_TOKEN"] for user in ("visitor", "boss"))
+    git(project.path, "init", "-q", "-b", "main")
+    git(project.path, "remote", "add", "origin", url.replace("://", f"://visitor:{reader}@"))
+    project.tests("def test_a(): pass")
+    arguments = ("ingest", project.run().folder, "--history=git:origin")
+    assert project.command(*arguments).returncode == 1
+    assert project.command(*arguments, **bot_state.login_variables(url, writer)).returncode == 0
+
+
 class TestDownloads:
     @pytest.fixture
     def download(self, github, tmp_path):
