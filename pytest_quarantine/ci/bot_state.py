@@ -58,7 +58,7 @@ class NewerStateError(InputError):
 
 def read_state(job: CIJob) -> BotState:
     """Return the state, which is empty before the bot's first run, or raise InputError."""
-    with _scratch_repository(job) as git:
+    with _state_repository(job) as git:
         # With a pattern, a ref that the remote lacks is no error.
         git.run("fetch", "--quiet", "--no-tags", "--end-of-options", git.url, f"+{REF}*:{REF}*")
         if not git.run("for-each-ref", REF):
@@ -83,7 +83,7 @@ def write_state(job: CIJob, state: BotState) -> None:
     """Replace the state, or raise InputError. Its commit has no parent, so the ref never grows."""
     copies = {name: copy._asdict() for name, copy in state.copies.items()}
     text = json.dumps({"version": _VERSION, "copies": copies, "loaded": state.loaded})
-    with _scratch_repository(job) as git:
+    with _state_repository(job) as git:
         blob = git.run("hash-object", "-w", "--stdin", stdin=text)
         tree = git.run("mktree", stdin=f"100644 blob {blob}\t{_FILE}\n")
         commit = git.run(*_AUTHOR, "commit-tree", "-m", "Save the quarantine bot's state", tree)
@@ -119,7 +119,7 @@ def project_url(job: CIJob) -> str:
     return without_credentials(url) if url.startswith(("http://", "https://")) else url
 
 
-class _ScratchRepository(NamedTuple):
+class _StateRepository(NamedTuple):
     """An empty bare repository, which keeps our refs and objects out of the user's clone."""
 
     url: str
@@ -145,11 +145,11 @@ class _ScratchRepository(NamedTuple):
 
 
 @contextlib.contextmanager
-def _scratch_repository(job: CIJob) -> Iterator[_ScratchRepository]:
+def _state_repository(job: CIJob) -> Iterator[_StateRepository]:
     url = project_url(job)
     login = login_variables(url, job.git_token)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         environ = {**os.environ, **login, "GIT_DIR": folder, "GIT_TERMINAL_PROMPT": "0"}
-        repository = _ScratchRepository(url, environ)
+        repository = _StateRepository(url, environ)
         repository.run("init", "--quiet", "--bare", "--template=")
         yield repository

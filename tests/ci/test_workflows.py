@@ -84,6 +84,7 @@ def shows(done, exit_code, *patterns):
 def test_the_whole_loop_on_a_real_gitea(shop, gitea, machine):
     url = f"{gitea.root}/{gitea.repository}.git"
     remote = url.replace("://", f"://boss:{gitea.environment('boss')['GITEA_TOKEN']}@")
+    gitea.call("PATCH", "", {"private": True})
     runner = GiteaRunner(machine, gitea, shop.path)
     shop.write("test_search.py", FLAKY.format("search"))
     set_up(shop, remote, ".gitea/workflows/tests.yml", f"--install-from={machine.action.as_uri()}")
@@ -101,9 +102,10 @@ def test_the_whole_loop_on_a_real_gitea(shop, gitea, machine):
     search = numbers.pop("DISABLED test_search.py::test_search")
     assert not numbers
 
+    gitea.open("DISABLED test_by_hand", "Managed: no")
     shop.write("test_search.py", "def test_search(): pass")
     push(shop, remote)
-    shows(runner.run_next_job(), 0, r"\(2 rules", "2 passed, 1 flaky")
+    shows(runner.run_next_job(), 0, r"\(3 rules", "2 passed, 1 flaky")
 
     # The claim is in a commit that the job's shallow clone lacks.
     shop.write("test_cart.py", "def test_cart(): pass")
