@@ -66,7 +66,9 @@ class PackageHome(NamedTuple):
 
     @property
     def requirement(self) -> str:
-        return f"pytest-quarantine @ git+{self.url}@{self.ref}"
+        # Older releases of pip refuse a name before a URL that has no host.
+        name = "" if self.url.startswith("file:") else "pytest-quarantine @ "
+        return f"{name}git+{self.url}@{self.ref}"
 
     def as_action(self, project: ProjectHome) -> str | None:
         """Return the action's name for `uses:`, if the project's forge can find it by a name."""

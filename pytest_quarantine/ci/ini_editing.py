@@ -1,4 +1,4 @@
-"""Add keys to pytest's configuration file, and leave every other byte of that file as it is."""
+"""Add keys to pytest's configuration file, and leave the rest of that file as it is."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def with_keys(
     start = _BOM if text.startswith(_BOM) else ""
     edit = _edit_toml if path.suffix == ".toml" else _edit_ini
     has_only_crlf = "\r\n" in text and text.count("\r\n") == text.count("\n")
-    line_break = "\r\n" if has_only_crlf else "\n"
+    has_only_cr = "\r" in text and "\n" not in text
+    line_break = "\r\n" if has_only_crlf else "\r" if has_only_cr else "\n"
     new_text, added = edit(path, text.removeprefix(start).replace(line_break, "\n"), values)
     return (start + new_text.replace("\n", line_break) if added else text), added
 

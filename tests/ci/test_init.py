@@ -188,7 +188,7 @@ def test_the_address_comes_from_how_the_package_was_installed(tmp_path, monkeypa
     assert installed_from(url=tmp_path.as_uri(), dir_info={}) == expected
 
 
-@pytest.mark.parametrize("line_break", ["\n", "\r\n"])
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("name", "text", "table"),
     [
@@ -211,12 +211,13 @@ def test_keys_are_added_to_each_kind_of_configuration(name, text, table, line_br
     assert added == list(KEYS)
     remaining = iter(new)
     assert all(character in remaining for character in old), "something was changed or lost"
-    assert not old or new.count("\n") == new.count(line_break)
+    plain = new.replace(line_break, "\n")
+    assert not old or plain.count("\n") == new.count(line_break)
     if name.endswith(".toml"):
-        section = tomlkit.parse(new).unwrap()
+        section = tomlkit.parse(plain).unwrap()
         for part in table.split("."):
             section = section[part]
     else:
-        section = iniconfig.IniConfig(name, new.removeprefix("\ufeff"))[table]
+        section = iniconfig.IniConfig(name, plain.removeprefix("\ufeff"))[table]
     assert ["".join(section[key]) for key in KEYS] == ["github:acme/shop", "git:origin"]
     assert ini_editing.with_keys(Path(name), new, KEYS) == (new, [])
