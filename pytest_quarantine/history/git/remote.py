@@ -69,6 +69,7 @@ _DROPPED_VARIABLES = (
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
     *("GIT_SHALLOW_FILE", "GIT_GRAFT_FILE", "GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS"),
 )
+_LOCK_FILES = ("*.lock", "packed-refs.new", "refs/quarantine/*.lock", "reftable/*.lock")
 # With `--porcelain`, the line of a ref that was not updated starts with "!".
 _REFUSAL = re.compile(rb"(?m)^!\t")
 _PROGRESS_LINE = re.compile(r"\d+% \(\d+/\d+\)|objects: \d+|Total \d+ |^Delta compression|^Done$")
@@ -139,23 +140,21 @@ class CommitChain:
         self._environ = {
             name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES
         }
+        self._use_settings(_OWN_SETTINGS)
         if not path.exists():
             self._create()
         self._environ["GIT_DIR"] = str(path)
         # A git that was killed leaves its locks behind, and they would stop every later command.
-        for lock in (*path.glob("*.lock"), *path.glob("refs/quarantine/*.lock")):
-            lock.unlink(missing_ok=True)
+        for pattern in _LOCK_FILES:
+            for lock in path.glob(pattern):
+                lock.unlink(missing_ok=True)
         # Our repository has the user's global settings already. Giving one again could do harm,
         # because git would then send a header such as `Authorization` twice.
         borrowed = list(remote.settings)
         for setting in _parse_settings(self._run("config", "--list", "-z")):
             if setting in borrowed:
                 borrowed.remove(setting)
-        # The settings go through the environment, so that no token is written to a file.
-        for number, (key, value) in enumerate([*borrowed, *_OWN_SETTINGS]):
-            self._environ[f"GIT_CONFIG_KEY_{number}"] = key
-            self._environ[f"GIT_CONFIG_VALUE_{number}"] = value
-            self._environ["GIT_CONFIG_COUNT"] = str(number + 1)
+        self._use_settings([*borrowed, *_OWN_SETTINGS])
 
     def fetch(self) -> str | None:
         """Fetch the new commits, and return the newest, or None if the remote has no history."""
@@ -227,6 +226,13 @@ class CommitChain:
         self._run("init", "--quiet", "--bare", "--template=", object_format, str(unfinished))
         unfinished.rename(path)
         unfinished.parent.rmdir()
+
+    def _use_settings(self, settings: Sequence[GitSetting]) -> None:
+        """Give settings to git through the environment, so that no token is written to a file."""
+        self._environ["GIT_CONFIG_COUNT"] = str(len(settings))
+        for number, (key, value) in enumerate(settings):
+            self._environ[f"GIT_CONFIG_KEY_{number}"] = key
+            self._environ[f"GIT_CONFIG_VALUE_{number}"] = value
 
     def _start(self, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
         defaults: dict[str, Any] = {
