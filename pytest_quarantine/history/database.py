@@ -97,6 +97,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             family BIGINT NOT NULL, cause BIGINT NOT NULL, PRIMARY KEY (family, cause)
         )""",
     ),
+    # `exit_code` and `stopped` are those of `policy.runs.Run`. `skipped` and `xfailed` are digests
+    # of sets of tests, like `ran`. The code and the digests are NULL in the rows already there.
+    (
+        "ALTER TABLE quarantine_runs ADD COLUMN exit_code BIGINT",
+        "ALTER TABLE quarantine_runs ADD COLUMN stopped TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE quarantine_runs ADD COLUMN skipped BIGINT",
+        "ALTER TABLE quarantine_runs ADD COLUMN xfailed BIGINT",
+    ),
 )
 
 
@@ -207,15 +215,16 @@ class Database(abc.ABC):
 
 
 @contextlib.contextmanager
-def connect(location: str, creates: bool = False) -> Iterator[Database]:
+def connect(location: str, creates: bool = False, name: str = "") -> Iterator[Database]:
     """Open the history at a path or a `postgresql://` URL, and upgrade it to the newest schema.
 
     A history that does not exist yet is an error unless `creates` is true. Errors of the database,
     including those inside the `with` block, become InputErrors that do not show the password.
+    They start with `name`, or else with the location.
     """
-    name, is_url = shown_location(location), "://" in location
+    name, is_url = name or shown_location(location), "://" in location
     if is_url and not _POSTGRES_SCHEME.match(location):
-        raise InputError(f"{name}: the history is a path or a postgresql:// URL")
+        raise InputError(f"{name}: the history is a path, a postgresql:// URL or git:REMOTE")
     database = _PostgreSQL() if is_url else _SQLite()
     try:
         database.open(location, creates)
@@ -226,6 +235,34 @@ def connect(location: str, creates: bool = False) -> Iterator[Database]:
         raise InputError(f"{name}: {_safe_message(str(error), location)}") from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{name}: it cannot be opened: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def temporary_copy(source: Database) -> Iterator[Database]:
+    """Yield a copy of an SQLite database, which is deleted even if this process is killed."""
+    copy = _SQLite()
+    # For an empty name, SQLite makes a temporary file of its own.
+    copy.connection = sqlite3.connect("", isolation_level=None)
+    with contextlib.closing(copy.connection):
+        source.connection.backup(copy.connection)
+        yield copy
+
+
+@contextlib.contextmanager
+def temporary_copy_of_file(path: Path) -> Iterator[Database]:
+    """Yield a copy of an SQLite history with the newest schema. The file keeps its own schema."""
+    with contextlib.ExitStack() as stack:
+        source = _SQLite()
+        try:
+            source.open(str(path), creates=False)
+            with contextlib.closing(source.connection):
+                if not source.schema_version():
+                    raise InputError(f"{path}: it is an SQLite file, but not a history")
+                copy = stack.enter_context(temporary_copy(source))
+            copy.migrate(str(path), creates=False)
+        except sqlite3.Error as error:
+            raise InputError(f"{path}: {error}") from None
+        yield copy
 
 
 def shown_location(location: str) -> str:
