@@ -1,6 +1,6 @@
 """Build an example report from a month of pytest runs: `python run.py [FILE]`.
 
-The script runs the tests in `shop/` about forty times, and loads the records into a history. The
+The script runs the tests in `shop/` 45 times, and loads the records into a history. The
 runs are real, but their dates and commits are made up, so that they seem to span thirty days.
 """
 
@@ -27,7 +27,7 @@ action = "rerun"
 reason = "the bank's test server drops connections"
 
 [[rule]]
-test = "test_search.py::test_suggestions"
+tests = ["test_search.py::test_suggestions", "test_search.py::test_spelling"]
 action = "rerun"
 expires = 2026-01-31
 """
@@ -46,7 +46,8 @@ def run_tests(shop, day, *options):
     ci |= {"CI_COMMIT_SHA": f"{hash((day, 1)) % 16**12:012x}", "SHOP_DAY": str(day)}
     # We load no other plugins, because they would only slow the runs down.
     environ = {**os.environ, **ci, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "GITHUB_ACTIONS": ""}
-    arguments = ["-p", "quarantine", "--quarantine-record=new", *options]
+    # pytest's cache is off, because it would give the real dates of the runs away.
+    arguments = ["-p", "quarantine", "-p", "no:cacheprovider", "--quarantine-record=new", *options]
     subprocess.run(
         [sys.executable, "-m", "pytest", *arguments], cwd=shop, env=environ, capture_output=True
     )
@@ -82,6 +83,9 @@ def main(output):
             # The last days have two runs each, so that a broken test soon has enough failures.
             if day > 24:
                 run_tests(shop, day + 0.3)
+            # A second platform runs now and then, and once its job finds no database.
+            if day in (10, 16, 22, 25):
+                run_tests(shop, day + 0.5, "--quarantine-platform=docker")
             if day % 5 == 2:
                 run_tests(shop, day + 0.6, "--quarantine-probe=60", "-k", "refund")
             # The bot runs once, so the flakes that start after this day have no rule.

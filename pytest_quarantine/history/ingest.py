@@ -34,8 +34,6 @@ class IngestSummary:
     # These runs were passed over, because the history already had them.
     known_runs: int = 0
     warnings: list[str] = field(default_factory=list)
-    # These warnings are about records whose run did not finish. They are also in `warnings`.
-    cut_off_warnings: list[str] = field(default_factory=list)
     # There is one error for each file that could not be read.
     errors: list[str] = field(default_factory=list)
 
@@ -89,7 +87,6 @@ def load_files(
         if not record.is_complete:
             warning = f"{name}: its run was cut off; the results up to that point are loaded"
             summary.warnings.append(warning)
-            summary.cut_off_warnings.append(warning)
     writer.drop_old_details()
     if earliest_start < math.inf:
         summary.warnings += storing.shard_warnings(connection, earliest_start)

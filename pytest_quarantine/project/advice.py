@@ -50,7 +50,7 @@ def for_breakages(status: ProjectStatus, summaries: Sequence[BreakageSummary]) -
     latest = breakages.latest_failure(history, summary.breakage.streaks[0])
     kinds = {failure.kind for failure in history.causes.failures(latest.cause)}
     if summary.is_preexisting:
-        found = [_reproduce(status, test, latest, "Fix this on the base branch.")]
+        found = [reproduce(status, test, latest, "Fix this on the base branch.")]
     elif FailureKind.PASSED_UNEXPECTEDLY in kinds:
         text = "If the test is fixed, remove its xfail rule or marker. This shows its rules:"
         found = [NextStep(text, command_line("explain", test))]
@@ -75,9 +75,9 @@ def _find_cause(status: ProjectStatus, summary: BreakageSummary, latest: Observa
     test, breakage = summary.tests[0], summary.breakage
     good, bad = breakage.last_good, breakage.first_bad
     if test == SESSION_ID:
-        return _reproduce(status, test, latest, "The failure belongs to no test.")
+        return reproduce(status, test, latest, "The failure belongs to no test.")
     if not good:
-        return _reproduce(status, test, latest, "No earlier pass is known.")
+        return reproduce(status, test, latest, "No earlier pass is known.")
     text = "Fix or revert what changed in the first bad run."
     if summary.is_regression:
         text += " The builds do not show this."
@@ -90,11 +90,11 @@ def _find_cause(status: ProjectStatus, summary: BreakageSummary, latest: Observa
     elif has_new_commit and not breakage.package_changes:
         arguments = [f"--good={good.commit}", f"--bad={bad.commit}"]
     else:
-        return _reproduce(status, test, latest, text)
+        return reproduce(status, test, latest, text)
     return NextStep(f"{text} To find the change:", command_line("bisect", test, *arguments))
 
 
-def _reproduce(status: ProjectStatus, test: str, failure: Observation, text: str) -> NextStep:
+def reproduce(status: ProjectStatus, test: str, failure: Observation, text: str) -> NextStep:
     """Follow `text` with a failure's repro command, or with a plain one if that is not stored."""
     command = status.stored.failure_detail(test, failure).repro
     if not command:
@@ -110,6 +110,17 @@ def is_covered(status: ProjectStatus, flaky: FlakyTest, own_rules: Sequence[Revi
         and history.runs_on_platforms(rule.platforms) >> flake.run & 1
         and (rule.action == Action.SKIP or findings.is_covered(history, flake, rule.error))
         for rule, _ in own_rules
+    )
+
+
+def are_flakes_over(
+    status: ProjectStatus, flaky: FlakyTest, own_rules: Sequence[ReviewedRule]
+) -> bool:
+    """Say whether a rule for the platform of a test's latest flake is ready for release."""
+    flake = flaky.flakiness.flakes[-1]
+    return any(
+        status.history.runs_on_platforms(reviewed.rule.platforms) >> flake.run & 1
+        for reviewed in filter(status.is_ready, own_rules)
     )
 
 
@@ -138,7 +149,7 @@ def for_flaky_test(
 
 def for_red_test(status: ProjectStatus, red: RedTest) -> list[NextStep]:
     text = "Check that it is mended. If the same error keeps returning, it counts as a flake."
-    return [_reproduce(status, red.test, red.failures[-1], text)]
+    return [reproduce(status, red.test, red.failures[-1], text)]
 
 
 def for_ready_rules(status: ProjectStatus, ready: Sequence[ReviewedRule]) -> list[NextStep]:

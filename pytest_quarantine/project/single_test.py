@@ -33,6 +33,8 @@ from pytest_quarantine.project.status import (
     summarize_breakage,
 )
 
+_STATES = ("regression", "broken", "failing")
+
 
 class PlatformResults(NamedTuple):
     """How a test's runs on one platform ended. The field names are keys in JSON output."""
@@ -117,7 +119,8 @@ class StatusByTest:
         self._flaky_tests = {flaky.test: flaky for flaky in status.flaky_tests}
         self._red_tests = {red.test: red for red in status.red_tests}
         self._streaks: dict[str, list[tuple[BreakageSummary, Streak]]] = defaultdict(list)
-        for summary in status.breakages:
+        # A test may have stopped passing in several jobs. The most serious case comes first.
+        for summary in sorted(status.breakages, key=lambda each: _STATES.index(each.state)):
             for streak in summary.breakage.streaks:
                 self._streaks[streak.test].append((summary, streak))
         self.rules: dict[str, list[ReviewedRule]] = defaultdict(list)
@@ -143,7 +146,7 @@ class StatusByTest:
             ],
             self._red_tests.get(test),
             self.rules.get(test, []),
-            status.retry_seconds.get(test, 0.0),
+            round(status.retry_seconds.get(test, 0.0), 1),
         )
         return facts._replace(next_steps=tuple(self._advise(facts)))
 
@@ -205,7 +208,7 @@ class StatusByTest:
         in_force = [each for each in test.rules if not status.has_expired(each.rule)]
         ready = [each for each in in_force if status.is_ready(each)]
         # A rule for one platform may be ready while the test still flakes on another.
-        if ready and not (test.flaky and not advice.is_covered(status, test.flaky, in_force)):
+        if ready and (not test.flaky or advice.are_flakes_over(status, test.flaky, ready)):
             return advice.for_ready_rules(status, ready[:1])
         if test.flaky:
             return advice.for_flaky_test(status, test.flaky, in_force)

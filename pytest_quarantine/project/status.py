@@ -29,7 +29,7 @@ from pytest_quarantine.history.loading import StoredHistory
 from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import breakages, decide, findings
 from pytest_quarantine.policy.overview import FlakyTest, RedTest, build_overview
-from pytest_quarantine.policy.runs import History, Run, observations_in, platform_of
+from pytest_quarantine.policy.runs import History, Run, latest_run, observations_in, platform_of
 from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.policy.steps import Review, to_datetime
 from pytest_quarantine.project.editing import typed_tests_by_package
@@ -114,7 +114,6 @@ class ProjectStatus:
         self.left_out_runs = stored.left_out_runs
         self.runs_description = opening.describe_runs(stored)
         self.warnings = opening.history_warnings(stored, now)
-        self.is_stale = now - history.latest_start > history.policy.window_days * DAY
         # These names of the project's sources are safe to print.
         self.source_names = [
             Location.parse(source).shown(Path.cwd()) for source in project.settings.sources
@@ -146,6 +145,9 @@ class ProjectStatus:
         """Work out the findings for a set of runs."""
         history = self.history
         self.runs = runs
+        # This is the age of the newest run.
+        self.age = self.now - history.runs[latest_run(runs)].started if runs else 0.0
+        self.is_stale = self.age > history.policy.window_days * DAY
         self.recent_runs = history.recent_runs(self.now) & runs
         # The costliest flaky test comes first.
         self.flaky_tests, found, self.red_tests = build_overview(history, self.now, runs)

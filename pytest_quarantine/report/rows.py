@@ -1,288 +1,291 @@
 """Build the data for the report's table of tests, which page.js reads as JSON.
 
-The page must stay small for a suite of 20,000 tests. So only a test that has failed, has a rule or
-was skipped gets a full row, and a value that many tests share is stored once and referred to by its
+A test has *figures* for each view of the page: one view for all platforms, named "", and one for
+each platform if there are several. The figures are what `status --test` prints.
+
+The page must stay small for a suite of 20,000 tests. So only a test that has failed or has a rule
+gets a row of its own, and a value that many tests share is stored once and referred to by its
 index. The JSON object has these keys:
 
-- `tests`: the full rows. `TableBuilder._row` lists their fields.
-- `healthy`: all other tests, as `[file, [owner, name, index, name, index, ...]]`. Each index points
-  into `counts`.
-- `counts`: lists of `[platform, number of runs]`.
-- `runs`: `[start time, commit, link]` for each run that a row refers to.
-- `spans`: lists of indexes into `runs`. A row's strip of recent results refers to one span.
-- `rules`: the rules that some row refers to, by index.
-- `tracebacks`: the texts that the rows' errors refer to.
+- `tests`: the rows. `TableBuilder._row` lists their fields.
+- `plain`: all other tests, as `[file, [owner, name, index, name, index, ...]]`. Each index points
+  to a row without an id in `shared`.
+- `shared`: those rows, and the figures, rules, runs, texts and other values that rows refer to.
 """
 
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
+import json
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pytest_quarantine.core import rules, statistics
-from pytest_quarantine.core.matching import RuleIndex, Target
-from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.selectors import file_of
-from pytest_quarantine.core.text import clip, is_web_address
-from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.core.text import clip, format_duration, is_web_address
 from pytest_quarantine.policy import steps
-from pytest_quarantine.policy.breakages import Breakage, latest_failure
-from pytest_quarantine.policy.findings import Flakiness, error_groups
-from pytest_quarantine.policy.overview import Overview
-from pytest_quarantine.policy.runs import (
-    History,
-    Observation,
-    Run,
-    newest_first,
-    newest_runs,
-    observations_in,
-    run_set,
-)
-from pytest_quarantine.policy.steps import Review
+from pytest_quarantine.policy.runs import Observation, newest_first, newest_runs, observations_in
+from pytest_quarantine.project import descriptions
+from pytest_quarantine.project.single_test import RunsOfTest, SingleTestStatus, StatusByTest
+from pytest_quarantine.project.status import ProjectStatus, ReviewedRule, summarize_red_tests
+from pytest_quarantine.report import states
+from pytest_quarantine.report.attention import key_of
 
+ALL_PLATFORMS = ""
 _RUNS_PER_STRIP = 40
-# A row shows this many distinct errors, which are looked for in this many of its latest results.
-_ERRORS_PER_TEST = 4
-_RESULTS_SEARCHED_FOR_ERRORS = 300
 # The tracebacks of a page share this many characters equally, but each gets at least the minimum.
 _TOTAL_TRACEBACK_LENGTH = 1_800_000
 _MIN_TRACEBACK_LENGTH = 400
+# A test's details have the traceback and the repro command for this many of its latest errors.
+_ERRORS_WITH_TRACEBACK = 4
+# `RESULT_NAMES` in page.js says what these letters mean. They are in the order of `RunsOfTest`.
+_LETTERS = "poesi"
 
 
 class _SharedValues:
     """A list that holds each value once, so that rows can refer to a value by its index."""
 
     def __init__(self) -> None:
-        self._indexes: dict[Any, int] = {}
+        self.values: list[Any] = []
+        self._indexes: dict[str, int] = {}
 
     def add(self, value: Any) -> int:
         """Add a value unless it is there already, and return its index."""
-        return self._indexes.setdefault(value, len(self._indexes))
+        index = self._indexes.setdefault(json.dumps(value), len(self.values))
+        if index == len(self.values):
+            self.values.append(value)
+        return index
 
-    def values(self) -> list[Any]:
-        return list(self._indexes)
+    def reserve(self) -> int:
+        """Return the index for a value that the caller will put into `values` later."""
+        self.values.append(None)
+        return len(self.values) - 1
 
 
-class _PendingError(NamedTuple):
-    """An error of a row whose texts have not been read from the database yet."""
+class _Strip(NamedTuple):
+    """A test's latest results on one platform, oldest first."""
 
-    test: str
-    latest: Observation
-    # This dictionary is already part of the row. The texts are added to it later.
-    fields: dict[str, Any]
+    view: str
+    # This points to the list of the runs. A test without a row of its own has none.
+    span: int | None
+    letters: str
+
+
+def view_name(platform: str) -> str:
+    """Return the name of a platform in the page's menu. A JUnit file may name no platform."""
+    return platform or "unknown"
+
+
+def safe_link(text: str) -> str:
+    """Return a web address unchanged, and "" for anything else, such as a `javascript:` URL."""
+    return text if is_web_address(text) else ""
+
+
+def rule_group_key(group: Sequence[ReviewedRule]) -> str:
+    return key_of({test for reviewed in group for test in reviewed.review.tests})
 
 
 class TableBuilder:
     """Builds the JSON object that this module's docstring describes. Call `build` once."""
 
     def __init__(
-        self,
-        stored: StoredHistory,
-        summary: Overview,
-        reviews: Sequence[tuple[Rule, Review]],
-        owner_of: Callable[[str], str | None],
-        now: float,
+        self, views: Mapping[str, StatusByTest], owner_of: Callable[[str], str | None]
     ) -> None:
-        self._stored = stored
-        self._history = stored.history
-        self._now = now
+        self._whole = views[ALL_PLATFORMS]
+        self._status = status = self._whole.status
+        self._history = status.history
+        # With only one platform, the view of all platforms stands for it.
+        self._platforms = {name: view for name, view in views.items() if name} or dict(views)
         self._owner_of = functools.cache(owner_of)
-        self._flaky = {flaky.test: flaky for flaky in summary.flaky_tests}
-        # A test may be in several breakages. The most serious comes last, and replaces the others.
-        self._streaks = {
-            streak.test: streak
-            for breakage in sorted(summary.breakages, key=_severity)
-            for streak in breakage.streaks
-        }
-        self._reviews = reviews
-        self._rule_indexes = _rule_indexes_by_test(stored, reviews)
-        self._runs, self._spans, self._counts = _SharedValues(), _SharedValues(), _SharedValues()
-        self._pending_errors: list[_PendingError] = []
+        self._shared = _SharedValues()
+        self._run = functools.cache(self._add_run)
+        # These are the errors whose texts are still to be read, with their places in `shared`.
+        self._pending_errors: dict[tuple[Observation, str], int] = {}
+        self._rule_indexes: dict[int, int] = {}
+        self._groups: dict[int, list[str]] = {}
+        for group in status.rule_groups:
+            if len(group) > 1:
+                summary = f"This rule lists {len(group):,} tests: "
+                about = [
+                    summary + descriptions.describe_group(status, group),
+                    rule_group_key(group),
+                ]
+                self._groups |= dict.fromkeys(map(id, group), about)
 
     def build(self) -> dict[str, Any]:
-        rows = {test: self._row(test) for test in self._tests_with_rows()}
-        tracebacks = self._fill_in_errors()
-        healthy = self._healthy_tests(excluded=rows)
-        return {
-            "tests": list(rows.values()),
-            "healthy": list(healthy.items()),
-            "counts": self._counts.values(),
-            "spans": self._spans.values(),
-            "runs": [_run_fields(self._history.runs[index]) for index in self._runs.values()],
-            "rules": {
-                index: self._rule_fields(*self._reviews[index])
-                for indexes in self._rule_indexes.values()
-                for index in indexes
-            },
-            "tracebacks": tracebacks,
-        }
-
-    def _tests_with_rows(self) -> list[str]:
-        """Return the tests that have failed an attempt, have a rule, or are being skipped."""
         history = self._history
-        tests = [*self._flaky, *self._streaks, *self._rule_indexes]
-        tests += (test for test, failures in history.failures.items() if failures)
-        for test, repeats in history.repeats.items():
-            if any(repeat.failed for repeat in repeats):
-                tests.append(test)
-        tests += (test for test in history.tests if _is_skipped(history, test))
-        return list(dict.fromkeys(tests))
+        failed = (
+            test
+            for results in (history.failures, history.repeats)
+            for test, own in results.items()
+            if any(result.failed for result in own)
+        )
+        flaky = (flaky.test for flaky in self._status.flaky_tests)
+        with_rows = dict.fromkeys([*flaky, *failed, *self._whole.rules])
+        rows = [{"id": test, "owner": self._owner(test), **self._row(test)} for test in with_rows]
+        plain = self._plain_tests(excluded=with_rows)
+        self._fill_in_errors()
+        return {"tests": rows, "plain": list(plain.items()), "shared": self._shared.values}
 
-    def _healthy_tests(self, excluded: Container[str]) -> dict[str, list[Any]]:
-        """Return the compact form of every other test that has run, grouped by file."""
-        history = self._history
-        count_runs = functools.cache(self._count_runs_by_platform)
+    def _plain_tests(self, excluded: Container[str]) -> dict[str, list[Any]]:
+        """Return the compact form of every other test that a run had, grouped by file."""
+        stored = self._status.stored
+        skipped_paths = filter(stored.runs_that_skipped, stored.uncollected_paths)
+        # Thousands of tests have the same runs, or at least the same number of passes.
+        likeness = functools.cache(self._likeness)
+        row_indexes: dict[object, int] = {}
         by_file: dict[str, list[Any]] = {}
-        for test in history.tests:
-            if test not in excluded and (ran := history.runs_with_result(test)):
-                file, _, name = test.partition("::")
-                if file not in by_file:
-                    by_file[file] = [self._owner_of(file) or ""]
-                by_file[file] += (name, count_runs(ran))
+        for test in (*self._history.tests, *skipped_paths):
+            if test in excluded or not (runs := self._whole.runs_of(test)).all:
+                continue
+            key = likeness(runs)
+            if key not in row_indexes:
+                row_indexes[key] = self._shared.add(self._row(test, with_spans=False))
+            file, _, name = test.partition("::")
+            if file not in by_file:
+                by_file[file] = [self._owner_of(file) or ""]
+            by_file[file] += (name, row_indexes[key])
         return by_file
 
-    def _count_runs_by_platform(self, ran: int) -> int:
-        """Count a set of runs by platform, and return the index of the result in `counts`."""
-        counts = []
-        for platform, platform_runs in self._history.runs_by_platform.items():
-            if count := (ran & platform_runs).bit_count():
-                counts.append((platform, count))
-        return self._counts.add(tuple(counts))
+    def _likeness(self, runs: RunsOfTest) -> object:
+        """Return a key that is equal for two tests without a failure if their rows are equal."""
+        if runs.all != runs.ran:
+            return runs
+        return tuple(
+            (runs.ran & each).bit_count() for each in self._history.runs_by_platform.values()
+        )
 
-    def _row(self, test: str) -> dict[str, Any]:
-        history = self._history
-        flaky, rule_indexes = self._flaky.get(test), self._rule_indexes.get(test, [])
-        flakiness = flaky.flakiness if flaky else Flakiness()
-        failures = history.failures.get(test)
-        row: dict[str, Any] = {
-            "id": test,
-            "state": self._state(test, flakiness),
-            "owner": self._owner(test),
-            "rules": rule_indexes,
-            "strips": self._strips(test),
+    def _row(self, test: str, with_spans: bool = True) -> dict[str, Any]:
+        """Return a test's strips of recent results, and the index of its figures in each view."""
+        strips, figures, found_states = [], {}, []
+        for name, view in self._platforms.items():
+            runs = view.runs_of(test)
+            if runs.all:
+                facts = view.look_up(test)
+                found_states.append(states.state_on_platform(view.status, facts, runs))
+                figures[name] = self._figures(view.status, facts, states.worst(found_states[-1:]))
+                strips.append(self._strip(name, test, runs, with_spans))
+        if ALL_PLATFORMS not in figures:
+            # A rule may match a test that only other branches, or older runs, have had.
+            state = states.worst(found_states) if found_states else "absent"
+            figures[ALL_PLATFORMS] = self._figures(self._status, self._whole.look_up(test), state)
+        return {"strips": strips, "figures": figures}
+
+    def _figures(self, status: ProjectStatus, test: SingleTestStatus, state: str) -> int:
+        figures: dict[str, Any] = {
+            "state": state,
+            "results": [self._shared.add(str(results)) for results in test.platforms],
+            "findings": self._findings(status, test),
+            "steps": [self._shared.add(step) for step in test.next_steps],
             "errors": self._errors(test),
-            # This is the date of the test's latest failure.
-            "last": steps.format_date(history.runs[failures[-1].run].started) if failures else "",
+            "rules": [self._rule(reviewed) for reviewed in test.rules],
         }
-        if flaky:
-            row |= {
-                # The table sorts by `rate`, and displays `shown`.
-                "rate": round(flakiness.rate, 5),
-                "shown": statistics.percent(flakiness.rate),
-                "flakes": steps.describe_flakes(flakiness),
-                # The flakes turned this many builds red, and their retries took this long.
-                "red": flaky.red_builds,
-                "seconds": round(flaky.retry_seconds, 1),
-            }
-        return row
+        # The table sorts by `rate` and `seconds`, and displays the two texts.
+        if test.flaky:
+            flakiness = test.flaky.flakiness
+            figures["rate"] = round(flakiness.rate, 5)
+            figures["rateText"] = f"{len(flakiness.flakes)} of {flakiness.run_count}"
+            if descriptions.has_a_rate(flakiness):
+                figures["rateText"] = statistics.percent(flakiness.rate)
+        if test.retry_seconds:
+            figures["seconds"] = test.retry_seconds
+            figures["secondsText"] = format_duration(test.retry_seconds)
+        return self._shared.add({name: value for name, value in figures.items() if value})
 
-    def _reviews_of(self, test: str) -> list[tuple[Rule, Review]]:
-        return [self._reviews[index] for index in self._rule_indexes.get(test, ())]
+    def _findings(self, status: ProjectStatus, test: SingleTestStatus) -> list[int]:
+        """Return the index of each finding, which is a line of text and a list of facts."""
+        found = [
+            (descriptions.describe_failed_runs(summary), descriptions.describe_change(summary))
+            for summary in test.breakages
+        ]
+        if test.flaky:
+            found.append(("; ".join(descriptions.describe_flaky(status, test.flaky)), []))
+        if test.red:
+            (red,) = summarize_red_tests(self._history, [test.red])
+            last_red = descriptions.about_run("last red", red.last_run)
+            found.append((descriptions.describe_red_runs(red), [last_red]))
+        return [
+            self._shared.add([line, [fact._replace(url=safe_link(fact.url)) for fact in facts]])
+            for line, facts in found
+        ]
 
     def _owner(self, test: str) -> str:
         """Return the owner that one of the test's rules names, or else the owner of its file."""
-        for rule, _ in self._reviews_of(test):
+        for rule, _ in self._whole.rules.get(test, ()):
             if rule.owner:
                 return rule.owner
         return self._owner_of(file_of(test)) or ""
 
-    def _state(self, test: str, flakiness: Flakiness) -> str:
-        """Return the test's state, which is a key of `STATES` in page.js."""
-        streak = self._streaks.get(test)
-        if streak and (streak.is_regression or not latest_failure(self._history, streak).muted):
-            return streak.state
-        if repeat := latest_failed_repeat(self._history, test):
-            return "flaky" if repeat.passed else "failing"
-        if any(review.release_status.is_ready for _, review in self._reviews_of(test)):
-            return "healthy"
-        if streak or (flakiness.flakes and all(flake.muted for flake in flakiness.flakes)):
-            return "muted"
-        if flakiness.flakes:
-            return "flaky"
-        return "skipped" if _is_skipped(self._history, test) else "healthy"
+    def _strip(self, view: str, test: str, runs: RunsOfTest, with_span: bool) -> _Strip:
+        history, shown = self._history, newest_runs(runs.all, _RUNS_PER_STRIP)
+        letters = dict.fromkeys(reversed(list(newest_first(shown))), "")
+        for letter, its_runs in zip(_LETTERS, runs, strict=True):
+            letters |= dict.fromkeys(newest_first(its_runs & shown), letter)
+        for repeat in observations_in(history.repeats.get(test, ()), shown):
+            if repeat.failed:
+                letters[repeat.run] = "x"
+        for failure in observations_in(history.failures.get(test, ()), shown):
+            letters[failure.run] = _failure_letter(failure)
+        span = self._shared.add(list(map(self._run, letters))) if with_span else None
+        return _Strip(view, span, "".join(letters.values()))
 
-    def _strips(self, test: str) -> list[tuple[str, int, str]]:
-        """Return a strip of the test's recent results for each platform, oldest result first.
+    def _add_run(self, number: int) -> int:
+        run = self._history.runs[number]
+        started = steps.format_time(run.started)
+        fields = {"started": started, "commit": run.commit[:10], "url": safe_link(run.url)}
+        return self._shared.add({"number": number, **fields})
 
-        A strip is the platform, an index into `spans`, and one letter for each run of that span.
-        `RESULT_NAMES` in page.js says what the letters mean.
-        """
-        history = self._history
-        ran, repeats = history.runs_with_result(test), history.repeats.get(test, [])
-        with_result = (
-            ran | history.runs_with_rule(test) | run_set([repeat.run for repeat in repeats])
-        )
-        strips = []
-        for platform, platform_runs in history.runs_by_platform.items():
-            runs = newest_runs(with_result & platform_runs, _RUNS_PER_STRIP)
-            if not runs:
-                continue
-            # Each run starts as passed or skipped. The stored results then correct the exceptions.
-            oldest_first = reversed(list(newest_first(runs)))
-            letters = {index: "p" if ran >> index & 1 else "s" for index in oldest_first}
-            for repeat in observations_in(repeats, runs):
-                letters[repeat.run] = "x" if repeat.failed else "o"
-            for failure in observations_in(history.failures.get(test, ()), runs):
-                letters[failure.run] = _failure_letter(failure)
-            span = self._spans.add(tuple(map(self._runs.add, letters)))
-            strips.append((platform, span, "".join(letters.values())))
-        return strips
-
-    def _errors(self, test: str) -> list[dict[str, Any]]:
-        """Return the test's distinct errors, latest first. `_fill_in_errors` adds their texts.
-
-        Two errors count as one if they differ only in their values.
-        """
-        history = self._history
-        results = sorted([*history.failures.get(test, ()), *history.repeats.get(test, ())])
-        failed = [result for result in results[-_RESULTS_SEARCHED_FOR_ERRORS:] if result.failed]
-        groups = [group.failures for group in error_groups(history, failed)]
+    def _errors(self, test: SingleTestStatus) -> list[tuple[int, int, int]]:
+        """Return each kind of error, latest first, as its count, its latest run and its texts."""
         errors = []
-        for failures in sorted(groups, key=lambda failures: -failures[-1].run)[:_ERRORS_PER_TEST]:
-            latest = failures[-1]
-            fields = {"count": len(failures), "run": self._runs.add(latest.run)}
-            errors.append(fields)
-            self._pending_errors.append(_PendingError(test, latest, fields))
+        for position, error in enumerate(sorted(test.errors, key=lambda each: -each.latest.run)):
+            if position < _ERRORS_WITH_TRACEBACK:
+                key = (error.latest, test.test)
+                if key not in self._pending_errors:
+                    self._pending_errors[key] = self._shared.reserve()
+                texts = self._pending_errors[key]
+            else:
+                texts = self._shared.add({"error": clip(error.example, _MIN_TRACEBACK_LENGTH)})
+            errors.append((error.run_count, self._run(error.latest.run), texts))
         return errors
 
-    def _fill_in_errors(self) -> list[str]:
-        """Add the message, repro command and traceback to each error, and return `tracebacks`.
+    def _fill_in_errors(self) -> None:
+        """Read the message, repro command and traceback of each pending error.
 
         This comes after all rows are built, because the space for each traceback depends on how
         many errors the page has.
         """
         equal_share = _TOTAL_TRACEBACK_LENGTH // max(len(self._pending_errors), 1)
         max_length = max(equal_share, _MIN_TRACEBACK_LENGTH)
-        tracebacks = _SharedValues()
         # The texts of one run are stored together. Going run by run unpacks each run only once.
-        for pending in sorted(self._pending_errors, key=lambda pending: pending.latest.run):
-            error, traceback, repro = self._stored.failure_detail(pending.test, pending.latest)
-            pending.fields.update(
-                error=clip(error, max_length // 2),
-                repro=repro,
-                traceback=tracebacks.add(clip(traceback, max_length)),
-            )
-        return tracebacks.values()
+        for (failure, test), index in sorted(self._pending_errors.items()):
+            error, traceback, repro = self._status.stored.failure_detail(test, failure)
+            self._shared.values[index] = {
+                "error": clip(error, max_length // 2),
+                "repro": repro,
+                "traceback": self._shared.add(clip(traceback, max_length)),
+            }
 
-    def _rule_fields(self, rule: Rule, review: Review) -> Mapping[str, Any]:
+    def _rule(self, reviewed: ReviewedRule) -> int:
+        if id(reviewed) not in self._rule_indexes:
+            self._rule_indexes[id(reviewed)] = self._shared.add(self._rule_fields(reviewed))
+        return self._rule_indexes[id(reviewed)]
+
+    def _rule_fields(self, reviewed: ReviewedRule) -> Mapping[str, Any]:
         """Return a rule's fields and its progress toward release, for the details of a test."""
-        if rules.has_expired(rule, steps.to_datetime(self._now).date()):
-            flag = "expired"
-        elif review.release_status.is_ready:
-            flag = "ready"
-        else:
-            flag = ""
+        status, (rule, review) = self._status, reviewed
+        flag = "ready" if status.is_ready(reviewed) else ""
         return {
             "action": rule.action,
             "fields": [
                 (name, ", ".join(value) if isinstance(value, list) else str(value))
                 for name, value in rules.to_shown(rule).items()
             ],
-            "link": _safe_link(rule.issue or ""),
-            "flag": flag,
-            "outlook": steps.describe_outlook(rule, review, self._now),
+            "link": safe_link(rule.issue or ""),
+            "flag": "expired" if status.has_expired(rule) else flag,
+            # A rule that lists several tests has a sentence on them all, and their group's key.
+            "group": self._groups.get(id(reviewed)),
+            "outlook": descriptions.describe_outlook(status, reviewed),
             # Each platform gets a progress bar, given as its label, its value and its maximum.
             "progress": [
                 (
@@ -295,58 +298,9 @@ class TableBuilder:
         }
 
 
-def latest_failed_repeat(history: History, test: str) -> Observation | None:
-    """Return a test's latest result if that is a probe or a stress run with a failure."""
-    repeats = history.repeats.get(test)
-    if not repeats:
-        return None
-    latest = repeats[-1]
-    ordinary_runs_since = history.runs_with_result(test) >> latest.run
-    return latest if latest.failed and not ordinary_runs_since else None
-
-
-def _rule_indexes_by_test(
-    stored: StoredHistory, reviews: Sequence[tuple[Rule, Review]]
-) -> dict[str, list[int]]:
-    """Return, for each test that has rules, the indexes of those rules in `reviews`."""
-    indexes: dict[str, list[int]] = defaultdict(list)
-    for index, (_, review) in enumerate(reviews):
-        for test in review.tests:
-            indexes[test].append(index)
-    # A file or folder that a rule skipped whole gets a row too, so we match the rules to its path.
-    index_of_rule = {id(rule): index for index, (rule, _) in enumerate(reviews)}
-    matcher = RuleIndex(rule for rule, _ in reviews)
-    for path in filter(stored.history.runs_with_rule, stored.uncollected_paths):
-        indexes[path] += (index_of_rule[id(rule)] for rule in matcher.select(Target(path)))
-    return indexes
-
-
-def _is_skipped(history: History, test: str) -> bool:
-    """Say whether a rule has skipped a test since the test last ran without a rule."""
-    # Later runs are higher bits, so the latest run that is in only one of the two sets decides.
-    return history.runs_with_rule(test) > history.runs_with_result(test)
-
-
-def _severity(breakage: Breakage) -> tuple[bool, bool]:
-    """Return a sort key that puts failing tests first, then broken tests, then regressions."""
-    streak = breakage.streaks[0]
-    return streak.is_regression, streak.is_broken
-
-
 def _failure_letter(failure: Observation) -> str:
     if failure.muted:
         return "m"
-    return "f" if failure.fails_run or failure.preexisting else "k"
-
-
-def _run_fields(run: Run) -> list[str]:
-    return [
-        steps.format_time(run.started),
-        run.commit[:10],
-        _safe_link(run.url),
-    ]
-
-
-def _safe_link(text: str) -> str:
-    """Return a web address unchanged, and "" for anything else, such as a `javascript:` URL."""
-    return text if is_web_address(text) else ""
+    if failure.preexisting:
+        return "b"
+    return "f" if failure.fails_run else "k"

@@ -7,11 +7,12 @@ for a day, or for one run if all runs lie within two days. The template draws th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_quarantine.core.text import format_duration, plural
 from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.history.packages import members
 from pytest_quarantine.policy import steps
 from pytest_quarantine.policy.settings import DAY
 
@@ -45,11 +46,11 @@ class _Period(NamedTuple):
     runs: list[int]
 
 
-def build_charts(stored: StoredHistory) -> list[BarChart]:
-    """Return the three charts, or none if there are fewer than two runs."""
+def build_charts(stored: StoredHistory, shown_runs: int) -> list[BarChart]:
+    """Return the three charts for a set of runs, or none if it has fewer than two."""
     history = stored.history
     runs = history.runs
-    if len(runs) < 2:
+    if shown_runs.bit_count() < 2:
         return []
     flakes_in_run, retry_seconds_in_run = [0] * len(runs), [0.0] * len(runs)
     for failures in history.failures.values():
@@ -67,13 +68,13 @@ def build_charts(stored: StoredHistory) -> list[BarChart]:
     def retry_seconds(indexes: Sequence[int]) -> float:
         return sum(retry_seconds_in_run[index] for index in indexes)
 
-    periods = _split_into_periods([run.started for run in runs])
+    periods = _split_into_periods({index: runs[index].started for index in members(shown_runs)})
     total_seconds = retry_seconds([index for period in periods for index in period.runs])
     time_lost = _build_chart("Time lost to retries", periods, retry_seconds, format_duration)
     return [
         _build_chart("Flaky or muted results", periods, flakes_per_thousand, _format_rate),
         _build_chart("Tests in quarantine", periods, stored.count_tests_with_rules, _format_tests),
-        time_lost._replace(headline=f"{format_duration(total_seconds)} in all"),
+        time_lost._replace(headline=f"{format_duration(total_seconds)} since {periods[0].label}"),
     ]
 
 
@@ -96,17 +97,18 @@ def _build_chart(
     return BarChart(title, f"{latest.value_text} at {latest.label}", format_value(maximum), bars)
 
 
-def _split_into_periods(start_times: Sequence[float]) -> list[_Period]:
-    """Return the latest periods, oldest first, given the runs' start times in order."""
-    first_day, last_day = int(start_times[0] // DAY), int(start_times[-1] // DAY)
+def _split_into_periods(start_times: Mapping[int, float]) -> list[_Period]:
+    """Return the latest periods, oldest first, given each run's start time in order."""
+    first_day = int(min(start_times.values()) // DAY)
+    last_day = int(max(start_times.values()) // DAY)
     if last_day - first_day < 2:
         single_runs = [
             _Period(f"{steps.to_datetime(started):%H:%M}", [index])
-            for index, started in enumerate(start_times)
+            for index, started in start_times.items()
         ]
         return single_runs[-_MAX_BARS:]
     runs_by_day = defaultdict(list)
-    for index, started in enumerate(start_times):
+    for index, started in start_times.items():
         runs_by_day[int(started // DAY)].append(index)
     days = range(max(first_day, last_day - _MAX_BARS + 1), last_day + 1)
     return [_Period(steps.format_date(day * DAY), runs_by_day[day]) for day in days]

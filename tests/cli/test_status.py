@@ -108,7 +108,7 @@ def test_a_preexisting_failure_is_failing_and_made_no_run_red(project):
     runs.ingest(project)
     assert_shows(project.command("status"), f"FAILING  {TEST}")
     assert project.command("report", "-o", "report.html").returncode == 0
-    assert '"pf"' in (project.path / "report.html").read_text("utf-8")
+    assert '"pb"' in (project.path / "report.html").read_text("utf-8")
     runs.add("P").ingest(project)
     status = project.command("status", "--json").json
     assert (status["flaky"], status["broken"], status["red"]) == ([], [], [])

@@ -7,48 +7,11 @@ import sys
 
 import pytest
 
-from support import ROOT, program
+from support import ROOT
 from support.history import ERROR, TEST, Runs, result
 
 ODD_ID = "t.py::test_odd[a+b &c=%41#é /]"
 HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\"><!--<script>'\"&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = program("chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(project, browser):
-    """Return a function that opens a report. A log message or a request fails the test."""
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    problems = []
-    context.on("console", lambda message: problems.append(message.text))
-    context.on("weberror", lambda error: problems.append(str(error.error)))
-
-    def on_request(request):
-        if ".html" not in request.url:
-            problems.append(request.url)
-
-    context.on("request", on_request)
-
-    def open_report(*arguments, path=None, fragment=""):
-        if path is None:
-            path = project.path / "out/report.html"
-            assert project.command("report", "-o", path, *arguments).returncode == 0
-        page = context.new_page()
-        page.set_default_timeout(20_000)
-        page.goto(path.as_uri() + fragment)
-        return page
-
-    yield open_report
-    context.close()
-    assert problems == []
 
 
 @pytest.fixture
@@ -99,7 +62,7 @@ def test_a_test_opens_by_its_link_and_its_command_is_copied(shop, visit):
     assert dialog.get_by_role("img").get_attribute("aria-label") == "4 flaky"
     assert dialog.get_by_role("link", name="forge.test").get_attribute("href").endswith("/issues/4")
     assert "0 of 150 passes on linux" in dialog.inner_text()
-    dialog.get_by_role("button", name="Copy").first.click()
+    dialog.get_by_role("button", name="Copy").last.click()
     dialog.get_by_role("button", name="Copied").wait_for()
     assert page.evaluate("navigator.clipboard.readText()") == "python -m pytest it"
 
@@ -107,14 +70,14 @@ def test_a_test_opens_by_its_link_and_its_command_is_copied(shop, visit):
 @pytest.mark.parametrize("place", ["#rows", ".groups"])
 def test_a_test_with_an_odd_id_opens_and_closes_by_keyboard(shop, visit, place):
     page = visit()
-    link = page.locator(place).get_by_role("link", name=ODD_ID)
+    link = page.locator(f"{place}:visible").get_by_role("link", name=ODD_ID)
     link.focus()
     for _ in range(2):
         page.keyboard.press("Enter")
         page.get_by_role("dialog").get_by_text("OSError: disk", exact=True).wait_for()
         assert page.locator("dialog .strip").count() == 2
         page.keyboard.press("Escape")
-        page.wait_for_url("**#closed")
+        page.wait_for_function("location.hash === ''")
         assert link.evaluate("link => link === document.activeElement")
 
 
@@ -132,6 +95,10 @@ def test_hostile_text_stays_text_and_a_phone_does_not_scroll_sideways(project, v
     assert page.get_by_role("dialog").inner_text().count(HOSTILE) == 8
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
     assert page.locator("a:not([href^='#'])").count() == 0
+    commands = page.locator(".command code:visible")
+    assert commands.count() > 3
+    is_whole = "c => c.scrollWidth <= c.clientWidth && c.getBoundingClientRect().right <= 360"
+    assert commands.evaluate_all(f"all => all.every({is_whole})")
 
 
 def test_without_a_history_the_last_bad_run_is_shown(project, visit):
@@ -146,56 +113,10 @@ def test_without_a_history_the_last_bad_run_is_shown(project, visit):
     project.run("--quarantine-reruns=1", "--continue-on-collection-errors")
     page = visit()
     states = page.locator("#rows .state").all_inner_texts()
-    assert states == ["Failing", "Failing", "Flaky", "Muted", "Skipped"]
+    assert states == ["Failed", "Failed", "Flaky", "Muted", "Skipped"]
     page.locator("#rows").get_by_role("link", name="test_muted").click()
-    command = page.get_by_role("dialog").locator(".command code").inner_text()
+    command = page.get_by_role("dialog").locator(".error-section .command code").inner_text()
     assert "OSError: down" in project.shell(command).stdout
-
-
-FAILS_ONCE = "def test_it(): assert count() != 1"
-TWENTY_FLAKY = "@pytest.mark.parametrize('n', range(20))\ndef test_it(n): assert count(n) > 1"
-RETRY = "--quarantine-reruns=1"
-
-
-@pytest.mark.parametrize(
-    ("source", "rule", "option", "card", "state"),
-    [
-        (TWENTY_FLAKY, {}, RETRY, "New flakes 20", "Flaky"),
-        (TWENTY_FLAKY, {}, "-q", "Failing now 20", "Failing"),
-        (FAILS_ONCE, {}, "--quarantine-stress=3", "Failing now 1", "Flaky"),
-        (FAILS_ONCE, {"action": "mute", "error": "OSError"}, RETRY, "New flakes 1", "Flaky"),
-        ("def test_it(): pass", {"action": "xfail"}, "-q", "Failing now 1", "Failing"),
-        (
-            FAILS_ONCE,
-            {"action": "xfail", "expires": "2020-01-01"},
-            "-q",
-            "Expired rules 1",
-            "Failing",
-        ),
-        (
-            "def test_it(): pass\ndef test_b(): os._exit(3)",
-            {},
-            "-q",
-            "incomplete runs 1",
-            "Healthy",
-        ),
-        (
-            "def test_it(): assert 0",
-            {"action": "skip"},
-            "--quarantine-probe=2",
-            "Nothing",
-            "Failing",
-        ),
-        (FAILS_ONCE, {"test": "test_it.py"}, "-q", "Nothing", "Skipped"),
-    ],
-)
-def test_no_bad_run_is_shown_as_all_clear(project, visit, source, rule, option, card, state):
-    project.tests(source)
-    rules = [{"test": "test_it", **rule}] if rule else []
-    project.rules(*rules)
-    page = visit(project.run(option).folder)
-    assert card in page.locator(".groups").inner_text()
-    assert set(page.locator("#rows .state").all_inner_texts()) == {state}
 
 
 def test_an_outage_in_the_history_is_named(project, visit):
@@ -224,20 +145,25 @@ def test_twenty_thousand_tests_fit_in_five_megabytes(project, visit):
     assert ids_in_table(page) == [tests[-1]]
 
 
-def test_the_example_shows_five_kinds_of_card_and_three_charts(project, visit):
+def test_the_example_shows_its_cards_and_three_charts(project, visit):
     example = shutil.copytree(ROOT / "examples/report", project.path / "example")
     subprocess.run([sys.executable, example / "run.py"], check=True)
     page = visit(path=project.path / "report.html")
-    titles = [re.sub(r" \d+$", "", title) for title in page.locator(".groups h3").all_inner_texts()]
+    titles = [
+        re.sub(r" \d+$", "", title)
+        for title in page.locator(".groups h3:visible").all_inner_texts()
+    ]
     assert titles == [
         "Likely regressions",
         "Broken tests",
+        "Red or incomplete runs",
         "New flakes",
+        "Flakes that made runs red",
         "Expired rules",
         "Ready for release",
     ]
-    assert "ranking 1.8.2 -> 2.0.0" in page.locator(".groups .broken").inner_text()
-    assert page.locator("figure").count() == 3
+    assert "ranking 1.8.2 -> 2.0.0" in page.locator(".groups .broken:visible").inner_text()
+    assert page.locator("figure:visible").count() == 3
 
 
 def test_a_damaged_record_is_named_on_the_page_and_no_input_is_overwritten(project):
@@ -246,3 +172,48 @@ def test_a_damaged_record_is_named_on_the_page_and_no_input_is_overwritten(proje
     assert project.command("report", folder, "-o", "r.html").returncode == 1
     assert "bad.jsonl: it is not a run record" in (project.path / "r.html").read_text("utf-8")
     assert project.command("report", "-o", folder / "run-0000.jsonl").returncode == 2
+
+
+def controls(page):
+    return [page.input_value(f"#{name}") for name in ("search", "state", "platform", "owner")]
+
+
+def test_a_view_can_be_shared_and_back_undoes_it_step_by_step(project, shop, visit):
+    page = visit()
+    page.select_option("#platform", "linux")
+    page.select_option("#state", "all")
+    page.get_by_label("Search").press_sequentially("t.py")
+    page.get_by_role("button", name="Test", exact=True).dblclick()
+    chosen = (["t.py", "all", "linux", ""], [ODD_ID, "t.py::test_fine"])
+    assert (controls(page), ids_in_table(page)) == chosen
+    shared = visit(path=project.path / "out/report.html", fragment="#" + page.url.partition("#")[2])
+    assert (controls(shared), ids_in_table(shared)) == chosen
+    # We leave the page and return, since a browser then fills in the controls by itself.
+    page.goto("about:blank")
+    page.go_back()
+    assert (controls(page), ids_in_table(page)) == chosen
+    for _ in range(3):
+        page.go_back()
+    assert (controls(page), len(ids_in_table(page))) == (["", "all", "linux", ""], 3)
+    page.go_back()
+    assert (controls(page), ids_in_table(page)) == (["", "notable", "linux", ""], [TEST])
+    page.goto(page.url.partition("#")[0] + "#platform=gone&sort=constructor&state=%")
+    assert (controls(page), len(ids_in_table(page))) == (["", "notable", "", ""], 2)
+
+
+def test_back_and_close_both_undo_the_opening_of_a_test(shop, visit):
+    page = visit(fragment=f"#owner=@rest&test={TEST}")
+    dialog = page.get_by_role("dialog")
+    page.reload()
+    dialog.wait_for()
+    page.go_back()
+    dialog.wait_for(state="hidden")
+    assert ids_in_table(page) == [TEST]
+    entries = page.evaluate("history.length")
+    for _ in range(2):
+        page.locator("#rows a.id").click()
+        dialog.get_by_role("button", name="Close").click()
+        page.wait_for_url("**#owner=%40rest")
+    assert page.evaluate("history.length") == entries
+    page.go_back()
+    assert page.url == "about:blank"

@@ -18,6 +18,20 @@ def test_index_is_fresh():
     assert "kettle" in found
 
 
+def test_spelling():
+    assert "kettle".startswith("ket")
+
+
+@pytest.mark.xfail(reason="plurals are not supported yet")
+def test_plurals():
+    assert "kettles" == "kettle"
+
+
+@pytest.mark.skip(reason="needs a GPU")
+def test_image_search():
+    pass
+
+
 def test_suggestions():
     if sometimes(0.08):
         raise KeyError("ket")

@@ -22,6 +22,8 @@ the last run here that had a failure or a flake."""
 
 EXAMPLE = "records/ -o report.html"
 
+# pytest-html's users often have a report.html, which we would refuse to replace.
+_DEFAULT_OUTPUT = "quarantine-report.html"
 # An output file with one of these suffixes is most likely an input that was put after `-o` by
 # mistake, as in `report -o records/*.jsonl`.
 _PROTECTED_SUFFIXES = (".jsonl", ".db", ".toml", ".xml", ".zip", ".py")
@@ -38,7 +40,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "You can also give folders and zip files.",
     )
     parser.add_argument(
-        "-o", "--output", required=True, metavar="FILE", help="Write the page to this file."
+        "-o",
+        "--output",
+        default=_DEFAULT_OUTPUT,
+        metavar="FILE",
+        help=f"Write the page to this file. The default is {_DEFAULT_OUTPUT}.",
     )
     parser.add_argument(
         "--last-run",
