@@ -30,7 +30,7 @@ _SLOW_FIXTURES = {"pytester", "running_gitea", "forge", "fake", "github", "gitla
 # So does every test below these paths. They start other programs, or are long simulations.
 _SLOW_PATHS = (
     *("process/", "checkouts/test_checkout.py", "checkouts/test_repository.py"),
-    *("report/test_page.py", "history/test_database.py", "history/test_git.py"),
+    *("report/", "history/test_database.py", "history/test_git.py"),
     *("bisection/test_investigation.py", "bisection/test_environments.py"),
     *("core/test_rule_lists.py", "diagnose/test_strategy.py", "policy/test_decide.py"),
 )

@@ -66,8 +66,9 @@ def for_breakages(status: ProjectStatus, summaries: Sequence[BreakageSummary]) -
         found.append(NextStep(text, command))
     is_too_long = not platform_of_command and breakages.tests_to_mute(history, summary.breakage)
     if is_too_long and (option := status.source.failures_option):
-        command = command_line("add", option, "--action=mute")
-        found.append(NextStep("To mute all the failures of this run until the fix:", command))
+        # This step comes first, because the next failing run takes the place of the last one.
+        text = "To mute all the failures of this run until the fix, start with this:"
+        found.insert(0, NextStep(text, command_line("add", option, "--action=mute")))
     return found
 
 

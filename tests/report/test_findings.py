@@ -129,9 +129,8 @@ def test_a_grouped_rule_is_one_entry_whose_commands_work(project, visit):
     assert [project.shell(command).returncode for command in (release, renew)] == [0, 0]
     assert [rule.test for rule in rules_in(project)] == waiting
     renewed = rules_in(project, "lists/old.toml")
-    assert [(rule.test, rule.expires.year > 2020) for rule in renewed] == [
-        (test, True) for test in expired
-    ]
+    assert sorted(rule.test for rule in renewed if rule.expires.year > 2020) == expired
+    assert len(renewed) == 2
     assert project.shell(remove).returncode == 0
     assert rules_in(project, "lists/old.toml") == []
 
@@ -143,9 +142,9 @@ def test_the_commands_for_a_run_without_a_history_work(project, visit, has_recor
         def test_b(): raise OSError
     """)
     run = project.run()
-    reproduce, mute = commands(visit(*[run.folder][:has_record]).locator(".groups"))
-    assert "KeyError" in project.shell(reproduce).stdout
+    mute, reproduce = commands(visit(*[run.folder][:has_record]).locator(".groups"))
     assert project.shell(mute).returncode == 0
+    assert "KeyError" in project.shell(reproduce).stdout
     assert project.run().counts == {"muted": 2}
 
 

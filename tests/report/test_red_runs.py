@@ -74,7 +74,7 @@ def test_a_bad_ending_is_shown_from_records_the_last_run_and_the_history(
         (FAILS_ONCE, {"action": "xfail", "expires": "2020-01-01"}, "-q", "Expired rules", "Failed"),
         ("def test_it(): assert 0", {"action": "skip"}, "--quarantine-probe=2", GREEN, "Failed"),
         (FAILS_ONCE, {"test": "test_it.py"}, "-q", GREEN, "Skipped"),
-        ("pytest.importorskip('nowhere')", {}, "-q", "exit code 5", "Skipped"),
+        ("def test_it(): pytest.xfail()", {}, "-q", GREEN, "Expected failure"),
     ],
 )
 def test_the_card_and_the_state_for_one_run(project, visit, source, rule, option, card, state):
@@ -125,7 +125,7 @@ def test_runs_that_are_old_or_left_out_are_not_shown_as_green(project):
     assert "1 run more than 180 days older" in report(project, runs.save(project.path / "records"))
     runs.ingest(project)
     assert "Nothing that these runs show" in report(project)
-    project.write("quarantine.toml", "version = 1\n[[rule]")
+    project.ini("quarantine_sources = missing.toml")
     assert "An error in the rules stops every run" in report(project)
 
 
