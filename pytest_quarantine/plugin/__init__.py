@@ -31,7 +31,7 @@ for _finder in sys.meta_path:
 
 from pytest_quarantine import hookspecs
 from pytest_quarantine.plugin import options, repro, retry_plugins, run_config, wiring
-from pytest_quarantine.plugin.reporting import record_files
+from pytest_quarantine.plugin.reporting.aborted_start import AbortedStartWriter
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -52,11 +52,8 @@ def pytest_load_initial_conftests(
 
         xdist_and_coverage.keep_earlier_coverage(early_config)
     retry_plugins.keep_values_from_paths(early_config, parser, args)
-    try:
-        result = yield
-    except Exception:
-        record_files.note_aborted_start(early_config)
-        raise
+    early_config.pluginmanager.register(AbortedStartWriter(early_config))
+    result = yield
     retry_plugins.declare_free_flags(early_config, parser, args)
     return result
 

@@ -132,7 +132,11 @@ def for_flaky_test(
     diagnose = command_line("diagnose", flaky.test, *record)
     if is_covered(status, flaky, own_rules):
         return [NextStep("It has a rule, and still flakes. Look for the cause:", diagnose)]
-    if not all(status.has_expired(rule) for rule, _ in own_rules):
+    if own_rules and all(status.has_expired(rule) for rule, _ in own_rules):
+        # The bot gives no new rule to a test that has one, even if that has expired.
+        renew = for_expired_rules(status, own_rules[:1])[-1]
+        return [renew, NextStep("Then look for the cause:", diagnose)]
+    if own_rules:
         text = "Its rule is for another error or platform. Look for the cause:"
         return [NextStep(text, diagnose)]
     if not status.meets_policy(flaky):
@@ -172,7 +176,7 @@ def for_expired_rules(status: ProjectStatus, expired: Sequence[ReviewedRule]) ->
         kept = {name: fields.get(name) for name in ("params", "platforms", "versions", "error")}
         until = steps.to_datetime(status.now).date() + _RENEWAL
         options = _options_for({"action": rule.action, **kept, "expires": until})
-        text = f"Its test has failed recently. To renew the rule for {_RENEWAL.days} days instead:"
+        text = f"A test still fails at times. To renew the expired rule for {_RENEWAL.days} days:"
         found.append(NextStep(text, command_line("add", *arguments, *options)))
     return found
 

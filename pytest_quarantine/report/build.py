@@ -83,7 +83,7 @@ def write_report(
             about=runs.description,
             notes=notes,
             found_gaps=[
-                *gaps.in_project(project, status, is_last_bad_run),
+                *gaps.in_checkout(project, status, is_last_bad_run),
                 *map(gaps.unread_runs, [*runs.unreadable_files, *runs.left_out]),
             ],
             owner_of=lists.owners().of,

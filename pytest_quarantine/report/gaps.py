@@ -34,11 +34,8 @@ def unread_runs(message: str) -> Gap:
     return Gap("Some runs could not be shown", message, step)
 
 
-def in_project(project: Project, status: ProjectStatus, is_last_bad_run: bool) -> Iterator[Gap]:
-    """Yield the errors in the project's rules, and what its latest runs had that the page lacks."""
-    for error in project.errors:
-        step = NextStep("Correct the list, and then check it:", command_line("check"))
-        yield Gap("An error in the rules stops every run", error, step)
+def in_checkout(project: Project, status: ProjectStatus, is_last_bad_run: bool) -> Iterator[Gap]:
+    """Yield what the latest runs in this checkout had, and the page lacks."""
     recent = _recent_runs(project)
     if is_last_bad_run and recent.is_bad_run_partial:
         detail = "This run did not have them, so they may still fail."

@@ -354,14 +354,19 @@
 
   // This is the address, without its test, for which the table was last drawn.
   let addressOfTable = null;
+  // The name of each control is its key in the address.
+  const controls = document.querySelectorAll("input, select");
 
   function draw() {
     view = viewFromAddress();
-    for (const key of ["platform", "search", "state", "owner"]) {
+    for (const control of controls) {
       // Setting the same text again would disturb someone who is typing.
-      if (byId(key).value !== view[key]) byId(key).value = view[key];
+      if (control.value !== view[control.name]) control.value = view[control.name];
     }
+    // Another platform has other cards, which must not move the menu that the reader is using.
+    const top = document.activeElement.getBoundingClientRect().top;
     for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== view.platform;
+    if (document.activeElement.name === "platform") scrollBy(0, document.activeElement.getBoundingClientRect().top - top);
     // Opening or closing a test leaves the table alone, so that the reader's place and focus are kept.
     if (addressOfTable !== addressWith({ test: "" })) {
       addressOfTable = addressWith({ test: "" });
@@ -407,8 +412,8 @@
   byId("owner").append(...owners.map((value) => element("option", { value }, value)));
   byId("legend").append(...legend(Object.keys(RESULT_NAMES).join("")));
 
-  for (const key of ["platform", "search", "state", "owner"]) {
-    byId(key).addEventListener("input", () => goTo({ [key]: byId(key).value }, key));
+  for (const control of controls) {
+    control.addEventListener("input", () => goTo({ [control.name]: control.value }, control.name));
   }
   for (const button of sortButtons) button.addEventListener("click", () => sortByColumn(button.dataset.sort));
   byId("group").querySelector("button").addEventListener("click", () => goTo({ group: "" }, "group"));

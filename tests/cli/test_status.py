@@ -150,7 +150,8 @@ def test_the_exit_code_and_the_advice_concern_only_the_named_test(project):
     assert_shows(done[TEST], "LIKELY REGRESSION failed every *", "NEXT   Fix or revert *")
     assert_shows(
         done["t.py::test_b"],
-        "NEXT   * 1 other test broke with it*",
+        "NEXT   1 other test failed with it. *",
+        "       pytest-quarantine bisect t.py::test_b",
         "       pytest-quarantine add t.py::test_b --action=mute *",
     )
     assert_shows(done["t.py::test_fine"], "NEXT   Nothing. *")
@@ -189,7 +190,7 @@ def test_one_pasted_command_mutes_a_breakage_of_many_tests_and_nothing_else(proj
         project.command("status", "--history", "my h.db"),
         "RULE   mute 9 tests",
         "       0 ready for release; furthest from it is test_it.py::test_old*",
-        "0 flaky, 0 broken, 2 rules; *",
+        "0 flaky, 0 broken, 10 failing, 2 rules; *",
     )
     gone = project.command("add", "--broken", "0123abcd", "--history", "my h.db")
     assert (gone.returncode != 0, "no group of failing tests" in gone.stderr) == (True, True)

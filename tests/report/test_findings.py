@@ -37,10 +37,10 @@ def test_a_chosen_platform_has_its_own_figures_and_a_test_counts_once(project, v
     assert cells(page)[TEST] == ["Flaky", "25%", "7.5 s"]
     assert cells(page)[five[4]] == ["Broken on linux", "", "7.5 s"]
     totals = project.command("status").stdout.splitlines()[-1]
-    assert page.locator(".totals:visible").inner_text() == totals
+    assert page.locator(".totals:visible").inner_text().startswith(f"{totals}.")
     assert totals.endswith("5 broken, 0 rules; 51 s lost to retries")
 
-    page.select_option("#platform", "macos")
+    page.select_option("#page-platform", "macos")
     assert cards.locator("h3").all_inner_texts() == ["Failed tests 4", "New flakes 1"]
     assert cells(page) == {TEST: ["Flaky", "40%", "6.0 s"]} | {
         test: ["Failed", "", "1.5 s"] for test in five[:4]

@@ -37,6 +37,7 @@ def report(project, *arguments):
     [
         ("pytest.exit('no database')", "-q", "exit code 2 pytest.exit: no database"),
         ("pytest.exit('enough', returncode=0)", "-q", "exit code 0 pytest.exit: enough"),
+        ("pytest.exit('no', 7)", "--quarantine-survive-crashes", "exit code 7 pytest.exit: no"),
         ("raise KeyboardInterrupt", "-n1", "stopped early, with exit code 2"),
         ("assert 0", "-x", "exit code 1 stopping after 1 failures"),
         ("pass", "test_missing.py", "a usage error (exit code 4)"),
@@ -54,6 +55,7 @@ def test_a_bad_ending_is_shown_from_records_the_last_run_and_the_history(
     (project.path / ".pytest_cache/d/quarantine").mkdir(parents=True)
     run = project.run(option, env=ON_MAIN_BRANCH)
     last_run = report(project).replace(" That run is not on this page.", "")
+    assert len(list(run.folder.glob("*.jsonl"))) == 1
     assert main(["ingest", str(run.folder)]) == 0
     for page in (last_run, report(project, run.folder), report(project)):
         assert ("Red or incomplete runs 1" in page, words in page) == (True, True), page
@@ -96,7 +98,36 @@ def test_the_last_bad_run_is_shown_with_what_later_runs_did(project):
     assert "passed. Note: 2 tests on this page did not fail again" in report(project)
     project.write("conftest.py", "import nowhere")
     assert project.run().exit == 4
-    assert "a usage error (exit code 4)" in report(project)
+    assert "stopped early, with exit code 4" in report(project)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "option", "code", "reason"),
+    [
+        ("import nowhere", "-q", 4, "No module named 'nowhere'"),
+        ("", "--no-such-flag", 4, "unrecognized arguments: --no-such-flag"),
+        ("", "--quarantine=missing.toml", 4, "missing.toml"),
+        ("import pytest\ndef pytest_configure(): pytest.exit('no db', 7)", "-q", 7, "exit: no db"),
+        ("def pytest_configure(): raise KeyError('x')", "-q", 3, "KeyError: 'x'"),
+    ],
+)
+def test_a_run_that_ends_before_its_session_reaches_the_history(
+    project, conftest, option, code, reason
+):
+    project.write("conftest.py", conftest)
+    run = project.run(option, env=ON_MAIN_BRANCH)
+    assert (run.exit, [line.get("exit") for line in run.record]) == (code, [None, code])
+    assert main(["ingest", str(run.folder)]) == 0
+    page = report(project)
+    assert (f"stopped early, with exit code {code}" in page, reason in page) == (True, True), page
+
+
+def test_a_command_s_own_pytest_leaves_no_record_of_a_broken_conftest(project):
+    project.ini("quarantine_record = records")
+    project.tests("def test_it(): pass")
+    project.write("conftest.py", "import nowhere")
+    assert project.command("replay", "test_it.py::test_it", "--times=1").returncode != 0
+    assert not (project.path / "records").exists()
 
 
 def test_a_red_run_that_is_later_than_the_history_is_not_overlooked(project):
@@ -125,8 +156,6 @@ def test_runs_that_are_old_or_left_out_are_not_shown_as_green(project):
     assert "1 run more than 180 days older" in report(project, runs.save(project.path / "records"))
     runs.ingest(project)
     assert "Nothing that these runs show" in report(project)
-    project.ini("quarantine_sources = missing.toml")
-    assert "An error in the rules stops every run" in report(project)
 
 
 def test_a_whole_record_replaces_a_copy_that_lacks_only_its_end(project):

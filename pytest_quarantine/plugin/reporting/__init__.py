@@ -8,4 +8,6 @@ results, so they cannot disagree with each other:
 - `record_files` writes the run record, the last bad run and the repro file.
 - `junit` adds retries and repro commands to pytest's JUnit file.
 - `github_actions` writes annotations and the summary of the step.
+
+`aborted_start` has no results to go by. It records a run that ends before its session begins.
 """

@@ -20,7 +20,7 @@ import pytest
 
 from pytest_quarantine.core import messages, rule_lists, shell
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.text import one_line
+from pytest_quarantine.core.text import mask_secrets, one_line
 from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.reporting.results import ResultCollector
@@ -72,21 +72,22 @@ class RunLines:
 
     @cached_property
     def first_line(self) -> str:
+        return writing.run_line(self.run_fields())
+
+    def run_fields(self) -> dict[str, Any]:
         config, settings, invocation = self.config, self._run_config.settings, self._invocation
-        return writing.run_line(
-            {
-                "id": self.run_id,
-                "started": writing.timestamp(self._process_info.started),
-                **self.provenance._asdict(),
-                **self._process_info.for_record(with_packages=True),
-                "list_digest": rule_lists.digest(self._run_config.rules),
-                "reruns": settings.reruns if settings.enabled else 0,
-                "rootdir": path_in_repository(config.rootpath),
-                "folder": relative(config.invocation_params.dir, config.rootpath),
-                "options": [word for argument in invocation.kept for word in argument.words()],
-                "variables": invocation.variables,
-            }
-        )
+        return {
+            "id": self.run_id,
+            "started": writing.timestamp(self._process_info.started),
+            **self.provenance._asdict(),
+            **self._process_info.for_record(with_packages=True),
+            "list_digest": rule_lists.digest(self._run_config.rules),
+            "reruns": settings.reruns if settings.enabled else 0,
+            "rootdir": path_in_repository(config.rootpath),
+            "folder": relative(config.invocation_params.dir, config.rootpath),
+            "options": [word for argument in invocation.kept for word in argument.words()],
+            "variables": invocation.variables,
+        }
 
     def short_first_line(self, with_packages: bool) -> str:
         """Return a first line without the facts that are slow to find, such as the commit."""
@@ -199,7 +200,7 @@ class LastBadRunWriter:
         results.subscribe(self._guard, self._add_result, self._add_pass)
         # If this run is killed, the commands must know that the older one is not the latest.
         with self._guard, suppress(OSError):
-            _note_latest_run(run_lines.config, run_lines.run_id, run_lines.started, exit_code=None)
+            note_latest_run(run_lines.config, run_lines.run_id, run_lines.started, exit_code=None)
 
     def _add_result(self, result: Result, logged: list[Any]) -> None:
         self._tests.append((result, rule_id(logged)))
@@ -211,10 +212,7 @@ class LastBadRunWriter:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # pytest calls this hook for `pytest.exit` too.
         with self._guard:
-            name = (
-                "pytest.exit" if excinfo.errisinstance(pytest.exit.Exception) else excinfo.typename
-            )
-            self._run_lines.interruption = f"{name}: {excinfo.value}".removesuffix(": ")
+            self._run_lines.interruption = describe_stop(excinfo.value)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -312,18 +310,18 @@ class LastBadRunWriter:
         return "".join([*lines, self._run_lines.last_line(session)]).encode()
 
 
-def note_aborted_start(config: pytest.Config) -> None:
-    """Note in the cache that pytest has stopped before its session, as at a broken conftest."""
-    # pytest is about to report the user's own error, which no fault of ours may replace.
-    with suppress(Exception):
-        _note_latest_run(config, "", clock.timestamp(), int(pytest.ExitCode.USAGE_ERROR))
+def describe_stop(error: BaseException) -> str:
+    """Return one line on the exception that stopped a run, such as `pytest.exit: no database`."""
+    name = "pytest.exit" if isinstance(error, pytest.exit.Exception) else type(error).__name__
+    return one_line(mask_secrets("", f"{name}: {error}".removesuffix(": ")))
 
 
-def _note_latest_run(
-    config: pytest.Config, run_id: str, started: float, exit_code: int | None
+def note_latest_run(
+    config: pytest.Config, run_id: str, started: float, exit_code: int | None, stopped: str = ""
 ) -> None:
     if folder := _existing_cache_folder(config):
-        recent_runs.write(folder, recent_runs.read(folder).with_latest(run_id, started, exit_code))
+        recent = recent_runs.read(folder)
+        recent_runs.write(folder, recent.with_latest(run_id, started, exit_code, stopped))
 
 
 def _existing_cache_folder(config: pytest.Config) -> Path | None:
