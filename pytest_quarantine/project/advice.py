@@ -50,7 +50,7 @@ def for_breakages(status: ProjectStatus, summaries: Sequence[BreakageSummary]) -
     latest = breakages.latest_failure(history, summary.breakage.streaks[0])
     kinds = {failure.kind for failure in history.causes.failures(latest.cause)}
     if summary.is_preexisting:
-        found = [_reproduce(status, test, latest, "Fix this on the base branch.")]
+        found = [reproduce(status, test, latest, "Fix this on the base branch.")]
     elif FailureKind.PASSED_UNEXPECTEDLY in kinds:
         text = "If the test is fixed, remove its xfail rule or marker. This shows its rules:"
         found = [NextStep(text, command_line("explain", test))]
@@ -66,8 +66,9 @@ def for_breakages(status: ProjectStatus, summaries: Sequence[BreakageSummary]) -
         found.append(NextStep(text, command))
     is_too_long = not platform_of_command and breakages.tests_to_mute(history, summary.breakage)
     if is_too_long and (option := status.source.failures_option):
-        command = command_line("add", option, "--action=mute")
-        found.append(NextStep("To mute all the failures of this run until the fix:", command))
+        # This step comes first, because the next failing run takes the place of the last one.
+        text = "To mute all the failures of this run until the fix, start with this:"
+        found.insert(0, NextStep(text, command_line("add", option, "--action=mute")))
     return found
 
 
@@ -75,9 +76,9 @@ def _find_cause(status: ProjectStatus, summary: BreakageSummary, latest: Observa
     test, breakage = summary.tests[0], summary.breakage
     good, bad = breakage.last_good, breakage.first_bad
     if test == SESSION_ID:
-        return _reproduce(status, test, latest, "The failure belongs to no test.")
+        return reproduce(status, test, latest, "The failure belongs to no test.")
     if not good:
-        return _reproduce(status, test, latest, "No earlier pass is known.")
+        return reproduce(status, test, latest, "No earlier pass is known.")
     text = "Fix or revert what changed in the first bad run."
     if summary.is_regression:
         text += " The builds do not show this."
@@ -90,11 +91,11 @@ def _find_cause(status: ProjectStatus, summary: BreakageSummary, latest: Observa
     elif has_new_commit and not breakage.package_changes:
         arguments = [f"--good={good.commit}", f"--bad={bad.commit}"]
     else:
-        return _reproduce(status, test, latest, text)
+        return reproduce(status, test, latest, text)
     return NextStep(f"{text} To find the change:", command_line("bisect", test, *arguments))
 
 
-def _reproduce(status: ProjectStatus, test: str, failure: Observation, text: str) -> NextStep:
+def reproduce(status: ProjectStatus, test: str, failure: Observation, text: str) -> NextStep:
     """Follow `text` with a failure's repro command, or with a plain one if that is not stored."""
     command = status.stored.failure_detail(test, failure).repro
     if not command:
@@ -113,6 +114,17 @@ def is_covered(status: ProjectStatus, flaky: FlakyTest, own_rules: Sequence[Revi
     )
 
 
+def are_flakes_over(
+    status: ProjectStatus, flaky: FlakyTest, own_rules: Sequence[ReviewedRule]
+) -> bool:
+    """Say whether a rule for the platform of a test's latest flake is ready for release."""
+    flake = flaky.flakiness.flakes[-1]
+    return any(
+        status.history.runs_on_platforms(reviewed.rule.platforms) >> flake.run & 1
+        for reviewed in filter(status.is_ready, own_rules)
+    )
+
+
 def for_flaky_test(
     status: ProjectStatus, flaky: FlakyTest, own_rules: Sequence[ReviewedRule]
 ) -> list[NextStep]:
@@ -120,7 +132,11 @@ def for_flaky_test(
     diagnose = command_line("diagnose", flaky.test, *record)
     if is_covered(status, flaky, own_rules):
         return [NextStep("It has a rule, and still flakes. Look for the cause:", diagnose)]
-    if not all(status.has_expired(rule) for rule, _ in own_rules):
+    if own_rules and all(status.has_expired(rule) for rule, _ in own_rules):
+        # The bot gives no new rule to a test that has one, even if that has expired.
+        renew = for_expired_rules(status, own_rules[:1])[-1]
+        return [renew, NextStep("Then look for the cause:", diagnose)]
+    if own_rules:
         text = "Its rule is for another error or platform. Look for the cause:"
         return [NextStep(text, diagnose)]
     if not status.meets_policy(flaky):
@@ -138,7 +154,7 @@ def for_flaky_test(
 
 def for_red_test(status: ProjectStatus, red: RedTest) -> list[NextStep]:
     text = "Check that it is mended. If the same error keeps returning, it counts as a flake."
-    return [_reproduce(status, red.test, red.failures[-1], text)]
+    return [reproduce(status, red.test, red.failures[-1], text)]
 
 
 def for_ready_rules(status: ProjectStatus, ready: Sequence[ReviewedRule]) -> list[NextStep]:
@@ -160,7 +176,7 @@ def for_expired_rules(status: ProjectStatus, expired: Sequence[ReviewedRule]) ->
         kept = {name: fields.get(name) for name in ("params", "platforms", "versions", "error")}
         until = steps.to_datetime(status.now).date() + _RENEWAL
         options = _options_for({"action": rule.action, **kept, "expires": until})
-        text = f"Its test has failed recently. To renew the rule for {_RENEWAL.days} days instead:"
+        text = f"A test still fails at times. To renew the expired rule for {_RENEWAL.days} days:"
         found.append(NextStep(text, command_line("add", *arguments, *options)))
     return found
 
