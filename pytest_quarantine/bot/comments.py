@@ -23,6 +23,7 @@ from pytest_quarantine.core.rules import Rule
 from pytest_quarantine.core.text import clip, plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.history.loading import StoredHistory
+from pytest_quarantine.history.locations import HistoryLocation
 from pytest_quarantine.policy import breakages, steps
 from pytest_quarantine.policy.findings import Streak
 from pytest_quarantine.policy.rule_matches import RuleMatches
@@ -63,8 +64,7 @@ class SyncEvidence(NamedTuple):
     """What a sync knows about broken tests, from which it writes notices and issues."""
 
     stored: StoredHistory
-    # This is the history's location, as `--history` takes it.
-    location: str
+    location: HistoryLocation
     broken_streaks: Sequence[Streak]
     owners: Owners
 
