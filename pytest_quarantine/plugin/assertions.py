@@ -49,7 +49,7 @@ def note_comparison(operator: str, left: object, right: object) -> None:
     if frame is not None:
         frame.f_locals[_COMPARISON] = None
         sides = (stable_repr(left), operator, stable_repr(right))
-        frame.f_locals[_COMPARISON] = (frame.f_lineno, sides)
+        frame.f_locals[_COMPARISON] = (frame.f_lineno, frame.f_lasti, sides)
 
 
 def signature_of(
@@ -129,8 +129,11 @@ def _signature_of_statement(
     statement: str, message: str, entry: TracebackType, places: Places
 ) -> str:
     frame = entry.tb_frame
-    line, sides = frame.f_locals.get(_COMPARISON) or (None, None)
-    if sides and line == entry.tb_lineno and _is_comparison(statement):
+    line, instruction, sides = frame.f_locals.get(_COMPARISON) or (0, 0, None)
+    # The comparison may be of another statement, whose failure was caught. For a statement of
+    # several lines, Python 3.10 gives the comparison the last line, and the traceback the first.
+    is_of_statement = line >= (entry.tb_lineno or 0) and instruction < entry.tb_lasti
+    if sides and is_of_statement and _is_comparison(statement):
         signature = signatures.of_comparison(sides[0], sides[1], sides[2], places)
     else:
         values = signatures.describe(", ".join(_values_in(frame, statement)), places)
