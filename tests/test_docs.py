@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -66,6 +67,8 @@ def checkout(project):
 
 @pytest.mark.parametrize(("command", "ending"), EXAMPLES)
 def test_an_example_ends_as_its_readme_says(checkout, command, ending):
+    if "examples/baseline" in command and sys.platform == "win32" and not shutil.which("git"):
+        pytest.skip("this example needs git, which the Python under Wine does not have")
     done = checkout.shell(command)
     assert f"= {ending} in " in done.stdout.splitlines()[-1]
     assert done.returncode == (ending == "1 failed")
