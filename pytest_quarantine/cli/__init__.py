@@ -3,6 +3,14 @@
 `main` is the entry point. It picks a module from `cli.commands`, runs that module, and turns
 errors into messages and exit codes. The decisions, and all work on files, trackers and the
 history, belong to the packages below this one, such as `project`, `bot` and `history`.
+
+The other modules hold what several commands share:
+
+- `console` prints results, messages and progress, and makes each line safe for a CI log.
+- `shared_options` declares common arguments, and `experiment_commands` those of `diagnose` and
+  `replay`.
+- `rule_output` shows rules, `edit_output` shows changes to a list, and `breakage_output` shows
+  tests that have stopped passing.
 """
 
 from __future__ import annotations
@@ -15,27 +23,38 @@ from collections.abc import Sequence
 from pytest_quarantine.cli import console
 from pytest_quarantine.core.errors import InputError, UsageError
 
-# `pytest-quarantine --help` lists the commands in this order, each with its summary. The summaries
-# are kept here so that only the chosen command is imported. Importing all of them would take longer
-# than some commands take to run.
-COMMAND_SUMMARIES = {
-    "init": "Set up the bot, the history and the test job for this repository's CI.",
-    "add": "Quarantine tests by adding rules to a file or opening issues.",
-    "remove": "Re-enable tests by removing their rules or closing their issues.",
-    "list": "Show every rule, and whether it applies on this machine.",
-    "explain": "Show what the rules will do to a test, and why.",
-    "check": "Find rules that are invalid, duplicated, expired or match no test.",
-    "export": "Write the rules of all sources to one file.",
-    "expect": "Update a directory of expected failures from the results of runs.",
-    "ingest": "Load run records and JUnit XML files into the history.",
-    "status": "Show flaky and broken tests, and how close each rule is to release.",
-    "sync": "Quarantine flaky tests and release healthy ones, based on the history.",
-    "diagnose": "Find out why a test is flaky, and give a command that makes it fail.",
-    "replay": "Run a failed test again, after the tests that ran before it.",
-    "bisect": "Find the commit or the version of a package that broke a test.",
-    "report": "Write an HTML page about flaky, broken and quarantined tests.",
-    "ci": "Run one step of the set-up that `init` writes. Only CI jobs need this.",
+# `pytest-quarantine --help` lists the commands under these headings, each with a summary that must
+# fit on one line. The summaries are kept here so that only the chosen command is imported.
+# Importing all of them would take longer than some commands take to run.
+COMMAND_GROUPS = {
+    "Quarantine and re-enable tests": {
+        "add": "Quarantine tests by adding rules to a file or opening issues.",
+        "remove": "Re-enable tests by removing their rules or closing their issues.",
+        "expect": "Update a directory of expected failures from the results of runs.",
+    },
+    "Look at the rules": {
+        "list": "Show every rule, and whether it applies on this machine.",
+        "explain": "Show what the rules will do to a test, and why.",
+        "check": "Find rules that are invalid, duplicated, expired or match no test.",
+        "export": "Write the rules of all sources to one file.",
+    },
+    "See which tests are flaky or broken": {
+        "ingest": "Load run records and JUnit XML files into the history.",
+        "status": "Show flaky and broken tests, and how close each rule is to release.",
+        "report": "Write an HTML page about flaky, broken and quarantined tests.",
+    },
+    "Find out why a test fails": {
+        "replay": "Run a failed test again, after the tests that ran before it.",
+        "diagnose": "Find out why a test is flaky, and give a command that makes it fail.",
+        "bisect": "Find the commit or the version of a package that broke a test.",
+    },
+    "Set up and run the bot": {
+        "init": "Set up the bot, the history and the test job in this repository.",
+        "sync": "Quarantine flaky tests and release healthy ones, from the history.",
+        "ci": "Run one step of the set-up that `init` writes. Only CI needs this.",
+    },
 }
+COMMANDS = [name for summaries in COMMAND_GROUPS.values() for name in summaries]
 
 _DESCRIPTION = """\
 Manage the rules that skip, mute or rerun your tests, and find out which tests
@@ -104,29 +123,38 @@ def _build_parsers(
     """
     parser = argparse.ArgumentParser(
         prog="pytest-quarantine",
-        description=_DESCRIPTION,
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=f"{_DESCRIPTION}\n\n{_list_commands()}",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "--version", action=_PrintVersion, nargs=0, help="Print the version and exit."
     )
+    # argparse cannot group commands, so we hide its list and put ours in the description.
     subparsers = parser.add_subparsers(
-        title="commands", dest="command", metavar="COMMAND", required=True
+        prog=parser.prog, dest="command", metavar="COMMAND", required=True, help=argparse.SUPPRESS
     )
     # No option of the main parser takes a value, so the first other argument is the command.
     chosen = next((argument for argument in own_args if not argument.startswith("-")), None)
     command_parsers = {}
-    for name, summary in COMMAND_SUMMARIES.items():
+    for name in COMMANDS:
         command_parsers[name] = subparsers.add_parser(
-            name,
-            help=summary,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
+            name, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
         )
         if name == chosen:
             _declare_command(name, command_parsers[name])
     return parser, command_parsers
+
+
+def _list_commands() -> str:
+    """Return the part of `--help` that lists the commands under the heading of each task."""
+    width = max(map(len, COMMANDS))
+    paragraphs = []
+    for heading, summaries in COMMAND_GROUPS.items():
+        lines = [f"  {name:{width}}  {summary}" for name, summary in summaries.items()]
+        paragraphs.append("\n".join([f"{heading}:", *lines]))
+    return "\n\n".join(paragraphs)
 
 
 def _declare_command(name: str, parser: argparse.ArgumentParser) -> None:

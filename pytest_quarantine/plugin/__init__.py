@@ -10,6 +10,17 @@ asks `wiring` to build the features when the session starts. The subpackages fol
 - `baseline` runs failed tests again on the merge base, to learn whose fault they are.
 - `compat` holds all access to the private parts of pytest and of other plugins.
 
+The modules beside them serve several of those parts:
+
+- `options` declares and reads the settings, and `run_config` loads a run's settings and rules.
+- `retry_plugins` understands the flags and markers of other retry plugins.
+- `changed_tests` finds the tests that were added or edited since a git ref.
+- `exceptions` describes a failure, with the help of `assertions` and `error_packages`.
+- `repro` builds the command that runs a failed test again.
+- `reports` stores our data on pytest's reports.
+- `parent_link` and `serialization` connect a process that runs tests with its parent.
+- `fingerprints` tells whether an id means the same test in two processes.
+
 Tests may mock anything in their process, so the plugin keeps to three habits. It imports what it
 needs before the first test. It binds standard functions at import (`from time import sleep`) if it
 calls them while tests run. And it catches its own faults, as `faults` describes.

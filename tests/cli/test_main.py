@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pytest_quarantine.cli import COMMAND_SUMMARIES
+from pytest_quarantine.cli import COMMANDS
 
 from support import ROOT
 
@@ -44,16 +44,27 @@ def test_each_command_has_help_with_an_example_and_is_documented(project, name):
     assert [flag for flag in flags - {"--output"} if flag not in page] == []
 
 
-def test_the_main_help_lists_every_command_with_its_summary(project):
-    modules = {path.stem for path in ROOT.glob("pytest_quarantine/cli/commands/[a-z]*.py")}
-    assert set(COMMAND_SUMMARIES) == modules
-    text = " ".join(project.command("--help").stdout.split())
-    assert [name for name in modules if f"{name} {COMMAND_SUMMARIES[name]}" not in text] == []
+def test_the_main_help_groups_every_command_by_task_as_the_docs_do(project):
+    text = project.command("--help", COLUMNS="80").stdout
+    shown = [
+        (heading, re.findall(r"^  (\w+)", lines, re.M))
+        for heading, lines in re.findall(r"^([A-Z].*):\n((?:  \w+  +[A-Z].*\n)+)", text, re.M)
+    ]
+    page = (ROOT / "docs/commands.md").read_text("utf-8")
+    table = page.partition("| Task | Commands |\n|---|---|\n")[2].partition("\n\n")[0]
+    assert shown == [
+        (heading, re.findall(r"\[`(\w+)`\]", links))
+        for heading, links in re.findall(r"^\| (.*) \| (.*) \|", table, re.M)
+    ]
+    modules = [path.stem for path in ROOT.glob("pytest_quarantine/cli/commands/[a-z]*.py")]
+    assert sorted(name for _, names in shown for name in names) == sorted(modules)
+    assert [line for line in text.splitlines() if len(line) > 80] == []
 
 
-@pytest.mark.parametrize("name", COMMAND_SUMMARIES)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_help_fits_a_terminal_and_names_no_module(project, name):
     text = project.command(name, "--help", COLUMNS="80").stdout
+    assert text.startswith(f"usage: pytest-quarantine {name} [-h]")
     description = text.partition("\n\n")[2].partition("\nexample:")[0]
     assert [line for line in description.splitlines() if len(line) > 80] == []
     assert not re.search(r"`(bot|cli|diagnose|history|project|report)\.\w", text)

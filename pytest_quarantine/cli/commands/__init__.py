@@ -10,5 +10,5 @@ A command's module declares its arguments, calls a lower package, and prints the
 - `run(args)` does the work and returns the exit code. `args.pytest_args` holds the arguments that
   followed `--`. The function may raise `UsageError` (exit code 2) or `InputError` (exit code 1).
 
-A new command also needs an entry in `cli.COMMAND_SUMMARIES`.
+A new command also needs an entry in `cli.COMMAND_GROUPS`, and a row in docs/commands.md.
 """
