@@ -1,6 +1,6 @@
 """An optional plugin that adds PyTorch's tags, test names and environment variables.
 
-Users load it with `-p pytest_quarantine.pytorch`, and docs/pytorch.md describes it for them. It
+Users load it with `-p pytest_quarantine.pytorch`, and docs/moving.md describes it for them. It
 uses only the main plugin's public hooks and settings, so it also serves as an example of how to
 adapt pytest-quarantine to a project. It never imports torch.
 """

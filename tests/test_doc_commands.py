@@ -20,19 +20,21 @@ ELSEWHERE = (
     "performance.md",
     "simulation.md",
 )
+# `init` needs a remote on a forge, and is run in tests/ci.
+NOT_RUN = "pip |python benchmarks|pytest-quarantine init"
 
 
 def commands_in(path):
     text = path.read_text("utf-8")
     for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
         lines = block.replace("\\\n", "").splitlines()
-        yield from (line for line in lines if not re.match("pip |python benchmarks", line))
+        yield from (line for line in lines if not re.match(NOT_RUN, line))
     if path.name == "moving.md":
         yield from re.findall(r"\| `(python -m pytest .*?)` \|", text)
 
 
 PAGES = {
-    path.name: commands
+    path.relative_to(ROOT).as_posix(): commands
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if path.name not in ELSEWHERE and (commands := list(commands_in(path)))
 }

@@ -45,7 +45,33 @@ def test_every_field_and_hook_is_documented():
     assert [name for name in hooks if f"| `{name}(" not in page("docs/hooks.md")] == []
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
+def test_the_readme_and_the_index_list_every_page_in_the_same_order():
+    index = page("docs/README.md").partition("## Quick answers")[0]
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", index, re.MULTILINE)
+    assert sorted([*listed, "README.md"]) == sorted(path.name for path in ROOT.glob("docs/*.md"))
+    table = page("README.md").partition("| Kind | Pages |")[2]
+    assert re.findall(r"\(docs/(.*?)\)", table) == listed
+
+
+def test_the_code_names_only_pages_that_exist():
+    named = {
+        name
+        for folder in ("pytest_quarantine", "benchmarks", "examples")
+        for path in (ROOT / folder).rglob("*.py")
+        for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8"))
+    }
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_changelog_has_the_current_version():
+    version = re.search(r'^version = "(.*)"', page("pyproject.toml"), re.MULTILINE)[1]
+    assert f"\n## {version}\n" in page("CHANGELOG.md")
+
+
+@pytest.mark.parametrize(
+    "path", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: path.relative_to(ROOT).as_posix()
+)
 def test_links_lead_somewhere_and_lists_load(path):
     text = path.read_text("utf-8")
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):

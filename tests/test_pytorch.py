@@ -56,7 +56,7 @@ def test_the_real_list_over_http_skips_exactly_its_tests(project, server, flag, 
 
 
 def differs_on_purpose(row):
-    """Return whether we skip this row's test, if docs/pytorch.md says that we differ from torch.
+    """Return whether we skip this row's test, if docs/moving.md says that we differ from torch.
 
     For any other row, return None.
     """

@@ -197,3 +197,5 @@ def test_the_docs_show_the_example_s_real_output(project):
     done = project.shell(f'python "{ROOT / "examples/baseline/run.py"}" --with-bug')
     assert done.returncode == 1
     assert sample in re.sub(r"main at \w{7}", "main at 4f1c9a0", done.stdout)
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert re.search(r"```\n(FAILED .*?)```", readme, re.DOTALL)[1] in sample
