@@ -113,10 +113,22 @@ class SetUp:
                 "test command as the probe, which runs once more each night.",
                 self._fill("actions-tests.yml"),
             )
+        yield ManualStep(
+            "In CI, the tests run in a child process, and both processes load your conftests, as "
+            "with pytest-xdist. If a conftest cannot bear that, for example because it binds a "
+            "port when pytest starts, set quarantine_survive_crashes to false and "
+            "quarantine_fresh_reruns to 0."
+        )
         if forge is Forge.GITEA:
             yield ManualStep(
                 "Check that Gitea is release 1.25 or later, and that this repository has Actions "
                 "switched on. Before 1.26, Gitea ignores `permissions`, and lets every job write."
+            )
+        if not self._tracker and "quarantine_sources" not in self._extended_ini_file().added_keys:
+            yield ManualStep(
+                f"Add the tracker to quarantine_sources in {_shown(self._ini_file)}. Until then, "
+                "only CI reads the issues:",
+                self._home.tracker,
             )
         if (trunk := self._unknown_trunk()) and (path := find_default_list(self._rootdir)):
             yield ManualStep(

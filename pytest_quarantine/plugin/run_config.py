@@ -84,6 +84,11 @@ class RunConfig:
     def has_claims(self) -> bool:
         return bool(self.claims and self.claims.references)
 
+    @property
+    def may_lack_claimed_rules(self) -> bool:
+        """Say whether a source that could not be read may hold the rule of a claimed fix."""
+        return self.has_claims and bool(self.loaded and self.loaded.failures)
+
     def without_rules(self) -> RunConfig:
         """Return the configuration for a fresh retry, whose verdict the parent decides."""
         settings = self.settings.changed(enabled=False, stress=0, changed_since=None, baseline=None)
@@ -154,7 +159,7 @@ def read_run_config(config: pytest.Config) -> RunConfig:
     """Read the settings, every source of rules, and the fixes that a pull request claims."""
     warnings: list[str] = []
     job = _read_prepared_job(config, warnings)
-    settings = options.read(config, job.defaults if job else None)
+    settings = options.read(config, job.defaults_for_this_process() if job else None)
     imposed, only_given_sources = config.stash.get(IMPOSED_SETTINGS, ({}, False))
     if imposed:
         settings = Settings.from_data(settings.to_data() | imposed)
@@ -172,6 +177,8 @@ def read_run_config(config: pytest.Config) -> RunConfig:
         if not only_given_sources:
             _add_rules_from_hooks(run, config)
         run.claims = _claimed_fixes(run, config)
+        if run.may_lack_claimed_rules and IMPOSED_SETTINGS not in config.stash:
+            run.warnings.append("a source could not be read, so a claimed fix may not be checked")
     return run
 
 

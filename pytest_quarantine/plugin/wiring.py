@@ -138,7 +138,7 @@ class PluginSession:
         self._register(results, exit_code, summary)
         # The setting `history` has no effect on a run, so it is no reason to print our header.
         if run.sources or settings.given - {"history"}:
-            self._register(terminal.Header(run, info, faults))
+            self._register(terminal.Header(self.rules, faults))
         # A pytest that one of our commands has started is not a run of the user's.
         if IMPOSED_SETTINGS in config.stash:
             return
@@ -205,7 +205,7 @@ class PluginSession:
         from pytest_quarantine.plugin.crashes.supervisor import Supervisor
 
         config = self._config
-        if not all(isinstance(plugin, str) for plugin in config.invocation_params.plugins or ()):
+        if _has_plugin_objects(config):
             self._run.warnings.append(
                 "plugin objects given to pytest.main() see the reports, "
                 "but are not in the child process that runs the tests"
@@ -279,6 +279,12 @@ class PluginSession:
                 private_names.require(private_names.CHILD_PROCESSES)
                 from pytest_quarantine.plugin.crashes import spawn
 
+                is_user_s_run = not (self._has_parent or IMPOSED_SETTINGS in self._config.stash)
+                if is_user_s_run and _has_plugin_objects(self._config):
+                    self._run.warnings.append(
+                        "plugin objects given to pytest.main() are not in a retry's new process, "
+                        "so a test that one of them fails can pass there"
+                    )
                 spawner = spawn.Spawner(self._config, run_config.pack(self._run.without_rules()))
                 return partial(spawn.attempt_in_new_process, spawner=spawner)
         return None
@@ -302,6 +308,11 @@ class SessionHooks:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if plugin_session := session.config.stash.get(SESSION, None):
             plugin_session.start_testing()
+
+
+def _has_plugin_objects(config: pytest.Config) -> bool:
+    """Say whether `pytest.main()` was given a plugin that a child cannot load by its name."""
+    return not all(isinstance(plugin, str) for plugin in config.invocation_params.plugins or ())
 
 
 def _find_base_ref(config: pytest.Config, run: RunConfig) -> BaseRef | None:

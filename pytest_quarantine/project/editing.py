@@ -61,11 +61,25 @@ def connect_to_tracker(location: Location, project: Project) -> Iterator[tuple[T
     A SourceError inside the block becomes an InputError that names the tracker.
     """
     try:
-        address = connection.Address.parse(location.where)
+        address = connection.Address.parse(_with_configured_server(location, project))
         with connection.connect(address, time.monotonic() + _TRACKER_TIMEOUT_SECONDS) as tracker:
             yield tracker, IssueFeed(address, project.settings.trusted_authors)
     except SourceError as error:
         raise InputError(f"{location.shown(Path.cwd())}: {error}") from None
+
+
+def _with_configured_server(tracker: Location, project: Project) -> str:
+    """Return a tracker as the project's sources spell it, if it was given without a server.
+
+    The commands that we print name a tracker without its `api`. They must not send the project's
+    token and tracebacks to the forge's public server.
+    """
+    name = tracker.shown(project.rootdir)
+    if tracker.where == name:
+        for source in map(Location.parse, project.settings.sources):
+            if source.is_tracker and source.shown(project.rootdir) == name:
+                return source.where
+    return tracker.where
 
 
 def prefix_selector(path_prefix: str, test: str) -> str:
@@ -110,7 +124,7 @@ def _reload_tracker(location: Location, project: Project, opened_urls: list[str]
     A new issue gives no rule if, for example, its author has no write access.
     """
     settings = project.settings.changed(
-        sources=(location.where,), expected_failures=(), cache_ttl=0
+        sources=(_with_configured_server(location, project),), expected_failures=(), cache_ttl=0
     )
     loaded = Loader(settings, project.rootdir, Path.cwd(), lambda: project.cache_folder).load(
         None, None

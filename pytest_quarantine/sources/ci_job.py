@@ -8,6 +8,8 @@ each setting, the file can rank below the project's ini file, and a run can do w
 from __future__ import annotations
 
 import json
+import re
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +22,10 @@ from pytest_quarantine.sources.remote import Fetched
 from pytest_quarantine.system import clock
 
 _VERSION = 1
+# These defaults run tests in a new process, which starts pytest directly.
+_NEW_PROCESS_DEFAULTS = ("survive_crashes", "fresh_reruns")
+# This matches the file that Python runs for `pytest`, `pytest.exe` or `python -m pytest`.
+_PYTEST_PROGRAM = r"(?i)(^|[\\/])py\.?test(\.exe|-script\.py)?([\\/]__main__\.py)?$"
 
 
 class TrackerReading(NamedTuple):
@@ -58,6 +64,20 @@ class PreparedJob(NamedTuple):
     # These warnings say which parts of the pull request could not be searched for claims.
     claim_warnings: Sequence[str]
 
+    def defaults_for_this_process(self) -> dict[str, str]:
+        """Return the defaults that are safe for the pytest in this process.
+
+        Another program may have called pytest, as `coverage run` or a script does. A new process
+        would lack what that program has set up, such as a plugin object that fails some tests.
+        """
+        if _is_pytest_the_program():
+            return self.defaults
+        return {
+            name: value
+            for name, value in self.defaults.items()
+            if name not in _NEW_PROCESS_DEFAULTS
+        }
+
     def write(self, path: Path) -> None:
         data = {"version": _VERSION, **self._asdict(), "reading": self.reading._asdict()}
         path.write_text(json.dumps(data), "utf-8")
@@ -78,3 +98,16 @@ class PreparedJob(NamedTuple):
             raise InputError(f"{path} cannot be read: {error.strerror}") from None
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{path} is damaged") from None
+
+
+def _is_pytest_the_program() -> bool:
+    """Say whether the outermost code on the stack is pytest's own command.
+
+    `sys.argv` and `__main__` cannot tell, because programs such as `coverage run` replace them.
+    """
+    files = [
+        frame.f_code.co_filename
+        for frame, _ in traceback.walk_stack(None)
+        if frame.f_globals.get("__name__") != "runpy"
+    ]
+    return bool(re.search(_PYTEST_PROGRAM, files[-1]))

@@ -93,6 +93,14 @@ def test_the_project_s_files_and_settings_are_kept(project):
     assert b'branches = ["develop"]' in after["quarantine.toml"]
 
 
+def test_a_project_with_other_sources_is_told_to_add_the_tracker(project):
+    clone_of(project.path, "https://gitea.com/acme/shop")
+    advice = "Add the tracker to quarantine_sources"
+    assert advice not in project.command("init", INSTALL_FROM, "--dry-run").stdout
+    project.ini("quarantine_sources = skips.txt")
+    assert advice in project.command("init", INSTALL_FROM).stdout
+
+
 @pytest.mark.parametrize(
     ("origin", "arguments", "exit_code", "message"),
     [

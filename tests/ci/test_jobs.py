@@ -176,6 +176,77 @@ def test_the_defaults_survive_a_crash_and_cap_the_mutes(job, project, github):
     assert (run.exit, run.counts) == (1, {"flaky": 1, "muted": 51})
 
 
+@posix_only
+def test_the_defaults_keep_the_tests_in_a_program_that_calls_pytest(job, project):
+    project.tests("def test_a(): pass")
+    project.write(
+        "run.py",
+        """
+        import sys, pytest
+        class LeakCheck:
+            def pytest_runtest_call(self): raise AssertionError("a leak")
+        sys.exit(pytest.main(sys.argv[1:], plugins=[LeakCheck()]))
+        """,
+    )
+    job.start()
+    python = shlex.quote(sys.executable)
+    done = project.shell(f"{python} run.py", **job.environ)
+    assert (done.returncode, "1 failed" in done.stdout) == (1, True)
+    done = project.shell(f"{python} run.py --quarantine-fresh-reruns=1", **job.environ)
+    assert "are not in a retry's new process" in done.stdout
+    measure = f"{python} -m coverage run --source=. --omit=run.py,conftest.py -m pytest"
+    report = f"{python} -m coverage report --include='test_*' --fail-under=1"
+    assert project.shell(f"{measure} && {report}", **job.environ).returncode == 0
+
+    # pytest's own script is not such a program.
+    project.tests("def test_a(): assert count() > 1 or die()")
+    script = shlex.quote(str(Path(sys.executable).with_name("pytest")))
+    assert "1 flaky" in project.shell(script, **job.environ).stdout
+
+
+def test_a_claimed_fix_is_not_excused_while_the_tracker_is_down(job, project, github):
+    project.write(".gitignore", "__pycache__")
+    project.write("test_it.py", "def test_a(): assert False")
+    git(project.path, "add", ".")
+    git(project.path, "commit", "-qm", "First")
+    git(project.path, "checkout", "-qb", "fix")
+    project.write("test_new.py", "def test_b(): pass")
+    git(project.path, "add", ".")
+    git(project.path, "commit", "-qm", "Second")
+    github.open("DISABLED test_a")
+    github.refusals = [(404, {})]
+    job.start()
+    options = ("--quarantine-reruns=0", "--quarantine-baseline=main", "--quarantine-reenable=1")
+    run = job.run(*options)
+    assert (run.exit, run.counts) == (1, {"passed": 1, "failed": 1})
+    run.shows("*this may be the test of a claimed fix", "*a claimed fix may not be checked")
+
+
+def test_the_header_names_only_the_claimed_issues_that_have_rules(job, project, github):
+    project.tests("def test_a(): pass")
+    github.open("DISABLED test_a")
+    job.start()
+    run = job.run("--collect-only", "--quarantine-reenable=7,1")
+    assert "quarantine: re-enabling the tests of #1\n" in run.output
+    assert "re-enabling" not in job.run("--collect-only", "--quarantine-reenable=7").output
+
+
+@posix_only
+def test_the_printed_command_keeps_the_tracker_s_server_and_label(job, project, github):
+    project.tests("def test_a(): assert False")
+    source = f"github:boss/shop?api={github.root}{github.base}&label=flaky"
+    project.ini(f"quarantine_sources = {source}", "quarantine_cache_ttl = 0")
+    job.environ = {"GITHUB_TOKEN": "dev"}
+    output = job.run().output
+    (line,) = (line for line in output.splitlines() if "pytest-quarantine add" in line)
+    # If the command forgets the server, this closed port stands in for github.com.
+    elsewhere = {"GITHUB_ACTIONS": "true", "GITHUB_API_URL": "http://127.0.0.1:1"}
+    done = project.command(*shlex.split(line)[1:], PYTEST_QUARANTINE_TOKEN="dev", **elsewhere)
+    assert (done.returncode, "label=flaky" in done.stdout) == (0, True)
+    job.environ = {"PYTEST_QUARANTINE_TOKEN": "dev"}
+    assert job.run().counts == {"muted": 1}
+
+
 def test_a_merge_queue_is_not_blamed_for_a_broken_trunk(job, project):
     project.write(".gitignore", "__pycache__")
     project.write("test_it.py", "def test_a(): assert False")

@@ -78,6 +78,7 @@ class BaselineCheck:
         """`say` shows a line of progress."""
         self._rootdir = config.rootpath
         self._settings = run.settings
+        self._may_lack_claimed_rules = run.may_lack_claimed_rules
         self._ref = ref
         self._say = say
         self._starter = TrialStarter(config, run)
@@ -136,6 +137,9 @@ class BaselineCheck:
             return None
         if step is Finding.PREEXISTING and self._why_base_may_differ:
             test.give_up(self._why_base_may_differ)
+            return None
+        if step is Finding.PREEXISTING and self._may_lack_claimed_rules:
+            test.give_up("a source could not be read, and this may be the test of a claimed fix")
             return None
         if step is Finding.PREEXISTING and any(trial.is_tolerated for trial in on_base):
             step = Finding.QUARANTINED_ON_BASE

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from re import match
 from typing import Any
 
 import pytest
@@ -17,7 +16,7 @@ import pytest
 from pytest_quarantine.core import error_patterns, messages, shell
 from pytest_quarantine.core.attempts import Failure, FailureKind
 from pytest_quarantine.core.rules import Rule, origin
-from pytest_quarantine.core.text import mask_secrets, one_line, plural
+from pytest_quarantine.core.text import one_line, plural
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.core.verdicts import Mode, Result, Verdict
 from pytest_quarantine.plugin.faults import Faults, Job
@@ -29,8 +28,6 @@ INDENT = " " * 7
 # Without `-v`, this many errors are shown, and this many tests that a rule has only just missed.
 _MAX_GROUPS = 5
 _MAX_NEAR_MISSES = 3
-# This matches a source that is a tracker, and captures it without its platform, and then its label.
-_TRACKER = r"(?i)(?:[\w.+-]+=)?((?:github|gitlab|gitea):[^?]*)(\?label=[^&]*)?"
 
 
 class NextSteps:
@@ -133,9 +130,13 @@ class NextSteps:
 
     def _tracker(self) -> str:
         """Return the first tracker among the sources, or "" if new rules go to quarantine.toml."""
-        matches = (match(_TRACKER, source) for source in self._rules.settings.sources)
-        tracker = next(filter(None, matches), None)
-        return mask_secrets("", tracker[1]) + (tracker[2] or "") if tracker else ""
+        if not self._rules.settings.sources:
+            return ""
+        # Reading the settings has imported this module, so a test's mocks cannot disturb us here.
+        from pytest_quarantine.sources.locations import Location
+
+        locations = map(Location.parse, self._rules.settings.sources)
+        return next((each.shown(self._folder()) for each in locations if each.is_tracker), "")
 
     def _targets(self, rules: Iterable[Rule]) -> list[str]:
         """Return the `--to` of each list that holds one of these rules and that we can edit."""

@@ -25,7 +25,6 @@ from pytest_quarantine.plugin.reporting.exit_code import ExitCodeAdjuster
 from pytest_quarantine.plugin.reporting.next_steps import INDENT, NextSteps
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.repro import ReproBuilder
-from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig
 
 T = TypeVar("T")
 
@@ -58,9 +57,10 @@ def printable(text: str) -> str:
 class Header:
     """The plugin that names the run's sources, modes and tags at the top of the output."""
 
-    def __init__(self, run_config: RunConfig, process_info: ProcessInfo, faults: Faults) -> None:
-        self._run_config = run_config
-        self._process_info = process_info
+    def __init__(self, active_rules: ActiveRules, faults: Faults) -> None:
+        self._rules = active_rules
+        self._run_config = active_rules.run_config
+        self._process_info = active_rules.process_info
         self._faults = faults
 
     def pytest_report_header(self) -> list[str]:
@@ -72,12 +72,11 @@ class Header:
         return []
 
     def _parts(self) -> list[str]:
-        settings, claims = self._run_config.settings, self._run_config.claims
+        settings = self._run_config.settings
         parts = [one_line(source) for source in self._run_config.sources]
         if settings.enabled and settings.reruns:
             parts.append(f"up to {plural(settings.reruns, 'rerun')} for any failing test")
-        if claims and claims.references and (parts or settings.reenable):
-            issues = ", ".join(map(str, claims.references))
+        if issues := ", ".join(self._claimed_issues_with_rules()):
             parts.append(one_line(f"re-enabling the tests of {issues}"))
         if settings.probing:
             parts.append(f"probing quarantined tests, {plural(settings.probe, 'run')} each")
@@ -86,6 +85,15 @@ class Header:
             runs = plural(settings.stress_runs, "run")
             parts.append(one_line(f"stressing tests{since}, {runs} each"))
         return parts
+
+    def _claimed_issues_with_rules(self) -> Iterator[str]:
+        """Yield each claimed issue that has a rule. Most fixes have nothing to do with a rule."""
+        claims = self._run_config.claims
+        issues = {rule.issue for rule in self._rules.reenabled(self._rules.index)}
+        if claims:
+            for reference in dict.fromkeys(claims.references):
+                if any(map(claims._replace(references=(reference,)).cover, issues)):
+                    yield str(reference)
 
 
 class StatusWords:
