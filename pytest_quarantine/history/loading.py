@@ -93,10 +93,14 @@ class StoredHistory:
         self._database = database
         # This counts the runs that were left out, by a reason such as "dated in the future".
         self.left_out_runs: Counter[str] = Counter()
-        # `opening` sets these two for a history in git. The second is the age of this machine's
-        # copy, if the remote could not be reached.
+        # This counts those of them that are recent, went wrong, and may belong to trunk after all.
+        self.red_runs_left_out: Counter[str] = Counter()
+        self._recent_since = now - policy.window_days * DAY
+        # `opening` sets these three for a history in git. The second is the age of this machine's
+        # copy, if the remote could not be reached. The third is true if the remote has lost runs.
         self.fetch_warnings: Sequence[str] = ()
         self.stale_seconds: float | None = None
+        self.has_lost_runs = False
         self._details_of_run = functools.lru_cache(16)(self._read_details)
         with database.transaction(writes=False):
             # The database numbers the ids as pytest gave them, so two packages may share a number.
@@ -215,13 +219,23 @@ class StoredHistory:
         future = _start_of_future(now)
         selected = []
         for row in rows:
-            if row.started >= future:
-                self.left_out_runs["dated in the future"] += 1
-            elif not include_all and (why := why_not_trunk(row.repository, row.branch, row.event)):
-                self.left_out_runs[why] += 1
+            why: str | None = "dated in the future"
+            if row.started < future:
+                why = None if include_all else why_not_trunk(row.repository, row.branch, row.event)
+            if why:
+                # A repository may have been renamed, and a detached checkout names no branch.
+                may_be_trunk = not why_not_trunk("", row.branch or policy.branches[0], row.event)
+                self._leave_out(row, why, may_be_trunk)
             else:
                 selected.append(row)
         return selected
+
+    def _leave_out(self, row: _RunRow, reason: str, may_be_trunk: bool) -> None:
+        self.left_out_runs[reason] += 1
+        # A JUnit file has no exit code, so there a failed test is the only sign of a red run.
+        is_red = row.failed if row.exit_code is None else row.exit_code
+        if may_be_trunk and row.started >= self._recent_since and (is_red or row.stopped):
+            self.red_runs_left_out[reason] += 1
 
     def _select_shown_packages(self, rows: list[_RunRow]) -> list[_RunRow]:
         """Return the runs of the packages that are shown, and count the others as left out."""
@@ -229,7 +243,7 @@ class StoredHistory:
         for row in rows:
             rootdir = self.packages.rootdir_of_run(row.rootdir, row.ran)
             if rootdir is None:
-                self.left_out_runs[OF_UNKNOWN_PACKAGE] += 1
+                self._leave_out(row, OF_UNKNOWN_PACKAGE, may_be_trunk=True)
                 continue
             self._rows_by_package[rootdir].append(row)
             if rootdir in self.packages.shown:

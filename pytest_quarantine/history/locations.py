@@ -7,6 +7,7 @@ default file.
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,12 @@ from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.core.settings import GIT_PREFIX
 from pytest_quarantine.history import database
 from pytest_quarantine.system import files
+from pytest_quarantine.system.git import ask_git
 
 DEFAULT_LOCATION = ".quarantine/history.db"
 LOCATION_VARIABLE = "PYTEST_QUARANTINE_HISTORY"
+# This is the start of an address such as git@github.com:acme/shop.git.
+_SSH_ADDRESS = re.compile(r"[\w.-]+@[\w.-]+:")
 
 
 class HistoryLocation(NamedTuple):
@@ -77,8 +81,23 @@ def find_history(
         raise InputError(
             "the history git: names no remote; write a name or a URL, as in git:origin"
         )
+    if _is_remote_without_prefix(where, rootdir):
+        raise InputError(
+            f"the history {where} looks like a git remote; write git:{where} for that remote, "
+            f"or ./{where} for an SQLite file"
+        )
     is_default = not (configured or is_named_directly(history_option))
     return HistoryLocation(where, rootdir, where != without_option, is_default)
+
+
+def _is_remote_without_prefix(where: str, rootdir: Path) -> bool:
+    """Say whether the user has most likely forgotten `git:`.
+
+    `ingest` would make an SQLite file of that name, and its runs would be gone with the CI job.
+    """
+    is_one_word = re.fullmatch(r"[\w-]+", where) is not None
+    is_remote_name = is_one_word and where in (ask_git(rootdir, "remote") or "").split()
+    return bool(is_remote_name or _SSH_ADDRESS.match(where)) and not Path(where).is_file()
 
 
 def _find_default_file(rootdir: Path) -> str:

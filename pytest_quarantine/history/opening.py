@@ -41,6 +41,7 @@ def open_history(
 
     If a git remote cannot be reached, this machine's last copy is read, and the result has
     `fetch_warnings` that the caller must show. Without `stale_ok`, that is an InputError instead.
+    A remote that has lost runs is treated in the same way.
     """
     with contextlib.ExitStack() as stack:
         copy = stack.enter_context(open_copy(location, now)) if location.is_in_git else None
@@ -53,11 +54,13 @@ def open_history(
                 connection = stack.enter_context(database.connect(location.where))
         except database.NoHistoryError as error:
             if not missing_ok:
-                raise InputError(f"{error}; {_advice_for_missing(location)}") from None
+                advice = "" if copy and copy.has_lost_runs else f"; {_advice_for_missing(location)}"
+                raise InputError(f"{error}{advice}") from None
             connection = stack.enter_context(database.connect(database.IN_MEMORY, creates=True))
         stored = StoredHistory(connection, policy, now, rootdir=path_in_repository(rootdir))
         if copy:
             stored.fetch_warnings, stored.stale_seconds = copy.warnings, copy.stale_seconds
+            stored.has_lost_runs = copy.has_lost_runs
         yield stored
 
 
@@ -139,6 +142,11 @@ def _run_warnings(stored: StoredHistory, now: float) -> list[str]:
         warnings.append(
             f"the package of {plural(count, 'run')} is not known; for such runs to count, load "
             "their files again with `ingest --rootdir`"
+        )
+    for reason, count in stored.red_runs_left_out.items():
+        warnings.append(
+            f"{plural(count, 'recent run')} {reason} ended red or incomplete; such a run is not "
+            "counted, but may belong to trunk"
         )
     if now - history.latest_start > history.policy.window_days * DAY:
         age = format_age(now - history.latest_start)

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from pytest_quarantine.core.text import format_age, plural
 from pytest_quarantine.policy import steps
+from pytest_quarantine.policy.runs import latest_run
+from pytest_quarantine.policy.settings import DAY
 from pytest_quarantine.project.advice import NextStep
 from pytest_quarantine.project.loading import Project
 from pytest_quarantine.project.run_problems import bad_ending
@@ -19,6 +21,8 @@ from pytest_quarantine.records import recent_runs
 from pytest_quarantine.records.recent_runs import RecentRuns
 
 RECORD_A_RUN = "python -m pytest --quarantine-reruns=2 --quarantine-record=records"
+# If a platform has had no run for this many times `window_days`, we take it to be out of use.
+_WINDOWS_UNTIL_RETIRED = 4
 
 
 class Gap(NamedTuple):
@@ -93,7 +97,23 @@ def doubts(status: ProjectStatus) -> list[str]:
         found.append(f"The newest run is {format_age(status.age)} old.")
     if status.stored.stale_seconds is not None:
         found.append("The history could not be fetched, so later runs may be missing.")
+    if status.stored.has_lost_runs:
+        found.append("The history has lost runs, which may have been red.")
+    for reason, count in status.stored.red_runs_left_out.items():
+        found.append(f"This page leaves out {plural(count, 'red or incomplete run')} {reason}.")
+    if not status.is_stale:
+        found += _silent_platforms(status)
     return found
+
+
+def _silent_platforms(status: ProjectStatus) -> Iterator[str]:
+    """Name each platform whose runs have stopped arriving, as when its job dies before pytest."""
+    history = status.history
+    window = history.policy.window_days * DAY
+    for platform, runs in sorted(history.runs_by_platform.items()):
+        age = status.now - history.runs[latest_run(runs)].started
+        if runs & status.runs and window < age <= _WINDOWS_UNTIL_RETIRED * window:
+            yield f"The newest run on {platform or 'an unknown platform'} is {format_age(age)} old."
 
 
 def _recent_runs(project: Project) -> RecentRuns:

@@ -12,12 +12,14 @@ import time
 
 import pytest
 
+from pytest_quarantine.cli import main
 from pytest_quarantine.core.errors import InputError
 from pytest_quarantine.history import database, ingest, opening
 from pytest_quarantine.history.git import changes
 from pytest_quarantine.history.git import remote as git_remote
+from pytest_quarantine.history.git.local_copy import open_copy
 from pytest_quarantine.history.git.remote import REF, CommitChain, find_remote
-from pytest_quarantine.history.locations import HistoryLocation
+from pytest_quarantine.history.locations import HistoryLocation, find_history
 from pytest_quarantine.policy.settings import Policy
 
 from support import posix_only
@@ -267,7 +269,7 @@ def test_a_push_that_stores_nothing_is_an_error(remote, records, tmp_path):
         load(bot, records("a"))
     git(tmp_path, "init", "-q", "--bare", "fork.git")
     git(bot, "config", "remote.origin.pushurl", str(tmp_path / "fork.git"))
-    with pytest.raises(InputError, match=r"were not stored.*another repository"):
+    with pytest.raises(InputError, match=r"were not stored.*another repository.*delete that ref"):
         load(bot, records("a"))
     with pytest.raises(InputError, match="no history yet"):
         read(bot)
@@ -304,8 +306,52 @@ def test_a_history_that_the_remote_has_lost_can_be_put_back(remote, records, in_
     stored = read(laptop)
     assert len(stored.history.runs) == 1
     (warning,) = stored.fetch_warnings
-    assert load(laptop, warning.partition("saved as ")[2]).added_runs == 3
+    assert "has lost 3 runs" in warning
+    assert read(laptop).fetch_warnings == load(laptop, after).warnings == [warning]
+    summary = load(laptop, warning.partition("saved as ")[2])
+    assert (summary.added_runs, summary.warnings, read(laptop).fetch_warnings) == (3, [], [])
     assert dump(laptop) == in_sqlite(before, after)
+
+
+def test_no_page_is_green_and_no_rule_changes_while_the_remote_lacks_runs(project, remote):
+    remote.connect(project.path)
+    project.ini("quarantine_history = git:origin")
+    runs, page = Runs(1), project.path / "quarantine-report.html"
+    for outcome in "PF":
+        load(project.path, runs.add(outcome).save(project.path / "records"))
+    git(remote.path, "update-ref", REF, f"{REF}~1")
+    for _ in range(2):
+        assert main(["report"]) == 0
+        assert "The history has lost runs" in page.read_text("utf-8")
+    assert (main(["sync"]), main(["sync", "--apply"])) == (0, 1)
+    (saved,) = project.path.glob(".git/quarantine/*/history-*.db")
+    saved.unlink()
+    assert main(["report"]) == main(["sync", "--apply"]) == 0
+    assert "Nothing does" in page.read_text("utf-8")
+
+
+def test_damaged_commits_of_the_copy_do_not_pass_for_an_offline_remote(remote, records):
+    laptop = remote.clone("laptop")
+    load(laptop, records("a"))
+    # The copy then refers to a commit that no fetch can bring back.
+    with open_copy(HistoryLocation("git:origin", laptop), time.time()) as copy:
+        copy._commits.commit(None, [b"never pushed"])
+    (objects,) = laptop.glob(".git/quarantine/*/commits.git/objects")
+    shutil.rmtree(objects)
+    objects.mkdir()
+    with pytest.raises(InputError, match="only a copy and may be deleted"):
+        read(laptop)
+
+
+def test_a_remote_without_the_prefix_is_not_taken_for_a_new_file(remote, monkeypatch):
+    clone = remote.clone("clone")
+    monkeypatch.chdir(clone)
+    for where in ("origin", "git@forge.example:acme/shop.git"):
+        with pytest.raises(InputError, match=f"write git:{where} for that remote"):
+            find_history(where, None, clone)
+    assert find_history("runs", None, clone).where == "runs"
+    (clone / "origin").touch()
+    assert find_history("origin", None, clone).where == "origin"
 
 
 def test_a_clone_of_a_fork_counts_the_runs_of_its_parent(remote, tmp_path):

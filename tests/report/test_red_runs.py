@@ -155,7 +155,44 @@ def test_runs_that_are_old_or_left_out_are_not_shown_as_green(project):
     runs = Runs(400).add("F").add("P", hours=24 * 300)
     assert "1 run more than 180 days older" in report(project, runs.save(project.path / "records"))
     runs.ingest(project)
-    assert "Nothing that these runs show" in report(project)
+    page = report(project)
+    assert "Nothing that these runs show" in page
+    assert "still being loaded? " in page
+
+
+@pytest.mark.parametrize(
+    ("facts", "reason"),
+    [
+        ({"branch": None}, "with no known branch"),
+        ({"repository": "acme/renamed"}, "of the repository acme/renamed"),
+        ({"hours": 24 * 30}, "dated in the future"),
+        ({"branch": None, "end": False}, "with no known branch"),
+        ({"branch": None, "end": {"exit": 0}}, None),
+        ({"branch": None, "hours": -24 * 10}, None),
+        ({"branch": "feature"}, None),
+        ({"event": "pull_request"}, None),
+    ],
+)
+def test_a_red_run_that_is_not_counted_but_may_be_of_trunk_is_not_shown_as_green(
+    project, capsys, facts, reason
+):
+    runs = Runs(1).add("P", 2, repository="acme/shop").add("P", **{"end": {"exit": 3}, **facts})
+    assert main(["ingest", str(runs.save(project.path / "records"))]) == main(["status"]) == 0
+    page = report(project)
+    assert (GREEN in page) == (reason is None)
+    if reason:
+        assert f"leaves out 1 red or incomplete run {reason}" in page
+        assert f"1 recent run {reason} ended red" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(("days", "is_green"), [(3, True), (10, False), (40, True)])
+def test_a_platform_that_has_fallen_silent_is_named_until_it_counts_as_retired(
+    project, days, is_green
+):
+    runs = Runs(days).add("P", tags=["macos"]).add("P", hours=24 * days - 2)
+    assert main(["ingest", str(runs.save(project.path / "records"))]) == 0
+    page = report(project).partition("Needs a person on")[0]
+    assert (GREEN in page, "The newest run on macos" in page) == (is_green, not is_green)
 
 
 def test_a_whole_record_replaces_a_copy_that_lacks_only_its_end(project):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import filelock
 
 from pytest_quarantine.core.errors import InputError
-from pytest_quarantine.core.text import format_age
+from pytest_quarantine.core.text import format_age, plural
 from pytest_quarantine.history import database
 from pytest_quarantine.history.copying import copy_runs
 from pytest_quarantine.history.database import Database, NoHistoryError
@@ -63,6 +63,8 @@ class LocalCopy:
         self.remote_url = remote.url
         # This is the copy's age in seconds if it could not be brought up to date, and else None.
         self.stale_seconds: float | None = None
+        # This is true if the remote lacks runs that this machine has fetched from it before.
+        self.has_lost_runs = False
         self.warnings: list[str] = []
         self._name = name
         self._folder = folder
@@ -78,6 +80,7 @@ class LocalCopy:
         """Bring the copy up to date, or raise NoHistoryError if the remote has no history.
 
         If the remote cannot be reached, the copy is used as it is, provided that `stale_ok` is set.
+        The same goes for a remote that has lost runs, since they may be a rule's latest failures.
         """
         with self._locked():
             try:
@@ -91,6 +94,9 @@ class LocalCopy:
                     f"{self._name} could not be fetched, so this uses a copy that is "
                     f"{format_age(self.stale_seconds)} old ({error})"
                 )
+            self._warn_of_lost_runs()
+            if self.has_lost_runs and not stale_ok:
+                raise InputError(f"nothing was done: {'; '.join(self.warnings)}")
             if not self._state().commit:
                 empty = f"{self._name}: it holds no history yet"
                 raise NoHistoryError("; ".join(self.warnings) or empty)
@@ -107,6 +113,7 @@ class LocalCopy:
                     self._publish(draft, changes)
             except TransferError as error:
                 raise self._fetch_error(error) from None
+            self._warn_of_lost_runs()
 
     def _publish(self, draft: Database, changes: ChangeTracker) -> None:
         """Push a draft's changes, and go on trying for as long as other writers come first."""
@@ -152,8 +159,8 @@ class LocalCopy:
                 return True
             if not failure:
                 raise self._push_error(
-                    "the push went to another repository than the one that is fetched; "
-                    "write the URL of the history's repository after git:"
+                    "the push went to another repository than the one that is fetched, so delete "
+                    "that ref there, and write the URL of the history's repository after git:"
                 )
             if newest != parent:
                 return False
@@ -194,10 +201,23 @@ class LocalCopy:
         with self.database.transaction(writes=True):
             for table in _TABLES:
                 self.database.execute(f"DELETE FROM quarantine_{table}")
-        self.warnings.append(
-            f"{self._name}: {REF} was deleted or replaced on the remote, "
-            f"and the runs that it had before were saved as {path}"
-        )
+
+    def _warn_of_lost_runs(self) -> None:
+        """Warn of each file that was set aside, for as long as the remote lacks some of its runs.
+
+        A single warning would not do. It may end up in a log that nobody reads, and every later
+        command would then take what is left for the whole history.
+        """
+        for path in sorted(self._folder.glob("history-*.db")):
+            with database.connect(str(path), creates=True) as kept:
+                lost = _records_in(kept) - _records_in(self.database)
+            if lost:
+                self.has_lost_runs = True
+                self.warnings.append(
+                    f"{self._name}: {REF} was deleted or replaced on the remote, which has lost "
+                    f"{plural(len(lost), 'run')}; give the last copy to `ingest` to put them back, "
+                    f"or delete it to do without them. That copy was saved as {path}"
+                )
 
     def _state(self) -> _CopyState:
         row = self.database.execute("SELECT commit_id, fetched FROM quarantine_copy").fetchone()
@@ -219,6 +239,10 @@ class LocalCopy:
         return InputError(
             f"{self._name}: the runs were not stored, because {REF} could not be pushed: {reason}"
         )
+
+
+def _records_in(history: Database) -> set[int]:
+    return {record for (record,) in history.execute("SELECT record FROM quarantine_runs")}
 
 
 @contextlib.contextmanager

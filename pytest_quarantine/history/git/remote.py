@@ -160,7 +160,13 @@ class CommitChain:
         """Fetch the new commits, and return the newest, or None if the remote has no history."""
         # With a pattern, a ref that the remote lacks is no error, and `--prune` removes ours.
         options = ("--prune", "--no-tags", "--no-write-fetch-head")
-        self._transfer("fetch", *options, _REMOTE, f"+{REF}*:{REF}*")
+        try:
+            self._transfer("fetch", *options, _REMOTE, f"+{REF}*:{REF}*")
+        except TransferError:
+            # A fetch also fails if our own repository is damaged. That would pass for a remote that
+            # stays offline for good, so we look for damage, which raises InputError.
+            self._run("fsck", "--connectivity-only", "--no-dangling")
+            raise
         self._run("gc", "--auto", "--quiet")
         return self._run("for-each-ref", "--format=%(objectname)", REF).decode().strip() or None
 
