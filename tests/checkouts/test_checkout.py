@@ -208,9 +208,9 @@ def test_reading_a_changed_file_of_the_working_tree_cannot_be_told(repo, code):
 @pytest.mark.parametrize("name", ["src/shop/same.py", "plugins"])
 def test_asking_whether_the_working_tree_has_a_changed_path_cannot_be_told(repo, name):
     repo.commit({"src/shop/same.py": None, "plugins/new.py": ""})
-    repo.environ["PYTEST_CURRENT_TEST"] = "test_a.py::test_b (call)"
+    start = "import os, pathlib; os.environ['PYTEST_CURRENT_TEST'] = 'test_a.py::test_b (call)'"
     with cannot_tell(f"in test_a.py::test_b, the base looked for the change's {name}"):
-        repo.run_on_base(f"import pathlib; pathlib.Path({str(repo.root / name)!r}).exists()")
+        repo.run_on_base(f"{start}; pathlib.Path({str(repo.root / name)!r}).exists()")
 
 
 def test_asking_for_the_product_of_a_deleted_file_cannot_be_told(tmp_path):
