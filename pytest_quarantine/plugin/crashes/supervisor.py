@@ -9,6 +9,7 @@ that are left, beginning with the test that crashed.
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 import time
 from collections import Counter
@@ -26,11 +27,12 @@ from pytest_quarantine.plugin.crashes.crash_reports import CrashReporter
 from pytest_quarantine.plugin.faults import Faults, Job
 from pytest_quarantine.plugin.parent_link import RETRY, RetryBudget
 from pytest_quarantine.process import crashes
-from pytest_quarantine.process.events import Event
+from pytest_quarantine.process.events import Event, has_lost_events
 from pytest_quarantine.process.launcher import ChildProcess
 
 _CODES_WITHOUT_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 _STDERR_DELAY_SECONDS = 1.0
+_EVENTS_OF_A_FAILED_START = (serialization.WARNING, serialization.STOPPED, serialization.FINISHED)
 
 
 class Supervisor:
@@ -62,7 +64,8 @@ class Supervisor:
         # These are the current child's STOPPED and FINISHED events, once it has sent them.
         self._stopped: Event | None = None
         self._finished: Event | None = None
-        self._has_started_a_child = False
+        # Until a child has begun to collect, this process can still run the tests in its place.
+        self._has_child_taken_over = False
         # The baseline check may hold a failure back or excuse it, so pytest's count is not enough.
         self._has_passed_on_a_failure = False
         # The first child spans two hooks, collection and the test loop, so a generator drives it.
@@ -77,13 +80,13 @@ class Supervisor:
     def pytest_collection(self) -> bool | None:
         """Let the first child collect. If none can start, pytest runs the tests in this process."""
         next(self._steps, None)
-        return self._has_started_a_child or None
+        return self._has_child_taken_over or None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> bool | None:
         for _ in self._steps:
             pass
-        return self._has_started_a_child or None
+        return self._has_child_taken_over or None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -101,9 +104,10 @@ class Supervisor:
             while (yield from self._run_child()):
                 self._raise_if_session_should_end()
         except (InputError, OSError) as error:
-            # The usual cause is a full disk, on which no child can get its instructions or report.
+            # On a full disk, no child can get its instructions or report. A child also fails to
+            # start if a conftest takes something that this process holds already, such as a port.
             self._finished = None
-            if self._has_started_a_child:
+            if self._has_child_taken_over:
                 self._crash_reporter.report_fault("the run could not go on in a child", str(error))
             else:
                 self._faults.add(Job.CRASH_SURVIVAL.value, f"no child could start: {error}")
@@ -117,7 +121,6 @@ class Supervisor:
         """Run one child to its end, and return whether another child should carry on."""
         self._stopped = self._finished = None
         with self._start_child() as child:
-            self._has_started_a_child = True
             self._progress = crashes.ChildProgress(child.folder, self._earlier)
             self._stderr = StderrForwarder(self._config, child.folder / crashes.DUMP)
             try:
@@ -129,6 +132,9 @@ class Supervisor:
             except KeyboardInterrupt:
                 spawn.wait_for_teardown(child, self._handle_event, lambda: bool(self._stopped))
                 raise
+            self._has_child_taken_over |= has_lost_events(child.folder)
+            if not self._has_child_taken_over:
+                raise InputError(_describe_failed_start(child))
             if spawn.ended_normally(child, self._finished):
                 # We read these now, because the child's folder is about to be removed.
                 self._final_stderr = self._stderr.read_new_text()
@@ -172,6 +178,7 @@ class Supervisor:
 
     def _handle_event(self, event: Event) -> None:
         name, *values = event
+        self._has_child_taken_over |= name not in _EVENTS_OF_A_FAILED_START
         self._progress.handle_event(name, *values)
         if name == serialization.REPORTS:
             self._log_reports(*values)
@@ -274,6 +281,17 @@ class Supervisor:
                 f"the child process ended with exit code {exit_code}", terminal_output
             )
         self._raise_if_session_should_end()
+
+
+def _describe_failed_start(child: ChildProcess) -> str:
+    """Say how a child ended before it collected, with the last line of its error if it has one."""
+    stderr, terminal = (
+        crashes.tail(child.folder / name) for name in (crashes.DUMP, crashes.TERMINAL)
+    )
+    errors = re.findall(
+        r"(?m)^(?:INTERNALERROR>|E {3}|ERROR:|Exit:) *(.+)", f"{terminal}\n{stderr}"
+    )
+    return ": ".join([f"it ended with {crashes.describe_exit(child.returncode)}", *errors[-1:]])
 
 
 class StderrForwarder:

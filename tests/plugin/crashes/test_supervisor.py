@@ -19,6 +19,29 @@ def test_a_crash_at_import_is_not_cleared_by_a_skip(project):
     assert project.run(SURVIVE, "--quarantine-reruns=1").exit == 1
 
 
+@pytest.mark.parametrize(
+    "conftest",
+    [
+        "claim(OSError)",
+        "def pytest_configure(): claim(pytest.UsageError)",
+        "def pytest_sessionstart(): claim(OSError)",
+        "def pytest_sessionstart(): claim(lambda text: pytest.exit(text, 0))",
+    ],
+)
+def test_the_tests_run_here_if_a_conftest_cannot_be_loaded_twice(project, conftest):
+    claim = """
+import os, pytest
+def claim(error):
+    if os.path.exists("claimed"): raise error("it is in use")
+    os.mkdir("claimed")
+"""
+    project.write("conftest.py", claim + conftest)
+    project.tests("def test_a(): pass\ndef test_b(): assert False")
+    run = project.run(SURVIVE)
+    assert (run.exit, run.counts) == (1, {"passed": 1, "failed": 1})
+    run.shows("warning: *no child could start: it ended with exit *it is in use)")
+
+
 def test_a_death_at_interpreter_exit_fails_the_run(project):
     project.tests("import atexit\ndef test_it(): atexit.register(die)")
     assert project.run(SURVIVE).counts == {"passed": 1, "error": 1}
