@@ -151,5 +151,6 @@ def _state_repository(job: CIJob) -> Iterator[_StateRepository]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         environ = {**os.environ, **login, "GIT_DIR": folder, "GIT_TERMINAL_PROMPT": "0"}
         repository = _StateRepository(url, environ)
-        repository.run("init", "--quiet", "--bare", "--template=")
+        hash_name = ask_git(job.project.rootdir, "rev-parse", "--show-object-format") or "sha1"
+        repository.run("init", "--quiet", "--bare", "--template=", f"--object-format={hash_name}")
         yield repository
