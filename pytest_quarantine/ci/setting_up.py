@@ -115,9 +115,8 @@ class SetUp:
             )
         yield ManualStep(
             "In CI, the tests run in a child process, and both processes load your conftests, as "
-            "with pytest-xdist. If a conftest cannot bear that, for example because it binds a "
-            "port when pytest starts, set quarantine_survive_crashes to false and "
-            "quarantine_fresh_reruns to 0."
+            "with pytest-xdist. If you need live logs, or a conftest does not work in this way, "
+            "set quarantine_survive_crashes to false."
         )
         if forge is Forge.GITEA:
             yield ManualStep(

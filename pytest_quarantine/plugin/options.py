@@ -60,15 +60,12 @@ def mistakes(config: pytest.Config) -> Iterator[str]:
 
 
 def _with_defaults(values: dict[str, Any], defaults: Mapping[str, str]) -> dict[str, Any]:
-    """Return the user's values, together with those defaults that do not work against them."""
+    """Return the user's values, together with the defaults for the settings that have none."""
     parsed = {
         setting.name: setting.type.parse(setting.name, defaults[setting.name])
         for setting in settings.TABLE
         if setting.name in defaults
     }
-    # Someone who asks for no retries, or for exactly one, does not expect more in new processes.
-    if "reruns" in values:
-        parsed.pop("fresh_reruns", None)
     # A probe cannot be combined with these two, which are meant for the job's ordinary run.
     if "probe" in parsed:
         values = values | {"stress": 0, "changed_since": None}

@@ -22,8 +22,6 @@ from pytest_quarantine.sources.remote import Fetched
 from pytest_quarantine.system import clock
 
 _VERSION = 1
-# These defaults run tests in a new process, which starts pytest directly.
-_NEW_PROCESS_DEFAULTS = ("survive_crashes", "fresh_reruns")
 # This matches the file that Python runs for `pytest`, `pytest.exe` or `python -m pytest`.
 _PYTEST_PROGRAM = r"(?i)(^|[\\/])py\.?test(\.exe|-script\.py)?([\\/]__main__\.py)?$"
 
@@ -67,16 +65,13 @@ class PreparedJob(NamedTuple):
     def defaults_for_this_process(self) -> dict[str, str]:
         """Return the defaults that are safe for the pytest in this process.
 
-        Another program may have called pytest, as `coverage run` or a script does. A new process
-        would lack what that program has set up, such as a plugin object that fails some tests.
+        Another program may have called pytest, as `coverage run` or a script does. The child that
+        survives crashes would lack what that program has set up, such as a plugin object that fails
+        some tests.
         """
         if _is_pytest_the_program():
             return self.defaults
-        return {
-            name: value
-            for name, value in self.defaults.items()
-            if name not in _NEW_PROCESS_DEFAULTS
-        }
+        return {name: value for name, value in self.defaults.items() if name != "survive_crashes"}
 
     def write(self, path: Path) -> None:
         data = {"version": _VERSION, **self._asdict(), "reading": self.reading._asdict()}

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -53,6 +54,18 @@ class Job:
     def run(self, *arguments, **how):
         off = ("-pno:django", "-pno:asyncio", "-pno:hypothesispytest", "-pno:pytest_cov")
         return self.project.run(*off, *arguments, env=self.environ, bare=True, **how)
+
+    def add_test_to_broken_trunk(self, *checkout_options):
+        """Commit a failing test to main, and then a passing one after this `git checkout`."""
+        project = self.project
+        project.write(".gitignore", "__pycache__")
+        project.write("test_it.py", "def test_a(): assert False")
+        git(project.path, "add", ".")
+        git(project.path, "commit", "-qm", "First")
+        git(project.path, "checkout", "-q", *checkout_options)
+        project.write("test_new.py", "def test_b(): pass")
+        git(project.path, "add", ".")
+        git(project.path, "commit", "-qm", "Second")
 
     def state(self):
         return json.loads(git(self.remote, "show", f"{bot_state.REF}:state.json"))
@@ -131,6 +144,15 @@ def test_a_newer_state_is_left_alone_and_a_damaged_one_is_replaced(job):
     assert job.state()["loaded"] == {}
 
 
+def test_the_state_can_be_kept_in_a_repository_with_sha256(job, project):
+    for folder, options in ((job.remote, ["--bare"]), (project.path, [])):
+        shutil.rmtree(folder if options else folder / ".git")
+        git(project.path, "init", "-q", "-b", "main", "--object-format=sha256", *options, folder)
+    git(project.path, "remote", "add", "origin", job.remote)
+    assert job.step("bot").returncode == 0
+    assert job.state()["version"] == 1
+
+
 def test_the_bot_refuses_to_run_for_a_pull_request(job, github):
     job.environ["GITHUB_EVENT_NAME"] = "pull_request_target"
     done = job.step("bot")
@@ -176,6 +198,17 @@ def test_the_defaults_survive_a_crash_and_cap_the_mutes(job, project, github):
     assert (run.exit, run.counts) == (1, {"flaky": 1, "muted": 51})
 
 
+def test_the_defaults_do_not_hide_that_one_test_breaks_another(job, project):
+    project.tests("""
+        left_over = []
+        def test_polluter(): left_over.append(1)
+        def test_victim(): assert not left_over
+    """)
+    job.start()
+    run = job.run()
+    assert (run.exit, run.counts) == (1, {"passed": 1, "failed": 1})
+
+
 @posix_only
 def test_the_defaults_keep_the_tests_in_a_program_that_calls_pytest(job, project):
     project.tests("def test_a(): pass")
@@ -204,15 +237,8 @@ def test_the_defaults_keep_the_tests_in_a_program_that_calls_pytest(job, project
     assert "1 flaky" in project.shell(script, **job.environ).stdout
 
 
-def test_a_claimed_fix_is_not_excused_while_the_tracker_is_down(job, project, github):
-    project.write(".gitignore", "__pycache__")
-    project.write("test_it.py", "def test_a(): assert False")
-    git(project.path, "add", ".")
-    git(project.path, "commit", "-qm", "First")
-    git(project.path, "checkout", "-qb", "fix")
-    project.write("test_new.py", "def test_b(): pass")
-    git(project.path, "add", ".")
-    git(project.path, "commit", "-qm", "Second")
+def test_a_claimed_fix_is_not_excused_while_the_tracker_is_down(job, github):
+    job.add_test_to_broken_trunk("-b", "fix")
     github.open("DISABLED test_a")
     github.refusals = [(404, {})]
     job.start()
@@ -247,15 +273,8 @@ def test_the_printed_command_keeps_the_tracker_s_server_and_label(job, project, 
     assert job.run().counts == {"muted": 1}
 
 
-def test_a_merge_queue_is_not_blamed_for_a_broken_trunk(job, project):
-    project.write(".gitignore", "__pycache__")
-    project.write("test_it.py", "def test_a(): assert False")
-    git(project.path, "add", ".")
-    git(project.path, "commit", "-qm", "First")
-    git(project.path, "checkout", "-q", "--detach")
-    project.write("test_new.py", "def test_b(): pass")
-    git(project.path, "add", ".")
-    git(project.path, "commit", "-qm", "Second")
+def test_a_merge_queue_is_not_blamed_for_a_broken_trunk(job):
+    job.add_test_to_broken_trunk("--detach")
     job.environ["GITHUB_EVENT_NAME"] = "merge_group"
     job.environ["GITHUB_REF"] = "refs/heads/gh-readonly-queue/main/pr-7-abc"
     job.start()
