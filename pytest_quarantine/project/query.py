@@ -73,8 +73,18 @@ def _run_child(
             return answers[-1]
         output = child.last_output()
         _check_files_can_grow(child.folder)
-        problem = f"pytest could not read the project (exit code {child.returncode})"
-        raise InputError("\n".join([problem, *output]))
+        raise InputError(_describe_failure(child.returncode, output))
+
+
+def _describe_failure(exit_code: int | None, output: Sequence[str]) -> str:
+    """Return the message for a child that gave no answer, from the last lines of its output."""
+    # pytest has no message of its own for a configuration file that it cannot decode or open.
+    if any("findpaths.py" in line for line in output):
+        return (
+            "pytest could not read its configuration file, such as pytest.ini or pyproject.toml; "
+            f"it must be a readable file in UTF-8 ({output[-1]})"
+        )
+    return "\n".join([f"pytest could not read the project (exit code {exit_code})", *output])
 
 
 def _check_files_can_grow(folder: Path) -> None:

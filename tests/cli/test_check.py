@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support import ROOT
 from support.commands import SUITE
 
@@ -126,3 +128,12 @@ def test_a_group_is_checked_test_by_test_and_a_moved_test_gets_its_new_id(projec
         ("unused", []),
         ("stale", ["test_it.py::test_upload"]),
     ]
+
+
+@pytest.mark.parametrize("name", ["pytest.ini", "pyproject.toml"])
+def test_a_configuration_file_that_is_not_utf8_gives_no_traceback(project, name):
+    (project.path / "pytest.ini").unlink(missing_ok=True)
+    (project.path / name).write_bytes(b"# caf\xe9\n")
+    done = project.command("list")
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "must be a readable file in UTF-8" in line) == (1, True)
