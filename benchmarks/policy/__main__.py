@@ -31,7 +31,8 @@ COLUMNS = (
 def simulate(policy_class, seed, runs_a_day, args):
     """Run one policy through the world for `seed`, and return the counts."""
     our_settings = settings.parse_policy(json.loads(args.policy))
-    policy = OurPolicy(our_settings) if policy_class is OurPolicy else policy_class()
+    is_ours = policy_class is OurPolicy
+    policy = OurPolicy(our_settings, args.fresh_reruns) if is_ours else policy_class()
     days = args.days or (LASTING_DAYS if args.lasting else DAYS)
     return Simulation(World(seed, runs_a_day, days, args.lasting), policy).run()
 
@@ -89,6 +90,9 @@ def main():
     parser.add_argument("--days", type=int, help="the length of a world")
     parser.add_argument(
         "--lasting", action="store_true", help="let half of the flaky tests outlast retries"
+    )
+    parser.add_argument(
+        "--fresh-reruns", type=int, default=0, help="our setting of this name, for every test"
     )
     parser.add_argument(
         "--policy", default="{}", help='our [policy] table as JSON, such as {"min_flakes": 2}'

@@ -119,11 +119,12 @@ class OurPolicy(NoPolicy):
     """Runs the bot's real `decide` on a `History` that is filled directly, with no database."""
 
     name = "pytest-quarantine"
-    reruns = fresh_reruns = 2
+    reruns = 2
     has_baseline_check = True
 
-    def __init__(self, settings=None):
+    def __init__(self, settings=None, fresh_reruns=0):
         super().__init__()
+        self.fresh_reruns = fresh_reruns
         self._groups = {}
         # These are sets of runs: all builds, and for each test the builds in which it had a rule
         # and the builds in which it was skipped.

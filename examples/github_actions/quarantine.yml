@@ -19,6 +19,6 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
-      - uses: acme/pytest-quarantine@v3.1.0
+      - uses: acme/pytest-quarantine@main
         with:
           step: bot

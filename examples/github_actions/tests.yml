@@ -8,8 +8,8 @@ jobs:
     permissions: {contents: read, issues: read, pull-requests: read} # new
     steps:
       - uses: actions/checkout@v7
-      - uses: acme/pytest-quarantine@v3.1.0 # new
+      - uses: acme/pytest-quarantine@main # new
       - run: python -m pytest
-      - uses: acme/pytest-quarantine@v3.1.0 # new
+      - uses: acme/pytest-quarantine@main # new
         if: ${{ !cancelled() }} # new
         with: {step: finish, probe: "python -m pytest"} # new

@@ -1,6 +1,6 @@
 # `pytest-quarantine init` wrote this file, and you may edit it. Include it in .gitlab-ci.yml.
 variables:
-  QUARANTINE_PACKAGE: "pytest-quarantine @ git+https://github.com/acme/pytest-quarantine@v3.1.0"
+  QUARANTINE_PACKAGE: "pytest-quarantine @ git+https://github.com/acme/pytest-quarantine@main"
   QUARANTINE_FOLDER: "."
 .quarantine-command:
   - |

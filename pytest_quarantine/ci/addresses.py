@@ -112,7 +112,7 @@ def parse_package_home(text: str) -> PackageHome:
     if not _PLAIN_URL.fullmatch(url) or (has_ref and not _PLAIN_REF.fullmatch(ref)):
         raise InputError(
             f'"{without_credentials(text)}" is not a git URL that CI can install from; '
-            "write one such as https://github.com/OWNER/pytest-quarantine@v3.1.0"
+            "write one such as https://github.com/OWNER/pytest-quarantine@main"
         )
     return PackageHome(url, ref or _OWN_DEFAULT_BRANCH)
 
@@ -134,7 +134,7 @@ def find_package_home() -> PackageHome:
         raise InputError(
             "CI needs an address to install pytest-quarantine from, and this copy did not come "
             "from a git server; give one, as in "
-            "--install-from https://github.com/OWNER/pytest-quarantine@v3.1.0"
+            "--install-from https://github.com/OWNER/pytest-quarantine@main"
         )
     return parse_package_home(f"{url}@{commit}")
 

@@ -18,7 +18,7 @@ from support import ROOT, program
 from support.runners import git, printed_lines
 
 PACKAGE = "https://github.com/acme/pytest-quarantine"
-INSTALL_FROM = f"--install-from={PACKAGE}@v3.1.0"
+INSTALL_FROM = f"--install-from={PACKAGE}"
 KEYS = {"quarantine_sources": ["github:acme/shop"], "quarantine_history": "git:origin"}
 
 
