@@ -26,6 +26,7 @@ class NoPolicy:
 
     name = "Nothing"
     reruns = fresh_reruns = 0
+    rerun_crashes = True
     has_baseline_check = False
 
     def __init__(self):
@@ -125,6 +126,7 @@ class OurPolicy(NoPolicy):
     def __init__(self, settings=None, fresh_reruns=0):
         super().__init__()
         self.fresh_reruns = fresh_reruns
+        self.rerun_crashes = fresh_reruns > 0
         self._groups = {}
         # These are sets of runs: all builds, and for each test the builds in which it had a rule
         # and the builds in which it was skipped.

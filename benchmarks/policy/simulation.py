@@ -134,7 +134,12 @@ class Simulation:
         results, episodes = {}, {}
         for test in sorted({*always_failing, *flaking}):
             rules = policy.rules.get(test, ())
-            plan = Plan(rules, reruns=policy.reruns, fresh_reruns=policy.fresh_reruns)
+            plan = Plan(
+                rules,
+                reruns=policy.reruns,
+                fresh_reruns=policy.fresh_reruns,
+                rerun_crashes=policy.rerun_crashes,
+            )
             if plan.skipped_by:
                 continue
             flake = world.flakes[test] if test in flaking else world.active_flake(test, now)

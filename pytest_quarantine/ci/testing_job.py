@@ -24,10 +24,11 @@ from pytest_quarantine.system.files import repository_root
 from pytest_quarantine.trackers import pull_requests
 from pytest_quarantine.trackers.forges import Forge, running_ci
 
-# A test job gets these settings, unless the project has values of its own. `fresh_reruns` is not
-# among them, because it would pass a change that makes one test break another.
+# A test job gets these settings, unless the project has values of its own. They allow no retry in
+# a new process, because that would pass a change that makes one test break another.
 DEFAULT_SETTINGS = {
     "reruns": "2",
+    "rerun_crashes": "false",
     "survive_crashes": "true",
     "baseline": "auto",
     "max_muted": "50",

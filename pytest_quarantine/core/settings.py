@@ -217,6 +217,13 @@ class Settings:
         "If a test still fails after its other retries, give it this many more, "
         "each alone in a new process.",
     )
+    rerun_crashes: bool = _setting(
+        SWITCH,
+        True,
+        "",
+        "Give the retries of the reruns setting to a test that has crashed too. "
+        "Such a retry runs in a new process, without what the earlier tests have left behind.",
+    )
     rerun_delay: float = _setting(
         SECONDS, 0, "--quarantine-rerun-delay=S", "Wait this many seconds before each retry."
     )

@@ -107,6 +107,8 @@ class Plan(NamedTuple):
     repeats: int = 0
     # This many attempts must pass. Only the marker `flaky(min_passes=...)` asks for more than one.
     min_passes: int = 1
+    # If this is false, a crash does not get the retries of `reruns`.
+    rerun_crashes: bool = True
 
     def with_action(self, action: Action) -> list[Rule]:
         """Return the plan's rules that have this action."""
@@ -157,7 +159,8 @@ class Plan(NamedTuple):
             DEFAULT_RERUNS if rule.reruns is None else rule.reruns
             for rule in self._rerun_rules_for(attempt)
         ]
-        return max([self.reruns, *allowed_by_rules])
+        has_own = self.rerun_crashes or not attempt.has(FailureKind.CRASH)
+        return max([self.reruns if has_own else 0, *allowed_by_rules])
 
     def fresh_retries_for(self, attempt: Attempt) -> int:
         """Return the total number of retries in new processes that this failure allows."""

@@ -42,6 +42,7 @@ for _finder in sys.meta_path:
 
 from pytest_quarantine import hookspecs
 from pytest_quarantine.plugin import options, repro, retry_plugins, run_config, wiring
+from pytest_quarantine.plugin.reporting import late_failure
 from pytest_quarantine.plugin.reporting.aborted_start import AbortedStartWriter
 
 
@@ -67,6 +68,11 @@ def pytest_load_initial_conftests(
     result = yield
     retry_plugins.declare_free_flags(early_config, parser, args)
     return result
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
+    return (yield from late_failure.watch(config))
 
 
 def pytest_configure(config: pytest.Config) -> None:

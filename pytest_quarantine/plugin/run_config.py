@@ -155,11 +155,18 @@ def remember_startup(config: pytest.Config) -> None:
             config.stash[STARTUP_STATE] = inherited_state.read()
 
 
+def read_settings(
+    config: pytest.Config, warnings: list[str]
+) -> tuple[Settings, PreparedJob | None]:
+    """Return the settings, with the defaults of the CI job if there is one, and that job."""
+    job = _read_prepared_job(config, warnings)
+    return options.read(config, job.defaults_for_this_process() if job else None), job
+
+
 def read_run_config(config: pytest.Config) -> RunConfig:
     """Read the settings, every source of rules, and the fixes that a pull request claims."""
     warnings: list[str] = []
-    job = _read_prepared_job(config, warnings)
-    settings = options.read(config, job.defaults_for_this_process() if job else None)
+    settings, job = read_settings(config, warnings)
     imposed, only_given_sources = config.stash.get(IMPOSED_SETTINGS, ({}, False))
     if imposed:
         settings = Settings.from_data(settings.to_data() | imposed)

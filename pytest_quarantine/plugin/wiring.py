@@ -22,7 +22,7 @@ from pytest_quarantine.plugin.parent_link import CHILD_LINK, ParentLink, RetryBu
 from pytest_quarantine.plugin.planning.active_rules import ActiveRules
 from pytest_quarantine.plugin.planning.collection import CollectionRules
 from pytest_quarantine.plugin.planning.plans import MarkerlessSkipper, Plans
-from pytest_quarantine.plugin.reporting import record_files, terminal
+from pytest_quarantine.plugin.reporting import late_failure, record_files, terminal
 from pytest_quarantine.plugin.reporting.exit_code import ExitCodeAdjuster
 from pytest_quarantine.plugin.reporting.results import ResultCollector
 from pytest_quarantine.plugin.repro import Invocation, ReproBuilder
@@ -67,7 +67,7 @@ class PluginSession:
         self._is_collected = False
         self._held_tests: HeldTests | None = None
         if settings.baseline:
-            _prepare_for_baseline(config, link, self._has_parent)
+            _prepare_for_baseline(session, link, self._has_parent)
 
         self.process_info = ProcessInfo(config, settings)
         self.invocation = Invocation(config, settings, self.process_info.environ)
@@ -131,7 +131,7 @@ class PluginSession:
         return ours if theirs is None else min(ours, theirs)
 
     def _start_reporting(self) -> None:
-        config, run, settings = self._config, self._run, self._settings
+        session, config, run, settings = self._session, self._config, self._run, self._settings
         results, repro, faults, info = self._results, self._repro, self._faults, self.process_info
         exit_code = ExitCodeAdjuster(config, settings, results, faults)
         summary = terminal.Summary(config, self.rules, results, exit_code, repro, faults)
@@ -145,7 +145,8 @@ class PluginSession:
         run_lines = record_files.RunLines(config, run, info, self.invocation, results.workers)
         has_record = bool(settings.record) and self._runs_tests
         if self._runs_tests:
-            self._register(record_files.LastBadRunWriter(run_lines, results, faults))
+            self._register(record_files.LastBadRunWriter(session, run_lines, results, faults))
+            config.stash[late_failure.RUN_LINES] = (session, run_lines)
         if settings.repro_file and not config.option.collectonly:
             with faults.guard(Job.REPRO_FILE):
                 path = settings.repro_file
@@ -168,7 +169,7 @@ class PluginSession:
                 )
         if has_record:
             with faults.guard(Job.RECORD):
-                self._register(record_files.RecordWriter(config, run, run_lines, results, faults))
+                self._register(record_files.RecordWriter(session, run, run_lines, results, faults))
 
     def _start_baseline(self, ref: BaseRef) -> None:
         with self._faults.guard(Job.BASELINE):
@@ -331,14 +332,19 @@ def _find_base_ref(config: pytest.Config, run: RunConfig) -> BaseRef | None:
     return ref
 
 
-def _prepare_for_baseline(config: pytest.Config, link: ParentLink, has_parent: bool) -> None:
+def _prepare_for_baseline(session: pytest.Session, link: ParentLink, has_parent: bool) -> None:
     """Set up a process whose failures the baseline check may excuse."""
+    config = session.config
     # Only the driver knows all the errors of a test before any of its reports is logged.
     link.drives_all = True
     if has_parent:
         # This process never learns which failures are excused, so none may stop it.
         config.option.maxfail = 0
         config.option.continue_on_collection_errors = True
+    if CHILD_LINK in config.stash:
+        from pytest_quarantine.plugin.baseline.held_tests import FailuresLeftToParent
+
+        config.pluginmanager.register(FailuresLeftToParent(session))
 
 
 def _link_to_parent(config: pytest.Config) -> ParentLink | None:

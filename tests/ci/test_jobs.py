@@ -17,6 +17,7 @@ from support import ROOT, posix_only, program
 from support.runners import FakeGitHubWithActions, git
 
 DOWN = [(500, {})] * 3
+UNKNOWN_FLAG = "[pytest]\naddopts = --no-such-flag"
 
 
 @pytest.fixture
@@ -195,18 +196,32 @@ def test_the_defaults_survive_a_crash_and_cap_the_mutes(job, project, github):
     github.open("DISABLED test_broken", "Action: mute")
     job.start()
     run = job.run("--tb=no")
-    assert (run.exit, run.counts) == (1, {"flaky": 1, "muted": 51})
+    assert (run.exit, run.counts) == (1, {"failed": 1, "muted": 51})
+    run.shows("*max_muted*")
 
 
-def test_the_defaults_do_not_hide_that_one_test_breaks_another(job, project):
-    project.tests("""
+@pytest.mark.parametrize("failure", ["False", "die()"])
+def test_the_defaults_do_not_hide_that_one_test_breaks_another(job, project, failure):
+    project.tests(f"""
         left_over = []
         def test_polluter(): left_over.append(1)
-        def test_victim(): assert not left_over
+        def test_victim(): assert not left_over or {failure}
     """)
     job.start()
     run = job.run()
     assert (run.exit, run.counts) == (1, {"passed": 1, "failed": 1})
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("conftest.py", "import nowhere"), ("quarantine.toml", "[["), ("pytest.ini", UNKNOWN_FLAG)],
+)
+def test_a_run_that_ends_before_its_session_leaves_a_record_for_the_bot(job, project, file, text):
+    job.start()
+    project.write(file, text)
+    assert job.run().exit == 4
+    (record,) = job.remote.parent.glob("quarantine-*/records/*")
+    assert json.loads(record.read_text().splitlines()[-1])["exit"] == 4
 
 
 @posix_only
@@ -232,9 +247,9 @@ def test_the_defaults_keep_the_tests_in_a_program_that_calls_pytest(job, project
     assert project.shell(f"{measure} && {report}", **job.environ).returncode == 0
 
     # pytest's own script is not such a program.
-    project.tests("def test_a(): assert count() > 1 or die()")
+    project.tests("def test_a(): die()")
     script = shlex.quote(str(Path(sys.executable).with_name("pytest")))
-    assert "1 flaky" in project.shell(script, **job.environ).stdout
+    assert "1 failed" in project.shell(script, **job.environ).stdout
 
 
 def test_a_claimed_fix_is_not_excused_while_the_tracker_is_down(job, github):

@@ -66,6 +66,27 @@ def test_a_bad_ending_is_shown_from_records_the_last_run_and_the_history(
 
 
 @pytest.mark.parametrize(
+    ("conftest", "code", "words"),
+    [
+        ("def pytest_sessionstart(): pytest.exit('no db', 7)", 7, "pytest.exit: no db"),
+        ("def pytest_sessionfinish(): sys.exit(6)", 6, "SystemExit: 6"),
+        ("def pytest_terminal_summary(): raise OSError('late')", 1, "OSError: late"),
+        ("def pytest_unconfigure(): raise OSError('late')", 1, "OSError: late"),
+        ("def pytest_configure(config): config.add_cleanup(lambda: 1 / 0)", 1, "ZeroDivisionError"),
+        ("@pytest.hookimpl(wrapper=True)\ndef pytest_cmdline_main(): return (yield) or 9", 9, ""),
+    ],
+)
+def test_a_run_that_a_conftest_fails_at_either_end_is_red(project, conftest, code, words):
+    project.tests("def test_a(): pass")
+    project.write("conftest.py", f"import sys, pytest\n{conftest}")
+    run = project.run()
+    assert (run.exit, run.record[-1]["exit"]) == (code, code)
+    assert [line["kind"] for line in run.record].count("end") == 1
+    for page in (report(project), report(project, run.folder)):
+        assert (f"exit code {code}" in page, words in page, GREEN in page) == (True, True, False)
+
+
+@pytest.mark.parametrize(
     ("source", "rule", "option", "card", "state"),
     [
         (TWENTY_FLAKY, {}, RETRY, "New flakes 20", "Flaky"),

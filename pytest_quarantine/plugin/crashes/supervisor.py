@@ -32,6 +32,11 @@ from pytest_quarantine.process.launcher import ChildProcess
 
 _CODES_WITHOUT_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 _STDERR_DELAY_SECONDS = 1.0
+_HOOK_RAN_TWICE = (
+    "pytest-quarantine: pytest_sessionfinish is called in the child process that ran the tests, "
+    "and then again in its parent. If that has caused the error below, set "
+    "quarantine_survive_crashes to false.\n"
+)
 _EVENTS_OF_A_FAILED_START = (serialization.WARNING, serialization.STOPPED, serialization.FINISHED)
 
 
@@ -88,15 +93,23 @@ class Supervisor:
             pass
         return self._has_child_taken_over or None
 
+    @pytest.hookimpl(wrapper=True, specname="pytest_sessionfinish")
+    def pytest_explain_second_finish(self) -> Generator[None, object, object]:
+        """If a conftest's hook fails only here, say that it has already run in the child."""
+        try:
+            return (yield)
+        except Exception:
+            if self._finished:
+                self._stderr.show(_HOOK_RAN_TWICE)
+            raise
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._steps.close()
         # If we saw no failure, the child's exit code stands. Only the child knows why there was
         # nothing to run, or whether one of its plugins has failed the run.
         if self._finished and session.exitstatus in _CODES_WITHOUT_FAILURE:
-            _name, exit_code, _shouldfail = self._finished
-            if not (exit_code == pytest.ExitCode.TESTS_FAILED and self._has_passed_on_a_failure):
-                session.exitstatus = exit_code
+            _name, session.exitstatus, _shouldfail = self._finished
 
     def _run_children(self) -> Generator[None, None, None]:
         """Start one child after another until the run is over. Yield once, after collection."""
@@ -275,7 +288,7 @@ class Supervisor:
         if session.shouldfail:
             # An option such as `-x` has left the remaining tests out on purpose.
             self._unreported.clear()
-        if exit_code == pytest.ExitCode.TESTS_FAILED and not has_failure:
+        if exit_code == pytest.ExitCode.TESTS_FAILED and not session.testsfailed:
             # A plugin has failed the run over something that only the child can see.
             self._crash_reporter.report_fault(
                 f"the child process ended with exit code {exit_code}", terminal_output

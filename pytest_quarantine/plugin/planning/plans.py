@@ -50,8 +50,11 @@ class Plans:
         if settings.probing:
             self._default = Plan(mode=Mode.PROBE, repeats=settings.probe)
         elif self._may_retry:
-            reruns = self.retry_requests.own_reruns
-            self._default = Plan(reruns=reruns, fresh_reruns=settings.fresh_reruns)
+            self._default = Plan(
+                reruns=self.retry_requests.own_reruns,
+                fresh_reruns=settings.fresh_reruns,
+                rerun_crashes=settings.rerun_crashes,
+            )
         # This says whether there is any test that we must run in place of pytest.
         self.any_intervenes = self._default.intervenes
         self.any_has_rules = False
@@ -169,9 +172,12 @@ class Plans:
         request = self.retry_requests.request_of(item)
         if (request.reruns, request.min_passes) != (plan.reruns, plan.min_passes):
             plan = plan._replace(reruns=request.reruns, min_passes=request.min_passes)
-        if request is not self.retry_requests.default and not request.reruns:
-            # A test opts out of all retries with `flaky(reruns=0)`.
-            plan = plan._replace(fresh_reruns=0)
+        if request is not self.retry_requests.default:
+            # A marker's retries are for this one test, so they cover its crashes as a rule's do.
+            plan = plan._replace(rerun_crashes=True)
+            if not request.reruns:
+                # A test opts out of all retries with `flaky(reruns=0)`.
+                plan = plan._replace(fresh_reruns=0)
         return plan, request
 
     def _is_stressed(self, item: pytest.Item) -> bool:

@@ -10,4 +10,5 @@ results, so they cannot disagree with each other:
 - `github_actions` writes annotations and the summary of the step.
 
 `aborted_start` has no results to go by. It records a run that ends before its session begins.
+`late_failure` corrects the record of a run that fails after its session has ended.
 """

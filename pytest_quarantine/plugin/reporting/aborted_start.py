@@ -13,10 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_quarantine.plugin import options
 from pytest_quarantine.plugin.reporting import record_files
 from pytest_quarantine.plugin.repro import Invocation
-from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig
+from pytest_quarantine.plugin.run_config import ProcessInfo, RunConfig, read_settings
 from pytest_quarantine.records import writing
 from pytest_quarantine.system import clock
 
@@ -69,7 +68,7 @@ class AbortedStartWriter:
         record_files.note_latest_run(config, "", clock.timestamp(), exit_code, reason)
         # pytest may not have got as far as to fill in `config.option`.
         vars(config.option).update(vars(config.known_args_namespace))
-        settings = options.read(config)
+        settings, _job = read_settings(config, warnings=[])
         if settings.record:
             info = ProcessInfo(config, settings)
             invocation = Invocation(config, settings, info.environ)

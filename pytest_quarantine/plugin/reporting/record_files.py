@@ -65,6 +65,8 @@ class RunLines:
         self.are_rules_on = run_config.settings.enabled
         # This describes the exception of Ctrl-C or `pytest.exit`, once one has stopped the run.
         self.interruption = ""
+        # This replaces the session's exit code if pytest fails after the session has ended.
+        self.late_exit_code = 0
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -124,8 +126,11 @@ class RunLines:
         """
         return one_line(str(session.shouldfail or session.shouldstop or self.interruption))
 
+    def exit_code(self, session: pytest.Session) -> int:
+        return self.late_exit_code or int(session.exitstatus)
+
     def last_line(self, session: pytest.Session) -> str:
-        return writing.end_line(int(session.exitstatus), clock.now(), self.why_stopped(session))
+        return writing.end_line(self.exit_code(session), clock.now(), self.why_stopped(session))
 
 
 class RecordWriter:
@@ -133,7 +138,7 @@ class RecordWriter:
 
     def __init__(
         self,
-        config: pytest.Config,
+        session: pytest.Session,
         run_config: RunConfig,
         run_lines: RunLines,
         results: ResultCollector,
@@ -141,16 +146,18 @@ class RecordWriter:
     ) -> None:
         self._run_lines = run_lines
         self._results = results
-        self._session: pytest.Session | None = None
+        self._session = session
+        # This is empty until the line has been written.
+        self._last_line = ""
         self._guard = faults.guard(Job.RECORD)
         self._described_workers: set[str] = set()
         first_line = run_lines.first_line
-        path = Path(run_config.settings.record or "", f"run-{run_lines.run_id}.jsonl")
-        self._file = _LineFile(path, run_config.warnings)
+        self._path = Path(run_config.settings.record or "", f"run-{run_lines.run_id}.jsonl")
+        self._file = _LineFile(self._path, run_config.warnings)
         self._file.write(first_line)
         if lost_variables := run_lines.lost_variables_warning():
             run_config.warnings.append(lost_variables)
-        is_in_git = (repository_root(config.rootpath) / ".git").exists()
+        is_in_git = (repository_root(session.config.rootpath) / ".git").exists()
         if is_in_git and not run_lines.provenance.commit:
             run_config.warnings.append(
                 "the record names no commit, so the history can make little of it; "
@@ -167,18 +174,24 @@ class RecordWriter:
     def _write(self, line: str, worker: str) -> None:
         self._file.write(self._run_lines.worker_line(worker, self._described_workers) + line)
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._session = session
-
     # The exit code is final only now. `--max-warnings`, for example, sets it after the summary.
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
         # A record without its last line counts as that of a run that was cut off. That is the right
         # reading for one that has lost a test, which might have been a failure.
-        if self._session and not (self._guard.has_failed or self._results.has_lost_a_result()):
+        if not (self._guard.has_failed or self._results.has_lost_a_result()):
             with self._guard:
-                self._file.write(self._run_lines.last_line(self._session))
+                self._last_line = self._run_lines.last_line(self._session)
+                self._file.write(self._last_line)
         self._file.close()
+
+    def correct_the_end(self) -> None:
+        """Replace the last line, if it has been written, because the exit code has changed."""
+        with self._guard:
+            content, old = self._path.read_bytes(), self._last_line.encode()
+            if old and content.endswith(old):
+                new = self._run_lines.last_line(self._session).encode()
+                replace_file(self._path, content.removesuffix(old) + new)
 
 
 class LastBadRunWriter:
@@ -189,14 +202,17 @@ class LastBadRunWriter:
     fast: which of the earlier failures are over, and the results that `remove --passing` needs.
     """
 
-    def __init__(self, run_lines: RunLines, results: ResultCollector, faults: Faults) -> None:
+    def __init__(
+        self, session: pytest.Session, run_lines: RunLines, results: ResultCollector, faults: Faults
+    ) -> None:
+        self._session = session
         self._run_lines = run_lines
         self._guard = faults.guard(Job.LAST_BAD_RUN)
         # Most runs are not saved, so the lines are built only at the end.
         self._tests: list[_FinishedTest] = []
         self._is_bad = False
-        # This is the session and its exit code at the time that we saved it.
-        self._saved: tuple[pytest.Session, int] | None = None
+        # This is the run's exit code at the time that we saved it.
+        self._saved_exit_code: int | None = None
         results.subscribe(self._guard, self._add_result, self._add_pass)
         # If this run is killed, the commands must know that the older one is not the latest.
         with self._guard, suppress(OSError):
@@ -221,13 +237,15 @@ class LastBadRunWriter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
-        if self._saved:
-            session, saved_exit_code = self._saved
-            if session.exitstatus != saved_exit_code:
-                self._save(session)
+        self.correct_the_end()
+
+    def correct_the_end(self) -> None:
+        """Save the run, unless it has been saved with the exit code that it has now."""
+        if self._run_lines.exit_code(self._session) != self._saved_exit_code:
+            self._save(self._session)
 
     def _save(self, session: pytest.Session) -> None:
-        self._saved = (session, session.exitstatus)
+        self._saved_exit_code = self._run_lines.exit_code(session)
         # pytest itself warns of a cache that cannot be written, so an OSError needs no warning.
         with self._guard, suppress(OSError):
             if self._is_bad:
@@ -261,7 +279,7 @@ class LastBadRunWriter:
                 test for test in listed if len(test) == 2 and _has_passed_with_a_rule(test[0])
             ]
         # `report` must learn of a run that went wrong, even if no test failed in it.
-        has_news = listed or session.exitstatus or self._run_lines.why_stopped(session)
+        has_news = listed or self._has_gone_wrong(session)
         folder = cache_folder(config) if has_news else _existing_cache_folder(config)
         if folder is None:
             return
@@ -280,10 +298,14 @@ class LastBadRunWriter:
         """Return the tests whose failure in the last bad run this run has shown to be over."""
         tests = self._test_ids()
         # A failed test that the same command no longer runs has been renamed or deleted.
-        if session.exitstatus == 0 and recent.bad_run_command == _command_checksum(session.config):
+        is_same_command = recent.bad_run_command == _command_checksum(session.config)
+        if is_same_command and not self._has_gone_wrong(session):
             tests.update(recent.still_failing)
         # A test that a rule has skipped or expected to fail is not mended.
         return tests - {result.test for result in self._results() if result.rule}
+
+    def _has_gone_wrong(self, session: pytest.Session) -> bool:
+        return bool(self._run_lines.exit_code(session) or self._run_lines.why_stopped(session))
 
     def _test_ids(self) -> set[str]:
         return {test[0] if len(test) == 3 else test[0].test for test in self._tests}
@@ -293,7 +315,7 @@ class LastBadRunWriter:
 
     def _note_end(self, folder: Path, recent: RecentRuns, session: pytest.Session) -> None:
         run = self._run_lines
-        ending = (int(session.exitstatus), run.why_stopped(session))
+        ending = (run.exit_code(session), run.why_stopped(session))
         recent_runs.write(folder, recent.with_latest(run.run_id, run.started, *ending))
 
     def _record(

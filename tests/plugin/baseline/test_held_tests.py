@@ -78,6 +78,29 @@ def test_excused_failures_neither_stop_nor_fail_the_run(project, branch, options
     assert (run.junit[0].get("failures"), run.junit[0].get("errors")) == ("0", "0")
 
 
+@pytest.mark.parametrize(
+    "check",
+    [
+        "def pytest_sessionfinish(session): session.exitstatus |= bool(leaks)",
+        "def pytest_sessionfinish(): assert not leaks",
+        "def pytest_sessionfinish(): leaks and pytest.exit('a leak', 1)",
+        "def pytest_unconfigure(): assert not leaks",
+        "def pytest_runtest_logfinish(): sessions[0].testsfailed += len(leaks)",
+    ],
+)
+def test_an_excused_failure_does_not_hide_that_a_conftest_fails_the_child(project, branch, check):
+    start = "def pytest_sessionstart(session): sessions.append(session)"
+    project.write("conftest.py", f"import pytest\nleaks, sessions = [], []\n{start}\n{check}")
+    project.tests("""
+        import conftest, side
+        def test_old(): assert False
+        def test_leaky(): conftest.leaks += [1] * side.CHANGED
+    """)
+    branch()
+    run = project.run(BASELINE, "--quarantine-survive-crashes")
+    assert (run.exit, run.verdicts["pytest-session"]) == (1, "failed")
+
+
 def test_exitfirst_stops_at_the_change_s_failure_and_frees_shared_fixtures(project, branch):
     project.tests("""
         from side import CHANGED

@@ -11,6 +11,13 @@ def test_max_reruns_bounds_the_retries_of_an_import(project):
     assert (run.exit, run.verdicts) == (1, {"test_it.py": "failed"})
 
 
+def test_a_hook_that_cannot_finish_twice_names_the_setting(project):
+    project.tests("def test_it(): os.mkdir('scratch')")
+    project.write("conftest.py", "import os\ndef pytest_sessionfinish(): os.rmdir('scratch')")
+    run = project.run(SURVIVE)
+    assert (run.exit, "set quarantine_survive_crashes to false" in run.output) == (1, True)
+
+
 def test_a_crash_at_import_is_not_cleared_by_a_skip(project):
     project.tests(
         "if count() == 1: die()\npytest.skip('gone', allow_module_level=True)", "test_a.py"

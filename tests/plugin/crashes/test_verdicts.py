@@ -10,6 +10,23 @@ with_and_without_xdist = pytest.mark.parametrize("xdist", [(), ("-n2",)], ids=["
 
 
 @with_and_without_xdist
+def test_without_rerun_crashes_only_a_rule_or_a_marker_retries_a_crash(project, xdist):
+    project.tests("""
+        def test_crash(): assert count("crash") > 1 or die()
+        def test_failure(): assert count("failure") > 1
+        def test_both(): assert (count("both") - 2 or die()) > 0
+        def test_listed(): assert count("listed") > 1 or die()
+        @pytest.mark.flaky(reruns=2)
+        def test_marked(): assert count("marked") > 1 or die()
+    """)
+    project.rules({"test": "test_listed", "action": "rerun", "error": "Crash"})
+    project.ini("quarantine_rerun_crashes = false")
+    run = project.run(SURVIVE, "--quarantine-reruns=2", *xdist)
+    flaky = dict.fromkeys(["test_failure", "test_listed", "test_marked"], "flaky")
+    assert run.verdicts == {"test_crash": "failed", "test_both": "failed", **flaky}
+
+
+@with_and_without_xdist
 def test_each_kind_of_death_fails_one_test_and_is_described(project, xdist):
     project.tests(
         """
