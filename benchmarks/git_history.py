@@ -182,7 +182,7 @@ def measure(folder, days, flakes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--days", type=int, default=565)
+    parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--flakes", type=int, default=5, help="flaky tests in each run")
     args = parser.parse_args()
     os.environ.pop("PYTEST_QUARANTINE_HISTORY", None)
