@@ -25,7 +25,7 @@ MATCHING_TESTS = ["test_matching.py", "test_selectors.py", "test_rules.py", "tes
 # This maps each module of `core` that we change to its files in tests/core.
 TESTS = {
     "verdicts": VERDICT_TESTS,
-    "attempts": VERDICT_TESTS,
+    "attempts": [*VERDICT_TESTS, "test_signatures.py"],
     "matching": MATCHING_TESTS,
     "selectors": MATCHING_TESTS,
     "rule_lists": MATCHING_TESTS,

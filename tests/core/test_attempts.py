@@ -5,12 +5,14 @@ import json
 import pytest
 
 from pytest_quarantine.core.attempts import (
+    UNKNOWN_FINGERPRINT,
     Attempt,
     ErrorText,
     Failure,
     FailureKind,
     Outcome,
     distinct_failures,
+    is_same_test,
     tracebacks_of,
 )
 
@@ -78,3 +80,14 @@ def test_one_failure_of_each_type_and_phase_is_shown():
 def test_a_failure_without_a_traceback_adds_no_blank_lines():
     failures = (Failure("setup", "A"), Failure("call", "B", "trace"))
     assert tracebacks_of([Attempt(Outcome.FAILED, failures=failures)]) == "trace"
+
+
+def test_only_equal_fingerprints_that_are_known_show_the_same_test():
+    assert is_same_test("a", "a")
+    assert not is_same_test("a", "b")
+    assert not is_same_test(UNKNOWN_FINGERPRINT, UNKNOWN_FINGERPRINT)
+
+
+def test_a_failure_without_signatures_gets_one_for_each_exception_of_its_group():
+    leaves = tuple((ErrorText(text),) for text in ("A: a", "B: b", "C: c"))
+    assert Failure("call", "A: a", leaves=leaves).signed() == ("A: a", "B: b", "C: c")

@@ -87,6 +87,25 @@ def test_a_dotted_name_may_include_the_module(selector, test, expected):
     assert selects(selector, Target.from_id(test)._replace(modules=("pkg.base",))) is expected
 
 
+@pytest.mark.parametrize(
+    ("selector", "levels", "expected"),
+    [
+        (TEST, 1, True),
+        ("t/test_a.py::TestB", 1, False),
+        ("t/test_a.py::TestB", 2, True),
+        *((each, 2, False) for each in ("t/test_a.py", "t/test_a.py::*", "TestB.test_c")),
+    ],
+)
+def test_a_path_that_is_only_printed_must_be_spelled_out(selector, levels, expected):
+    assert selects(selector, Target.from_id(TEST)._replace(spelled_levels=levels)) is expected
+
+
+@pytest.mark.parametrize("test", ["Makefile::check", "Makefile::check[1]"])
+@pytest.mark.parametrize("base", ["", "sub/"])
+def test_a_selector_that_is_exactly_a_test_s_id_selects_it(test, base):
+    assert selects(base + test, Target.from_id(test), base=base)
+
+
 def test_a_regex_selects_only_tests_with_brackets():
     assert not selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c"))
     assert selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c[]"))

@@ -6,6 +6,7 @@ import pytest
 
 from pytest_quarantine import Rule
 from pytest_quarantine.core import rules
+from pytest_quarantine.core.issue_references import ClaimedFixes, IssueReference
 from pytest_quarantine.core.matching import RunConditions
 
 TODAY = datetime.date(2027, 2, 1)
@@ -130,3 +131,21 @@ def test_a_rule_can_ask_for_retries_in_new_processes_and_for_a_wait():
 def test_a_bad_wait_is_refused(delay):
     with pytest.raises(ValueError, match="rerun_delay"):
         Rule("test_a", "rerun", rerun_delay=delay)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason", "reenabled"),
+    [
+        ({"issue": "#8", "expires": TODAY}, None, False),
+        ({"issue": "#7"}, "its issue #7 is re-enabled", True),
+        ({"issue": "#7", "platforms": ["macos"]}, "it is for macos", False),
+        ({"expires": datetime.date(2027, 1, 1)}, "it expired on 2027-01-01", False),
+        ({"versions": ["numpy<2"]}, "it needs numpy<2, and numpy 2.1.0+local is installed", False),
+        ({"versions": ["scipy<2"]}, "it needs scipy<2, and scipy is not installed", False),
+    ],
+)
+def test_the_conditions_say_why_a_rule_does_not_apply(fields, reason, reenabled):
+    claims = ClaimedFixes((IssueReference("7"),))
+    conditions = RunConditions(frozenset({"linux"}), TODAY, INSTALLED.get, claims)
+    rule = Rule("test_a", **fields)
+    assert (conditions.why_not(rule), conditions.is_reenabled(rule)) == (reason, reenabled)

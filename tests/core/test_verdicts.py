@@ -36,6 +36,8 @@ ATTEMPTS = {
     "A": failed("A: a"),
     "B": failed("B: b"),
     "2": failed("A: a", "B: b"),
+    # The test kills its process.
+    "C": failed("Crashed: SIGSEGV", kind=FailureKind.CRASH),
     # The teardown of a wider fixture fails.
     "W": failed("A: a", kind=FailureKind.FINAL),
     # The test passes although it has a strict xfail marker.
@@ -132,6 +134,10 @@ def test_rules_and_retries_decide_the_verdict_and_the_number_of_attempts(
         # The rule allows retries for the second error, but the test does not come back from a
         # new process to use them.
         ({"rules": "rerun:B", "fresh_reruns": 1}, "AB", "failed", "hf"),
+        ({"reruns": 1}, "CP", "flaky", "hh"),
+        ({"reruns": 1, "rerun_crashes": False}, "CP", "failed", "h"),
+        ({"reruns": 1, "rerun_crashes": False}, "AP", "flaky", "hh"),
+        ({"rules": "rerun", "rerun_crashes": False}, "CP", "flaky", "hh"),
         ({"reruns": 2, "min_passes": 2}, "P", "passed", "hh"),
         ({"reruns": 2, "min_passes": 2}, "S", "skipped", "h"),
         ({"reruns": 2, "min_passes": 2}, "APP", "flaky", "hhh"),
@@ -209,6 +215,33 @@ def test_a_probe_skips_nothing_and_mutes_a_failure_under_the_first_rule():
 def test_a_rerun_rule_can_set_its_own_number_of_retries():
     for reruns in (0, 5):
         assert len(attempts_of(Plan((Rule("t", "rerun", reruns=reruns),)), "A")) == 1 + reruns
+
+
+@pytest.mark.parametrize(("script", "fresh", "delay"), [("A", 3, 5), ("B", 1, 0.5)])
+def test_the_matching_rule_that_allows_most_sets_the_fresh_retries_and_delay(script, fresh, delay):
+    generous = Rule("t", "rerun", error="A", fresh_reruns=3, rerun_delay=5)
+    plan = Plan((generous, Rule("t", "rerun", rerun_delay=0.5)), fresh_reruns=1)
+    attempt = ATTEMPTS[script]
+    assert (plan.fresh_retries_for(attempt), plan.delay_after(attempt)) == (fresh, delay)
+
+
+@pytest.mark.parametrize("rules", ["", "rerun"])
+def test_a_retry_does_not_wait_unless_a_rule_says_so(rules):
+    assert plan_of(rules, reruns=1).delay_after(ATTEMPTS["A"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("plan", "expected"),
+    [
+        ({"rules": "mute rerun", "reruns": 2}, False),
+        ({"rules": "xfail"}, True),
+        ({"rules": "xfail skip"}, False),
+        (STRESS, True),
+        ({"min_passes": 2}, True),
+    ],
+)
+def test_whether_a_first_pass_can_still_fail_the_run(plan, expected):
+    assert plan_of(**plan).needs_more_than_a_pass is expected
 
 
 @pytest.mark.parametrize(
