@@ -174,7 +174,8 @@ class RecordWriter:
     def _write(self, line: str, worker: str) -> None:
         self._file.write(self._run_lines.worker_line(worker, self._described_workers) + line)
 
-    # The exit code is final only now. `--max-warnings`, for example, sets it after the summary.
+    # The session's exit code is final only now. `--max-warnings`, for example, sets it after the
+    # summary. If pytest fails later still, `late_failure` calls `correct_the_end`.
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
         # A record without its last line counts as that of a run that was cut off. That is the right
@@ -231,9 +232,9 @@ class LastBadRunWriter:
             self._run_lines.interruption = describe_stop(excinfo.value)
 
     @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    def pytest_sessionfinish(self) -> None:
         # We save the run now, so that the summary can still warn of a fault.
-        self._save(session)
+        self._save()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
@@ -242,36 +243,36 @@ class LastBadRunWriter:
     def correct_the_end(self) -> None:
         """Save the run, unless it has been saved with the exit code that it has now."""
         if self._run_lines.exit_code(self._session) != self._saved_exit_code:
-            self._save(self._session)
+            self._save()
 
-    def _save(self, session: pytest.Session) -> None:
-        self._saved_exit_code = self._run_lines.exit_code(session)
+    def _save(self) -> None:
+        self._saved_exit_code = self._run_lines.exit_code(self._session)
         # pytest itself warns of a cache that cannot be written, so an OSError needs no warning.
         with self._guard, suppress(OSError):
             if self._is_bad:
-                self._save_bad_run(session)
+                self._save_bad_run()
             else:
-                self._save_good_run(session)
+                self._save_good_run()
 
-    def _save_bad_run(self, session: pytest.Session) -> None:
-        if folder := cache_folder(session.config):
+    def _save_bad_run(self) -> None:
+        if folder := cache_folder(self._session.config):
             run_lines = self._run_lines
-            content = self._record(run_lines.first_line, self._tests, session)
+            content = self._record(run_lines.first_line, self._tests)
             replace_file(folder / writing.LAST_RUN, content)
             failing = [
                 result.test
                 for result in self._results()
                 if result.verdict.fails_run or result.verdict is Verdict.PREEXISTING
             ]
-            earlier, command = recent_runs.read(folder), _command_checksum(session.config)
+            earlier, command = recent_runs.read(folder), _command_checksum(self._session.config)
             is_partial = earlier.is_bad_run_partial
             if command != earlier.bad_run_command:
                 is_partial = bool(earlier.without(self._test_ids()).still_failing)
             recent = RecentRuns(run_lines.run_id, command, tuple(failing), is_partial)
-            self._note_end(folder, recent, session)
+            self._note_end(folder, recent)
 
-    def _save_good_run(self, session: pytest.Session) -> None:
-        config, are_rules_on = session.config, self._run_lines.are_rules_on
+    def _save_good_run(self) -> None:
+        config, are_rules_on = self._session.config, self._run_lines.are_rules_on
         # With `--no-quarantine`, we cannot tell which of the tests have a rule.
         listed = self._tests
         if are_rules_on:
@@ -279,7 +280,7 @@ class LastBadRunWriter:
                 test for test in listed if len(test) == 2 and _has_passed_with_a_rule(test[0])
             ]
         # `report` must learn of a run that went wrong, even if no test failed in it.
-        has_news = listed or self._has_gone_wrong(session)
+        has_news = listed or self._has_gone_wrong()
         folder = cache_folder(config) if has_news else _existing_cache_folder(config)
         if folder is None:
             return
@@ -287,25 +288,26 @@ class LastBadRunWriter:
             applied = (rule for result in self._results() for rule in result.rules)
             needs_versions = not are_rules_on or any(rule.versions for rule in applied)
             first_line = self._run_lines.short_first_line(with_packages=needs_versions)
-            content = self._record(first_line, listed, session)
+            content = self._record(first_line, listed)
             (folder / recent_runs.LATEST_RUN).write_bytes(content)
         recent = recent_runs.read(folder)
         if recent.still_failing:
-            recent = recent.without(self._tests_that_did_not_fail(recent, session))
-        self._note_end(folder, recent, session)
+            recent = recent.without(self._tests_that_did_not_fail(recent))
+        self._note_end(folder, recent)
 
-    def _tests_that_did_not_fail(self, recent: RecentRuns, session: pytest.Session) -> set[str]:
+    def _tests_that_did_not_fail(self, recent: RecentRuns) -> set[str]:
         """Return the tests whose failure in the last bad run this run has shown to be over."""
         tests = self._test_ids()
         # A failed test that the same command no longer runs has been renamed or deleted.
-        is_same_command = recent.bad_run_command == _command_checksum(session.config)
-        if is_same_command and not self._has_gone_wrong(session):
+        is_same_command = recent.bad_run_command == _command_checksum(self._session.config)
+        if is_same_command and not self._has_gone_wrong():
             tests.update(recent.still_failing)
         # A test that a rule has skipped or expected to fail is not mended.
         return tests - {result.test for result in self._results() if result.rule}
 
-    def _has_gone_wrong(self, session: pytest.Session) -> bool:
-        return bool(self._run_lines.exit_code(session) or self._run_lines.why_stopped(session))
+    def _has_gone_wrong(self) -> bool:
+        run = self._run_lines
+        return bool(run.exit_code(self._session) or run.why_stopped(self._session))
 
     def _test_ids(self) -> set[str]:
         return {test[0] if len(test) == 3 else test[0].test for test in self._tests}
@@ -313,14 +315,12 @@ class LastBadRunWriter:
     def _results(self) -> Iterator[Result]:
         return (test[0] for test in self._tests if len(test) == 2)
 
-    def _note_end(self, folder: Path, recent: RecentRuns, session: pytest.Session) -> None:
+    def _note_end(self, folder: Path, recent: RecentRuns) -> None:
         run = self._run_lines
-        ending = (run.exit_code(session), run.why_stopped(session))
+        ending = (run.exit_code(self._session), run.why_stopped(self._session))
         recent_runs.write(folder, recent.with_latest(run.run_id, run.started, *ending))
 
-    def _record(
-        self, first_line: str, tests: list[_FinishedTest], session: pytest.Session
-    ) -> bytes:
+    def _record(self, first_line: str, tests: list[_FinishedTest]) -> bytes:
         lines = [first_line]
         described_workers: set[str] = set()
         for test in tests:
@@ -329,7 +329,7 @@ class LastBadRunWriter:
             else:
                 worker, line = test[2], writing.passed_line(*test)
             lines.append(self._run_lines.worker_line(worker, described_workers) + line)
-        return "".join([*lines, self._run_lines.last_line(session)]).encode()
+        return "".join([*lines, self._run_lines.last_line(self._session)]).encode()
 
 
 def describe_stop(error: BaseException) -> str:
