@@ -342,7 +342,7 @@ def _prepare_for_baseline(session: pytest.Session, link: ParentLink, has_parent:
         config.option.maxfail = 0
         config.option.continue_on_collection_errors = True
     if CHILD_LINK in config.stash:
-        from pytest_quarantine.plugin.baseline.held_tests import FailuresLeftToParent
+        from pytest_quarantine.plugin.baseline.child_exit_code import FailuresLeftToParent
 
         config.pluginmanager.register(FailuresLeftToParent(session))
 

@@ -230,30 +230,6 @@ class EarlyCheck:
         return result
 
 
-class FailuresLeftToParent:
-    """The plugin that takes the failures which a child has sent out of the child's own count.
-
-    The parent may excuse those failures. If they made the child exit with 1, the parent could not
-    tell whether a conftest or a plugin has failed the run too, as a check for leaks may.
-    """
-
-    def __init__(self, session: pytest.Session) -> None:
-        self._session = session
-        self._unsent_failures = 0
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._unsent_failures += reports.is_failure(report)
-
-    def pytest_runtest_logfinish(self) -> None:
-        self._session.testsfailed -= self._unsent_failures
-        self._unsent_failures = 0
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._session.testsfailed -= reports.is_failure(report)
-
-
 def _rank(test: CheckedTest) -> int:
     """Put the failures that are the change's first, and then those that may be."""
     if not test.final_result().verdict.fails_run:
