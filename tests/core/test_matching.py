@@ -106,6 +106,17 @@ def test_a_selector_that_is_exactly_a_test_s_id_selects_it(test, base):
     assert selects(base + test, Target.from_id(test), base=base)
 
 
+def test_an_alias_with_brackets_of_its_own_does_not_take_the_test_s_unescaped_ones():
+    target = Target.from_id(r"t/test_a.py::test_c[caf\xe9]")
+    assert selects("test_d[café]", target, "test_d")
+    assert not selects("test_d[café]", target, "test_d[1]")
+
+
+@pytest.mark.parametrize("glob", ["café*", r"caf\xe9*"])
+def test_a_glob_may_spell_the_parameters_as_typed_or_as_pytest_prints_them(glob):
+    assert matching.params_fit(Rule("test_c", params=glob), r"caf\xe9-1")
+
+
 def test_a_regex_selects_only_tests_with_brackets():
     assert not selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c"))
     assert selects('test_c[r".*"]@regexp', Target.from_id("t/test_a.py::test_c[]"))

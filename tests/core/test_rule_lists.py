@@ -10,7 +10,7 @@ import pytest
 from pytest_quarantine.core import rule_lists, rules, selectors
 from pytest_quarantine.core.matching import RuleIndex, Target
 from pytest_quarantine.core.rule_lists import DeferredRule
-from pytest_quarantine.core.rules import Rule
+from pytest_quarantine.core.rules import Origin, Rule
 from pytest_quarantine.core.values import Action
 from pytest_quarantine.formats import reading
 from pytest_quarantine.formats.base import ParsedList
@@ -210,3 +210,22 @@ def test_the_digest_is_the_one_that_earlier_releases_stored():
     assert rule_lists.digest(listed) == (
         "55e13788237ab0fcf50c21ff11139c716d66b28cdbb314876b59e09008979c99"
     )
+
+
+def test_a_rule_that_is_already_parsed_stays_the_same_object():
+    rule = Rule("test_a")
+    assert rule_lists.as_rule(rule) is rule
+
+
+def test_one_rule_with_an_issue_is_enough_for_a_claim():
+    plain = Rule("test_a")
+    assert rule_lists.any_has_issue([plain, Rule("test_b", issue="#7")])
+    assert not rule_lists.any_has_issue([plain])
+
+
+@pytest.mark.parametrize(("is_group", "sizes"), [(True, [2, 1]), (False, [1, 1, 1])])
+def test_only_alike_rules_of_one_group_are_one_entry(is_group, sizes):
+    origin = Origin("list", "rule 1", is_group=is_group)
+    listed = [("test_a", "mute"), ("test_b", "mute"), ("test_c", "skip")]
+    entries = rule_lists.as_written(Rule(*each, _origin=origin) for each in listed)
+    assert list(map(len, entries)) == sizes

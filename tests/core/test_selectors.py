@@ -339,6 +339,9 @@ def test_a_glob_may_have_the_characters_that_pytest_escapes():
         ("Makefile::check", "./Makefile::check"),
         ("sums.yaml::2 * 3", "sums.yaml::2 * 3@literal"),
         ("t.py::test_c[a\nb]", r"t.py::test_c[a\x0ab]@literal"),
+        ("t.py::test_c[a\u2028b]", r"t.py::test_c[a\u2028b]@literal"),
+        ("t.py::test_c[a\xa0b]", "t.py::test_c[a\xa0b]@literal"),
+        ("t.py::test_a b,", "t.py::test_a b,@literal"),
     ],
 )
 def test_the_selector_for_an_id_is_the_id_where_possible(test, selector):
